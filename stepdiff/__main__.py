@@ -1,0 +1,3 @@
+from stepdiff.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""A case: one question, its workload and its arms."""

@@ -1,0 +1,99 @@
+"""The contents of case.toml. docs/cases.md describes each key."""
+
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from stepdiff.records.run import Role
+from stepdiff.records.world import Scale
+
+Depth = Literal["quick", "full"]
+FULL = "full"  # the setting that the top of case.toml describes
+
+
+class Setting(Struct, frozen=True, kw_only=True):
+    """One way to run the workload: at full size, reduced, without a GPU, as reported, ..."""
+
+    name: str
+    script: str  # relative to the case, or "megatron:PATH" for a script in Megatron's repository
+    args: tuple[str, ...]
+    env: dict[str, str]
+    ranks: int
+    steps: int
+    scale: Scale
+    world: Literal["shared", "cpu"] | None  # the world that takes this setting up by itself
+    peers: Literal["real", "fake"]  # of a `cpu` setting
+    backend: Literal["nccl", "gloo"]  # of real ranks on a shared GPU
+    needs: tuple[str, ...]  # modules that the machine must already have
+    gib: float | None  # device memory that a rank takes at most; lets runs start together
+    arms: tuple[str, ...] | None  # the only arms that run in this setting
+    megatron: str | None  # replaces every arm's version
+    bridge: str | None
+    depth: Depth
+    note: str  # how it differs from the full setting, for the report
+
+
+class Arm(Struct, frozen=True, kw_only=True):
+    """One variant, with all that it inherits filled in."""
+
+    name: str
+    role: Role
+    label: str  # may hold {version}; see `title`
+    megatron: str  # a release, a git ref, URL@ref or a path; "" for the installed one
+    args: tuple[str, ...] = ()
+    without: tuple[str, ...] = ()  # flags taken out of the setting's arguments
+    env: dict[str, str] = {}
+    pins: tuple[str, ...] = ()
+    patches: tuple[Path, ...] = ()
+    follows: str | None = None  # the arm that this one changes
+    depth: Depth = "quick"
+    timed: bool = True  # takes part in the timing rounds
+    settings: tuple[str, ...] | None = None  # the only settings in which it runs
+    gib: float | None = None
+    sweep: str | None = None  # the sweep over releases that this arm is a point of
+
+    @property
+    def title(self) -> str:
+        return self.label.replace("{version}", self.megatron or "installed")
+
+
+class Quote(Struct, frozen=True, forbid_unknown_fields=True):
+    """A figure from the upstream report, which is always shown as quoted."""
+
+    figure: str  # "median_ms", "allocated_bytes", "max_loss_deviation", ...
+    baseline: float | str | None = None
+    candidate: float | str | None = None
+
+
+class Upstream(Struct, frozen=True, forbid_unknown_fields=True):
+    url: str
+    name: str = "the upstream report"
+    setup: str = ""  # the reporter's hardware and software
+    summary: str = ""  # what was reported, in our words
+    differences: tuple[str, ...] = ()  # every way in which our set-up differs
+    quotes: tuple[Quote, ...] = ()
+
+
+class Case(Struct, frozen=True, kw_only=True):
+    name: str
+    folder: Path
+    title: str
+    question: Literal["time", "memory"]
+    rounds: int
+    timeout_s: float
+    settings: dict[str, Setting]
+    arms: dict[str, Arm]  # with the control, and the points of each sweep
+    upstream: Upstream | None = None
+    model: dict[str, int | float | str | bool] = {}  # the model's shape, for expected bytes
+
+    def arm_in_role(self, role: Role) -> Arm:
+        return next(arm for arm in self.arms.values() if arm.role == role)
+
+    @property
+    def baseline(self) -> Arm:
+        return self.arm_in_role("baseline")
+
+    @property
+    def candidate(self) -> Arm:
+        return self.arm_in_role("candidate")

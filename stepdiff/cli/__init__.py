@@ -1,0 +1,41 @@
+"""The command line. Each command is a module here, with `add_arguments` and `run`."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from stepdiff.records.errors import InputError
+
+COMMANDS = {
+    "read": "show what a log, trace, snapshot or launch script holds",
+    "compare": "compare two runs, or two folders of runs",
+    "run": "measure cases on this machine",
+    "prepare": "build the Megatron versions that cases need, for an offline machine",
+    "keep": "add measured runs to the recorded ones in data/",
+    "bisect": "find the version at which memory, time or status changes",
+    "new": "make a runnable copy of the investigation",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(
+        prog="stepdiff", description="Why is version B slower or bigger than version A?"
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        if words[:1] == [name]:  # importing only the chosen command keeps start-up quick
+            module = importlib.import_module(f"stepdiff.cli.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    arguments = parser.parse_args(words)
+    try:
+        return arguments.run(arguments)
+    except InputError as error:
+        print(f"stepdiff: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("stepdiff: interrupted. Finished runs are kept; rerun to resume.", file=sys.stderr)
+        return 130

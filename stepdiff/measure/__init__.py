@@ -1,0 +1,1 @@
+"""Builds environments, launches processes and writes runs."""

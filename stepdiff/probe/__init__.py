@@ -1,0 +1,1 @@
+"""Runs inside the training process, on the standard library and torch alone."""

@@ -1,0 +1,26 @@
+"""What the runner asks of the probe. It travels as JSON in one environment variable."""
+
+import json
+import os
+from dataclasses import dataclass, field
+
+VARIABLE = "STEPDIFF_PROBE"
+
+
+@dataclass
+class Plan:
+    folder: str  # takes the probe's files
+    devices: str  # "each", "shared" or "none"
+    peers: str  # "real" or "fake"
+    ranks: int
+    steps: int  # the script is stopped if it goes on beyond these
+    purpose: str = "timing"
+    backend: str = "nccl"
+    exact: bool = False  # record grad norms and a hash of the parameters, which takes time
+    takes_turns: bool = False
+    overlay: str = ""  # where Megatron has to be imported from
+    stand_ins: list[str] = field(default_factory=list)  # each part notes here what it replaced
+
+
+def plan_from_environment() -> Plan:
+    return Plan(**json.loads(os.environ[VARIABLE]))

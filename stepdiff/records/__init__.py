@@ -1,0 +1,1 @@
+"""The typed records that measuring and analysis share."""

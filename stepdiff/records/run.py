@@ -1,0 +1,142 @@
+"""run.json: what was launched, where, and how it ended."""
+
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from stepdiff.records.errors import InputError
+from stepdiff.records.world import USUAL_WORLDS, Devices, Peers, Scale, World, WorldName
+
+FORMAT = 1
+RUN_FILE = "run.json"
+MAX_RUN_FILE_BYTES = 16 * 2**20
+
+Role = Literal["baseline", "candidate", "reference", "intervention", "control"]
+Purpose = Literal["timing", "profile", "snapshot"]
+
+
+class Source(Struct, frozen=True, omit_defaults=True):
+    """Where a package's code came from."""
+
+    requested: str = ""  # as the case or the user wrote it; "(local checkout)" for a path
+    release: str = ""
+    url: str = ""
+    commit: str = ""
+    edits: str = ""  # a hash of a local checkout's uncommitted changes
+    entry_scripts_from: str = ""  # the commit that lent pretrain_gpt.py to a release's wheel
+
+
+class Patch(Struct, frozen=True):
+    name: str
+    sha256: str  # of the diff alone, so that its message can be reworded
+    state: Literal["applied", "already merged", "does not apply"] = "applied"
+
+
+class Hardware(Struct, frozen=True, omit_defaults=True):
+    gpu: str = ""
+    gpus: int = 0
+    gpu_bytes: int = 0
+    driver: str = ""
+    cpu: str = ""
+    cores: int = 0
+
+    @property
+    def name(self) -> str:
+        return f"{self.gpus} x {self.gpu}" if self.gpus else f"{self.cpu}, {self.cores} cores"
+
+
+class Rank(Struct, omit_defaults=True):
+    """What the probe saw in one process."""
+
+    rank: int
+    node: int = 0
+    step_ms: list[float] = []  # from step 2 on, between the ends of optimizer steps
+    allocated_bytes: int | None = None  # at the end of the last step
+    peak_allocated_bytes: int | None = None
+    reserved_bytes: int | None = None
+    peak_reserved_bytes: int | None = None
+    grad_norms: list[float] = []  # at full precision, where time is not being measured
+    parameters_sha256: str = ""  # after the last step, likewise
+
+
+class Run(Struct, kw_only=True):
+    format: int
+    case: str
+    arm: str
+    role: Role
+    purpose: Purpose
+    world: WorldName
+    round: int | str
+    status: str  # "ok", "crashed", "out of memory", "timed out", "patch does not apply", ...
+    error: str = ""  # the line that says why, unless the status is "ok"
+    setting: str = "full"
+    devices: Devices | None = None
+    peers: Peers | None = None
+    scale: Scale | None = None
+    ranks: int = 1
+    nodes: int = 1
+    steps: int = 0
+    script: str = ""
+    args: list[str] = []
+    command: list[str] = []
+    environment: dict[str, str] = {}  # the variables that affect speed or memory
+    megatron: Source = Source()
+    bridge: Source | None = None
+    patches: list[Patch] = []
+    pins: list[str] = []
+    versions: dict[str, str] = {}  # as imported: python, torch, cuda, nccl, megatron-core, ...
+    stand_ins: list[str] = []  # all that the probe replaced or worked around
+    hardware: Hardware = Hardware()
+    date: str = ""  # ISO 8601, UTC
+    seconds: float = 0.0
+    fingerprint: str = ""  # equal for two runs that measure the same thing
+    per_rank: list[Rank] = []
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "ok"
+
+    @property
+    def where(self) -> World:
+        usual = USUAL_WORLDS[self.world]
+        return World(
+            self.world,
+            self.devices or usual.devices,
+            self.peers or usual.peers,
+            self.scale or usual.scale,
+            self.ranks,
+        )
+
+
+class StoredRun(Struct, frozen=True):
+    run: Run
+    folder: Path
+
+
+def load_run(folder: Path) -> StoredRun:
+    path = folder / RUN_FILE
+    try:
+        if path.stat().st_size > MAX_RUN_FILE_BYTES:
+            raise InputError(f"{path}: larger than {MAX_RUN_FILE_BYTES // 2**20} MiB")
+        run = msgspec.json.decode(path.read_bytes().removeprefix(b"\xef\xbb\xbf"), type=Run)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise InputError(
+            f"{path}: not a whole run.json ({error}). Restore it, or move its folder away."
+        ) from error
+    if run.format > FORMAT:
+        raise InputError(f"{path}: format {run.format} needs a newer stepdiff")
+    return StoredRun(run, folder)
+
+
+def load_runs(folder: Path) -> list[StoredRun]:
+    """The finished runs in one case's folder, oldest first. Unfinished ones begin with a dot."""
+    runs = [load_run(path.parent) for path in sorted(folder.glob(f"[!.]*/{RUN_FILE}"))]
+    return sorted(runs, key=lambda stored: stored.run.date)
+
+
+def save_run(run: Run, folder: Path) -> None:
+    (folder / RUN_FILE).write_bytes(msgspec.json.format(msgspec.json.encode(run), indent=1) + b"\n")

@@ -1,0 +1,1 @@
+"""Joins measuring and analysis, for the notebooks and the command line alike."""
