@@ -5,11 +5,13 @@ from typing import Literal
 
 from msgspec import Struct
 
-from stepdiff.records.run import Role
+from stepdiff.case.versions import public_name
+from stepdiff.records.run import Purpose, Role
 from stepdiff.records.world import Scale
 
 Depth = Literal["quick", "full"]
 FULL = "full"  # the setting that the top of case.toml describes
+IN_MEGATRON = "megatron:"  # marks a script that lives in Megatron's repository
 
 
 class Setting(Struct, frozen=True, kw_only=True):
@@ -22,7 +24,7 @@ class Setting(Struct, frozen=True, kw_only=True):
     ranks: int
     steps: int
     scale: Scale
-    world: Literal["shared", "cpu"] | None  # the world that takes this setting up by itself
+    world: Literal["node", "shared", "cpu"] | None  # the world that takes this setting up by itself
     peers: Literal["real", "fake"]  # of a `cpu` setting
     backend: Literal["nccl", "gloo"]  # of real ranks on a shared GPU
     needs: tuple[str, ...]  # modules that the machine must already have
@@ -48,14 +50,23 @@ class Arm(Struct, frozen=True, kw_only=True):
     patches: tuple[Path, ...] = ()
     follows: str | None = None  # the arm that this one changes
     depth: Depth = "quick"
-    timed: bool = True  # takes part in the timing rounds
+    purposes: tuple[Purpose, ...] = ("timing",)
     settings: tuple[str, ...] | None = None  # the only settings in which it runs
     gib: float | None = None
     sweep: str | None = None  # the sweep over releases that this arm is a point of
 
     @property
     def title(self) -> str:
-        return self.label.replace("{version}", self.megatron or "installed")
+        return self.label.replace("{version}", self.version or "installed")
+
+    @property
+    def version(self) -> str:
+        """`megatron` as it may be shown: with no path of this machine and no credentials."""
+        return public_name(self.megatron)
+
+    @property
+    def timed(self) -> bool:
+        return "timing" in self.purposes
 
 
 class Quote(Struct, frozen=True, forbid_unknown_fields=True):
@@ -84,6 +95,7 @@ class Case(Struct, frozen=True, kw_only=True):
     timeout_s: float
     settings: dict[str, Setting]
     arms: dict[str, Arm]  # with the control, and the points of each sweep
+    entry_scripts: str = "HEAD"  # the git ref that lends its scripts to a release with no tag
     upstream: Upstream | None = None
     model: dict[str, int | float | str | bool] = {}  # the model's shape, for expected bytes
 

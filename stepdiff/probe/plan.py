@@ -5,6 +5,8 @@ import os
 from dataclasses import dataclass, field
 
 VARIABLE = "STEPDIFF_PROBE"
+# Files in Plan.folder through which the probe and the runner talk.
+READY, GO, FACTS = "ready", "go", "facts.rank{rank}.json"
 
 
 @dataclass

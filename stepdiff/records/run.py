@@ -20,11 +20,12 @@ Purpose = Literal["timing", "profile", "snapshot"]
 class Source(Struct, frozen=True, omit_defaults=True):
     """Where a package's code came from."""
 
-    requested: str = ""  # as the case or the user wrote it; "(local checkout)" for a path
+    requested: str = ""  # as the case or the user wrote it; "local checkout HASH" for a path
     release: str = ""
     url: str = ""
     commit: str = ""
-    edits: str = ""  # a hash of a local checkout's uncommitted changes
+    edits: str = ""  # a hash of a local checkout's files, with their uncommitted changes
+    merged: tuple[str, ...] = ()  # the commits of pull requests laid over `commit`
     entry_scripts_from: str = ""  # the commit that lent pretrain_gpt.py to a release's wheel
 
 
@@ -81,7 +82,8 @@ class Run(Struct, kw_only=True):
     script: str = ""
     args: list[str] = []
     command: list[str] = []
-    environment: dict[str, str] = {}  # the variables that affect speed or memory
+    env: dict[str, str] = {}  # the variables that the case sets
+    environment: dict[str, str] = {}  # all the variables that affect speed or memory
     megatron: Source = Source()
     bridge: Source | None = None
     patches: list[Patch] = []

@@ -1,0 +1,235 @@
+"""Turns case.toml into a Case, in which every arm and setting stands on its own."""
+
+import re
+import shlex
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import NoReturn
+
+from msgspec.structs import replace
+
+from stepdiff.case.model import FULL, IN_MEGATRON, Arm, Case, Setting
+from stepdiff.case.recipe import drop_flags
+from stepdiff.case.schema import ArmTable, CaseTable, SettingTable, Variables, Words
+from stepdiff.case.toml import read_toml
+from stepdiff.case.versions import anchored
+from stepdiff.records.errors import InputError
+from stepdiff.records.run import Purpose, Role
+
+CASE_FILE = "case.toml"
+CONTROL = "control"
+_NAME = re.compile(r"\w[\w.+-]*")  # names become folder names
+
+
+def load_case(folder: Path) -> Case:
+    return _Loader(folder.resolve()).case()
+
+
+def control_for(baseline: Arm, question: str) -> Arm:
+    """A second baseline, which shows what no difference looks like."""
+    return replace(
+        baseline,
+        name=CONTROL,
+        role="control",
+        label=f"{baseline.label}, again",
+        follows=baseline.name,
+        purposes=("timing", "profile") if question == "time" else ("timing",),
+    )
+
+
+class _Loader:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.table = read_toml(folder / CASE_FILE, CaseTable)
+        self.arms: dict[str, Arm] = {}
+        self.settings: dict[str, Setting] = {}
+
+    def case(self) -> Case:
+        table = self.table
+        self.add_full_setting()
+        for name, setting in table.settings.items():
+            self.add_setting(name, setting)
+        self.add_arms()
+        self.add_sweeps()
+        for name, setting in table.settings.items():
+            self.check_known(f"settings.{name}.arms", setting.arms or (), self.arms)
+        return Case(
+            name=self.folder.name,
+            folder=self.folder,
+            title=table.title or self.folder.name,
+            question=table.question,
+            rounds=table.rounds,
+            timeout_s=table.timeout_s,
+            settings=self.settings,
+            arms=self.arms,
+            entry_scripts=table.entry_scripts,
+            upstream=table.upstream,
+            model=table.model,
+        )
+
+    def add_full_setting(self) -> None:
+        table = self.table
+        self.settings[FULL] = Setting(
+            name=FULL,
+            script=self.script("script", table.script),
+            args=self.words("args", table.args),
+            env=_as_text(table.env),
+            ranks=table.ranks,
+            steps=table.steps,
+            scale="full",
+            world=None,
+            peers="fake",
+            backend="nccl",
+            needs=table.needs,
+            gib=table.gib,
+            arms=None,
+            megatron=None,
+            bridge=None,
+            depth="quick",
+            note="",
+        )
+
+    def add_setting(self, name: str, table: SettingTable) -> None:
+        key = f"settings.{name}"
+        self.check_name(key, name, taken=self.settings)
+        self.check_known(f"{key}.extends", [table.extends or FULL], self.settings)
+        parent = self.settings[table.extends or FULL]
+        if table.script:  # another script has no use for this one's arguments and needs
+            script = self.script(f"{key}.script", table.script)
+            parent = replace(parent, script=script, args=(), env={}, needs=(), gib=None)
+        kept = drop_flags(parent.args, self.words(f"{key}.without", table.without))
+        self.settings[name] = replace(
+            parent,
+            name=name,
+            args=(*kept, *self.words(f"{key}.args", table.args)),
+            env=parent.env | _as_text(table.env),
+            ranks=table.ranks or parent.ranks,
+            steps=table.steps or parent.steps,
+            scale=table.scale or ("reduced" if table.world == "cpu" else parent.scale),
+            world=table.world,
+            peers=table.peers or parent.peers,
+            backend=table.backend or parent.backend,
+            needs=parent.needs if table.needs is None else table.needs,
+            gib=table.gib or parent.gib,
+            arms=table.arms,
+            megatron=anchored(table.megatron, self.folder) if table.megatron else parent.megatron,
+            bridge=anchored(table.bridge, self.folder) if table.bridge else parent.bridge,
+            depth=table.depth,
+            note=table.note,
+        )
+
+    def add_arms(self) -> None:
+        tables = self.table.arms
+        roles = {name: _role_of(name, table) for name, table in tables.items()}
+        for side in ("baseline", "candidate"):
+            names = [name for name, role in roles.items() if role == side]
+            if len(names) != 1:
+                self.fail("arms", f'exactly one needs role = "{side}"; {len(names)} have it')
+            self.add_arm(names[0], roles[names[0]], parent=None)
+        baseline, candidate = self.arms.values()
+        for name, role in roles.items():
+            if name not in self.arms:
+                follows = tables[name].follows or candidate.name
+                self.check_known(f"arms.{name}.follows", [follows], self.arms)
+                self.add_arm(name, role, parent=self.arms[follows])
+        self.arms[CONTROL] = control_for(baseline, self.table.question)
+
+    def add_arm(self, name: str, role: Role, parent: Arm | None) -> None:
+        key, table = f"arms.{name}", self.table.arms[name]
+        self.check_name(key, name, taken=[CONTROL])
+        self.check_known(f"{key}.settings", table.settings or (), self.settings)
+        if table.follows and not parent:
+            self.fail(f"{key}.follows", f"a {role} follows no other arm")
+        base = parent or Arm(name=name, role=role, label=name, megatron=self.table.megatron)
+        without = self.words(f"{key}.without", table.without)
+        self.arms[name] = Arm(
+            name=name,
+            role=role,
+            label=table.label or name,
+            megatron=anchored(table.megatron or base.megatron, self.folder),
+            args=(*drop_flags(base.args, without), *self.words(f"{key}.args", table.args)),
+            without=(*base.without, *without),
+            env=base.env | _as_text(table.env),
+            pins=table.pins or base.pins,
+            patches=(*base.patches, *self.patches(f"{key}.patches", table.patches)),
+            follows=parent.name if parent else None,
+            depth=table.depth,
+            purposes=self.usual_purposes(role) if table.purposes is None else table.purposes,
+            settings=table.settings,
+            gib=table.gib,
+        )
+
+    def usual_purposes(self, role: Role) -> tuple[Purpose, ...]:
+        is_side = role in ("baseline", "candidate")
+        if self.table.question == "memory":
+            return ("timing", "snapshot") if is_side else ("snapshot",)
+        return ("timing", "profile", "snapshot") if is_side else ("timing", "profile")
+
+    def add_sweeps(self) -> None:
+        for sweep, table in self.table.sweeps.items():
+            self.check_known(f"sweeps.{sweep}.settings", table.settings or (), self.settings)
+            for release in table.releases:
+                name = f"{sweep}-{release}"
+                self.check_name(f"sweeps.{sweep}", name, taken=self.arms)
+                self.arms[name] = Arm(
+                    name=name,
+                    role="intervention",
+                    label=table.label or f"{{version}} {sweep}",
+                    megatron=release,
+                    args=self.words(f"sweeps.{sweep}.args", table.args),
+                    depth="full",
+                    purposes=("snapshot",) if self.table.question == "memory" else ("timing",),
+                    settings=table.settings,
+                    sweep=sweep,
+                )
+
+    def script(self, key: str, script: str) -> str:
+        if not script.startswith(IN_MEGATRON) and not (self.folder / script).is_file():
+            self.fail(
+                key,
+                f"{script} does not exist; give a path from the case's folder,"
+                f" or {IN_MEGATRON}PATH for a script in Megatron's repository",
+            )
+        return script
+
+    def patches(self, key: str, patterns: Iterable[str]) -> list[Path]:
+        found = []
+        for pattern in patterns:
+            exact = self.folder / pattern
+            is_plain = exact.is_file() or Path(pattern).is_absolute()
+            matches = [exact] if is_plain else sorted(self.folder.glob(pattern))
+            if not (matches and matches[0].is_file()):
+                self.fail(key, f"no file matches {pattern}")
+            found += matches
+        return found
+
+    def words(self, key: str, words: Words) -> tuple[str, ...]:
+        if not isinstance(words, str):
+            return words
+        try:
+            return tuple(shlex.split(re.sub(r"\\[ \t]*\r?\n", " ", words)))
+        except ValueError as error:
+            self.fail(key, str(error).lower())
+
+    def check_name(self, key: str, name: str, taken: Collection[str]) -> None:
+        if name in taken:
+            self.fail(key, f"the name {name} is taken")
+        if not _NAME.fullmatch(name):
+            self.fail(key, "a name is made of letters, digits and . _ + -")
+
+    def check_known(self, key: str, names: Iterable[str], known: Collection[str]) -> None:
+        for name in names:
+            if name not in known:
+                self.fail(key, f"{name} is not defined above; allowed: {', '.join(known)}")
+
+    def fail(self, key: str, cause: str) -> NoReturn:
+        raise InputError(f"{self.folder / CASE_FILE}: {key}: {cause}")
+
+
+def _role_of(name: str, table: ArmTable) -> Role:
+    by_name: dict[str, Role] = {role: role for role in ("baseline", "candidate", "reference")}
+    return table.role or by_name.get(name, "intervention")
+
+
+def _as_text(variables: Variables) -> dict[str, str]:
+    return {name: str(value) for name, value in variables.items()}

@@ -1,0 +1,113 @@
+"""What the user asks for, through the notebook's parameters or the command line."""
+
+import re
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from stepdiff.case.load import load_case
+from stepdiff.case.model import Arm, Case, Depth
+from stepdiff.case.project import Project
+from stepdiff.case.versions import anchored
+from stepdiff.records.errors import InputError
+
+WorldChoice = Literal["auto", "node", "shared", "solo", "cpu", "recorded"]
+BRIDGE = "megatron.bridge"
+MAX_ROUNDS = 1000
+_VERSIONS = ("version", "baseline", "candidate", "bridge_version")
+_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+class Request(Struct, frozen=True, kw_only=True):
+    cases: tuple[str, ...] = ()  # none means all
+    world: WorldChoice = "auto"
+    rounds: int = 0  # 0 means each case's own number
+    depth: Depth = "quick"
+    version: str = ""
+    baseline: str = ""
+    candidate: str = ""
+    bridge_version: str = ""
+    remeasure: bool = False
+
+
+def parse_request(**raw: Any) -> Request:
+    """Take values as papermill or a shell hands them over, and refuse a wrong one in one line."""
+    allowed = Request.__struct_fields__
+    if unknown := [name for name in raw if name not in allowed]:
+        raise InputError(f"unknown parameter {unknown[0]}; allowed: {', '.join(allowed)}")
+    given = {name: value for name, value in raw.items() if value is not None and value != ""}
+    request = Request(
+        cases=_case_names(given.get("cases", ())),
+        world=_choice("world", given.get("world", "auto"), get_args(WorldChoice)),
+        rounds=_rounds(given.get("rounds", 0)),
+        depth=_choice("depth", given.get("depth", "quick"), get_args(Depth)),
+        remeasure=_TRUTH[_choice("remeasure", given.get("remeasure", False), tuple(_TRUTH))],
+        **{name: _version(name, given.get(name, "")) for name in _VERSIONS},
+    )
+    if request.version and (request.baseline or request.candidate):
+        raise InputError("version moves every arm: give either it, or baseline and candidate")
+    return request
+
+
+def _case_names(value: Any) -> tuple[str, ...]:
+    words = value if isinstance(value, list | tuple) else re.findall(r"[^\s,\[\]'\"]+", str(value))
+    names = tuple(dict.fromkeys(map(str, words)))
+    return () if names == ("all",) else names
+
+
+def _choice(name: str, value: Any, allowed: tuple[str, ...]) -> Any:
+    word = str(value).strip().lower()
+    if word not in allowed:
+        raise InputError(f"{name} is {value!r}; allowed: {', '.join(allowed)}")
+    return word
+
+
+def _rounds(value: Any) -> int:
+    if not re.fullmatch(r"\d{1,9}", str(value).strip()) or int(value) > MAX_ROUNDS:
+        raise InputError(
+            f"rounds is {value!r}; allowed: 1 to {MAX_ROUNDS}, or 0 for each case's own number"
+        )
+    return int(value)
+
+
+def _version(name: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise InputError(
+            f"{name} arrived as {value!r}, not as text, because -p converts what looks like a"
+            f" number; write `-r {name} VERSION`"
+        )
+    return anchored(value.strip(), Path.cwd())
+
+
+def requested_cases(project: Project, request: Request) -> list[Case]:
+    known = project.case_names
+    if unknown := [name for name in request.cases if name not in known]:
+        raise InputError(f"there is no case {unknown[0]!r}; allowed: {', '.join(known)}")
+    names = request.cases or known
+    if (request.baseline or request.candidate) and len(names) != 1:
+        raise InputError(
+            f"baseline and candidate move a side of one case; set cases to one of {', '.join(known)}"
+        )
+    return [_moved(load_case(project.cases / name), request) for name in names]
+
+
+def _moved(case: Case, request: Request) -> Case:
+    sides = {"baseline": request.baseline, "candidate": request.candidate}
+    arms: dict[str, Arm] = {}
+    for name, arm in case.arms.items():
+        if arm.sweep:  # a sweep is about its releases
+            version = arm.megatron
+        elif arm.follows and case.arms[arm.follows].megatron == arm.megatron:
+            version = arms[arm.follows].megatron
+        else:
+            version = request.version or sides.get(arm.role) or arm.megatron
+        arms[name] = replace(arm, megatron=version)
+    settings = {
+        name: replace(setting, bridge=request.bridge_version)
+        if request.bridge_version and BRIDGE in setting.needs
+        else setting
+        for name, setting in case.settings.items()
+    }
+    return replace(case, arms=arms, settings=settings, rounds=request.rounds or case.rounds)

@@ -1,0 +1,53 @@
+"""`torchrun -m stepdiff.probe SCRIPT ARGS`: sets up the world, then runs the script unmodified."""
+
+import io
+import runpy
+import sys
+from pathlib import Path
+
+from stepdiff.probe import workarounds
+from stepdiff.probe.lifetime import die_with_parent
+from stepdiff.probe.plan import Plan, plan_from_environment
+from stepdiff.probe.watch import Watch
+
+
+def set_up_world(plan: Plan) -> None:
+    # Imported only where used, so that a node with real ranks never loads a stand-in.
+    if plan.devices == "none":
+        from stepdiff.probe import no_gpu
+
+        no_gpu.install(plan)
+    if plan.devices == "shared":
+        from stepdiff.probe import shared_gpu
+
+        shared_gpu.install(plan)
+    if plan.peers == "fake":
+        from stepdiff.probe import fake_peers
+
+        fake_peers.install(plan)
+    workarounds.install(plan)
+
+
+def write_whole_lines() -> None:
+    """The ranks share one log, and torchrun's unbuffered output would mix their lines."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(line_buffering=True, write_through=False)
+
+
+def main() -> None:
+    die_with_parent()
+    write_whole_lines()
+    plan = plan_from_environment()
+    sys.argv = sys.argv[1:]
+    sys.path[0] = str(Path(sys.argv[0]).parent)
+    set_up_world(plan)
+    watch = Watch(plan)
+    try:
+        runpy.run_path(sys.argv[0], run_name="__main__")
+    finally:
+        watch.write_facts()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,58 @@
+"""What a log is too coarse for: grad norms at full precision, and a hash of the parameters."""
+
+import functools
+import hashlib
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+
+from stepdiff.probe.imports import after_import
+
+
+class GradNorms:
+    """Notes what the outermost of Megatron's optimizers returns from each step."""
+
+    def __init__(self) -> None:
+        self.values: list[float] = []
+        self._inside = False
+        after_import("megatron.core.optimizer", self._watch)
+
+    def _watch(self, package: Any) -> None:
+        classes = [package.optimizer.MegatronOptimizer]
+        for optimizer in classes:
+            classes += [sub for sub in optimizer.__subclasses__() if sub not in classes]
+            if "step" in vars(optimizer):
+                optimizer.step = self._noting(optimizer.step)
+
+    def _noting(self, step: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(step)
+        def noted_step(*args: Any, **options: Any) -> Any:
+            was_inside, self._inside = self._inside, True
+            try:
+                result = step(*args, **options)
+            finally:
+                self._inside = was_inside
+            if not was_inside and isinstance(result, tuple) and result[1] is not None:
+                self.values.append(float(result[1]))
+            return result
+
+        return noted_step
+
+
+def parameters_sha256(optimizers: Iterable[torch.optim.Optimizer]) -> str:
+    """Of this rank's shards and their master copies, whatever their order and empty ones aside."""
+    tensors = [
+        tensor.to_local() if hasattr(tensor, "to_local") else tensor
+        for optimizer in optimizers
+        for group in optimizer.param_groups
+        for parameter in group["params"]
+        for tensor in (parameter, optimizer.state.get(parameter, {}).get("master_param"))
+        if tensor is not None
+    ]
+    hashes = sorted(
+        hashlib.sha256(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy()).digest()
+        for tensor in tensors
+        if tensor.numel()
+    )
+    return hashlib.sha256(b"".join(hashes)).hexdigest() if hashes else ""

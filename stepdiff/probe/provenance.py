@@ -1,0 +1,56 @@
+"""What the script really imported, which is not always what was asked for."""
+
+import platform
+import sys
+from importlib import metadata
+from pathlib import Path
+
+import torch
+
+from stepdiff.probe.plan import Plan
+
+_DISTRIBUTIONS = {
+    "transformer_engine": "transformer-engine",
+    "megatron.core": "megatron-core",
+    "megatron.bridge": "megatron-bridge",
+    "flash_attn": "flash-attn",
+    "deep_ep": "deep-ep",
+    "apex": "apex",
+}
+
+
+def imported_versions(plan: Plan) -> dict[str, str]:
+    versions = {"python": platform.python_version(), "torch": str(torch.__version__)}
+    if plan.devices != "none":
+        versions["cuda"] = str(torch.version.cuda)
+        versions["nccl"] = ".".join(map(str, torch.cuda.nccl.version()))
+    for module, distribution in _DISTRIBUTIONS.items():
+        if module in sys.modules:
+            version = getattr(sys.modules[module], "__version__", None)
+            versions[distribution] = str(version or _installed_version(distribution))
+    if plan.overlay:
+        for pinned in metadata.distributions(path=[plan.overlay]):
+            versions.setdefault(pinned.name.lower().replace("_", "-"), pinned.version)
+    return versions
+
+
+def _installed_version(distribution: str) -> str:
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return "unknown"
+
+
+def imported_from_elsewhere(plan: Plan) -> list[str]:
+    """The overlay's packages that something else on the path has shadowed."""
+    if not plan.overlay:
+        return []
+    overlay = Path(plan.overlay).resolve()
+    packages = [*overlay.glob("*/__init__.py"), *overlay.glob("megatron/*/__init__.py")]
+    names = [".".join(package.parent.relative_to(overlay).parts) for package in packages]
+    files = {name: getattr(sys.modules.get(name), "__file__", None) for name in names}
+    return [
+        f"{name} was imported from {file}"
+        for name, file in files.items()
+        if file and not Path(file).resolve().is_relative_to(overlay)
+    ]

@@ -1,0 +1,54 @@
+"""Finds the training steps of any script, through torch's global optimizer hooks."""
+
+import time
+from collections.abc import Callable
+from itertools import pairwise
+
+from torch.optim import Optimizer
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
+
+
+class Steps:
+    """Megatron steps several optimizers in a row; together they make one step.
+
+    Which of them comes last is known only after step 1, so `ended` is first called for step 2.
+    """
+
+    def __init__(self, updating: Callable[[int], None], ended: Callable[[int], None]) -> None:
+        self.updating = updating
+        self.ended = ended
+        self.optimizers: list[Optimizer] = []
+        self.count = 0
+        self._last: Optimizer | None = None
+        self._depth = 0  # an optimizer may step another, or its own base class
+        self._ends: dict[int, float] = {}
+        register_optimizer_step_pre_hook(self._before)
+        register_optimizer_step_post_hook(self._after)
+
+    @property
+    def durations_ms(self) -> list[float]:
+        return [round((end - start) * 1e3, 3) for start, end in pairwise(self._ends.values())]
+
+    def _before(self, optimizer: Optimizer, *_: object) -> None:
+        self._depth += 1
+        if self._depth > 1:
+            return
+        if optimizer not in self.optimizers:
+            self.optimizers.append(optimizer)
+        if optimizer is self.optimizers[0]:
+            self.count += 1
+            self.updating(self.count)
+
+    def _after(self, optimizer: Optimizer, *_: object) -> None:
+        self._depth -= 1
+        if self._depth:
+            return
+        if self.count == 1:
+            self._last = optimizer
+        if optimizer is self._last:
+            self._ends[self.count] = time.perf_counter()
+            if self.count > 1:
+                self.ended(self.count)

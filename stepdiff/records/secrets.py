@@ -1,0 +1,61 @@
+"""Keeps tokens and keys out of everything that is stored or shown."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+REDACTED = "(redacted)"
+_SHORTEST_SECRET = 6  # replacing a shorter value everywhere would mangle ordinary text
+
+# Megatron has many harmless names such as moe_token_dispatcher_type, eod_token and data_key.
+_SECRET_NAME = re.compile(
+    r"(secret|passw(or)?d|passphrase|credentials?|authorization)(_|$)|apikey$"
+    r"|(api|access|private|secret|auth|license|account|wandb|ssh)_key(_id)?$"
+    r"|(^|_)(pat|auth)$"
+    r"|(^|(?<!eod)(?<!eos)(?<!bos)(?<!pad)(?<!unk)(?<!sep)(?<!cls)(?<!mask)(?<!per)_)token$"
+)
+_SECRET_TEXT = re.compile(
+    r"\b(hf_[A-Za-z0-9]{20,}|gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{20,}|glpat-[\w-]{16,}"
+    r"|sk-[\w-]{20,}|nvapi-[\w-]{20,}|AKIA[A-Z0-9]{16}|xox[abprs]-[\w-]{10,})"
+    r"|(?<=://)[^/\s@]{1,200}(?=@)"
+)
+
+
+def is_secret_name(name: str) -> bool:
+    """For a flag, a variable or a dotted configuration key."""
+    if name.isupper() and name.endswith("_KEY"):
+        return True
+    return bool(_SECRET_NAME.search(re.sub(r"[-.]", "_", name.lower()).strip("_")))
+
+
+def redact_text(text: str, known_secrets: Iterable[str] = ()) -> str:
+    """Hide the given values, well-known token formats and the credentials in URLs."""
+    for secret in known_secrets:
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, REDACTED)
+    return _SECRET_TEXT.sub(REDACTED, text)
+
+
+def redact_mapping(values: Mapping[str, str]) -> dict[str, str]:
+    return {
+        name: REDACTED if is_secret_name(name) else redact_text(value)
+        for name, value in values.items()
+    }
+
+
+def secrets_in_args(args: Iterable[str]) -> list[str]:
+    found = []
+    previous = ""
+    for word in args:
+        name, equals, value = word.partition("=")
+        if previous.startswith("-") and is_secret_name(previous) and not word.startswith("--"):
+            found.append(word)
+        elif equals and is_secret_name(name):
+            found.append(value)
+        previous = "" if equals else word
+    return found
+
+
+def redact_args(args: Iterable[str]) -> list[str]:
+    words = list(args)
+    secrets = secrets_in_args(words)
+    return [redact_text(word, secrets) for word in words]
