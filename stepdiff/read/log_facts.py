@@ -1,0 +1,83 @@
+"""What a log says besides its readings: arguments, versions, the machine, and how it ended."""
+
+import re
+
+OPENING_CHARS = 32 * 2**20  # set-up is printed first, so the rest is not searched for it
+MAX_ARGUMENTS = 10_000
+
+_ARGUMENT_RULE = re.compile(r"--- (end of )?arguments ---")
+_ARGUMENT = re.compile(
+    r"(?<![\w.-])(?:([A-Za-z_]\w{0,99}) \.+(?: |$)|([a-z]\w{47,99})  )(.*)", re.MULTILINE
+)
+_FACTS = {
+    "world_size": re.compile(r"using world size: (\d+)"),
+    "data_parallel_size": re.compile(r"data-parallel[ -]size: (\d+)"),
+    "global_batch_size": re.compile(r"global\s+batch\s+size:\s*(\d+)\s*\|"),
+    "parameters": re.compile(r"number of parameters on [^\n:]{0,60}rank (?:\(0, 0\)|0): (\d+)"),
+    "gpu": re.compile(r"NVIDIA ((?:GeForce )?(?:RTX ?)?[A-Z]{0,2}\d{1,4}S?)\b"),
+}
+_VERSION = re.compile(r"ersion[ .:=]{1,40}v?(\d{1,4}\.\d[\w.+]{0,60})")
+_PACKAGE = re.compile(
+    r"(?<![a-z])(megatron[-_ .]?core|mcore|megatron[-_ .]?bridge|transformer[-_ ]?engine|te"
+    r"|pytorch|torch|nccl|cuda|deepspeed)[ _]v$",
+    re.IGNORECASE,
+)
+_PACKAGE_NAMES = {
+    "megatroncore": "megatron-core",
+    "mcore": "megatron-core",
+    "megatronbridge": "megatron-bridge",
+    "transformerengine": "transformer-engine",
+    "te": "transformer-engine",
+    "pytorch": "torch",
+}
+_OUT_OF_MEMORY = re.compile(r"out\s+of\s+memory")
+_DEVICE_BEFORE = re.compile(r"(?:CUDA|HIP|Cuda)\s+(?:[Ee]rror:?\s+|failure\s+(?:\d+\s+)?\\?')?$")
+
+
+class Facts:
+    """Fed a log's text piece by piece. After a restart the later arguments win."""
+
+    def __init__(self) -> None:
+        self.arguments: dict[str, str] = {}
+        self.facts: dict[str, str] = {}
+        self.versions: dict[str, str] = {}
+        self.oom = False
+        self.crashed = False
+        self._in_arguments = False
+        self._chars = 0
+
+    def add(self, text: str, without_iterations: str) -> None:
+        if self._chars < OPENING_CHARS:
+            self._add_set_up(text, without_iterations)
+        self._chars += len(text)
+        self._add_arguments(without_iterations)
+        self._add_failures(without_iterations)
+
+    def _add_set_up(self, text: str, rest: str) -> None:
+        for name, pattern in _FACTS.items():
+            if name not in self.facts and (found := pattern.search(text)):
+                self.facts[name] = found[1]
+        for found in _VERSION.finditer(rest):
+            if package := _PACKAGE.search(rest, max(0, found.start() - 30), found.start()):
+                name = re.sub(r"[-_ .]", "", package[1].lower())
+                self.versions.setdefault(_PACKAGE_NAMES.get(name, name), found[1].rstrip("."))
+
+    def _add_arguments(self, text: str) -> None:
+        parts = _ARGUMENT_RULE.split(text) if "arguments ---" in text else [text]
+        for index in range(0, len(parts), 2):
+            if index:
+                self._in_arguments = parts[index - 1] is None
+            if self._in_arguments:
+                listing, training_began, _ = parts[index].partition("\0")
+                for name, long_name, value in _ARGUMENT.findall(listing):
+                    if len(self.arguments) < MAX_ARGUMENTS:
+                        # A log collector's JSON goes on after the line's own end.
+                        self.arguments[name or long_name] = value.partition('\\n"')[0].strip()
+                self._in_arguments = not training_began
+
+    def _add_failures(self, text: str) -> None:
+        self.crashed = self.crashed or "ChildFailedError" in text
+        self.oom = self.oom or any(
+            _DEVICE_BEFORE.search(text, max(0, found.start() - 40), found.start())
+            for found in _OUT_OF_MEMORY.finditer(text)
+        )

@@ -1,0 +1,131 @@
+"""Iteration and memory lines, read by key, in the spellings of Megatron and its forks."""
+
+import math
+import re
+from typing import NamedTuple
+
+from stepdiff.records.log import MemoryReading
+
+MAX_ENTRY_CHARS = 4096  # of one iteration or memory line, however it is wrapped
+
+# The fast path: a line exactly as Megatron prints it. It must reach the last field that we read,
+# or, in releases that lack that field, be followed at once by another iteration line.
+_PRINTED = r"\d+\.\d+(?:E[+-]\d\d)?"
+INTACT_LINE = re.compile(
+    r"iteration +(\d{1,9})/ *\d+ \|"
+    r"(?: consumed [a-z]+:[ \d/().%]+\|)*"
+    r" elapsed time per iteration \((m?)s\): (\d+\.\d+) \|"
+    r"(?: (?!lm loss|grad n|number of)[^|:\n]+:[^|:\nt]+\|)*"
+    rf"(?: lm loss: ({_PRINTED}) \|"
+    r"(?: (?!lm loss|grad n|number of)[^|:\n]+:[^|:\nt]+\|)*)?"
+    rf"(?: grad norm: ({_PRINTED}) \|"
+    r"(?: (?!lm loss|grad n|number of)[^|:\n]+:[^|:\nt]+\|)*)?"
+    r"(?: number of skipped iterations: +(\d{1,9}) \| number of nan iterations: +(\d{1,9}) \|"
+    r"|(?=\n[^|\n]{0,200}iteration +\d+/))"
+)
+
+_GAP = r"[\s>]{0,40}"  # where a paste may have been reflowed and quoted
+ITERATION_START = re.compile(rf"iteration:?{_GAP}(\d{{1,9}}){_GAP}/{_GAP}(\d{{1,12}}){_GAP}\|")
+MEMORY_START = re.compile(
+    rf"after{_GAP}(\d{{1,9}}){_GAP}iterations\)?{_GAP}memory{_GAP}\(([MG]i?B)\)"
+)
+_RANK = re.compile(rf"\[Rank{_GAP}(\d{{1,9}})\]{_GAP}\(?$")
+_NEXT_ENTRY = re.compile(rf"{ITERATION_START.pattern}|validation\s+loss")
+_NEXT_MEMORY = re.compile(r"memory\s*\([MG]i?B\)")
+_STAMP_AT_END = re.compile(r"\s*(\[[\d\s:.,T-]{19,32}\]\s*|\[Rank \d+\] \()?$")
+_NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf)"
+_UNIT_BYTES = {"MB": 2**20, "MiB": 2**20, "GB": 10**9, "GiB": 2**30}
+
+
+class IterationLine(NamedTuple):
+    iteration: int
+    step_ms: float
+    lm_loss: float
+    grad_norm: float
+    skipped: int
+    nans: int
+    closed: bool  # it reaches the count of NaN steps, the last field that we read
+    whole_fields: bool  # its first physical line ends where a field ends
+
+
+class _Fields:
+    """`key: value |` fields, with spaces removed so that a line may be wrapped anywhere."""
+
+    def __init__(self, text: str, prefix: str) -> None:
+        lines = [line.removeprefix(prefix).lstrip("> \t") for line in text.split("\n")]
+        self.by_line = re.sub(r"[^\S\n]+", "", "\n".join(lines)).lower()
+        self.joined = self.by_line.replace("\n", "")
+
+    def number(self, key: str) -> float | None:
+        """A value must visibly end, at a bar or a line's end: else it may have been cut short."""
+        found = re.search(rf"\|(?:{key}):?({_NUMBER})\|", self.joined) or re.search(
+            rf"(?:^|\|)(?:{key}):?({_NUMBER})(?:[|\n\[]|\\n|\.\.\.)", self.by_line, re.MULTILINE
+        )
+        return float(found[1]) if found else None
+
+
+def _prefix_before(text: str, position: int) -> str:
+    """What a launcher or a quotation put before this entry, and so before its wrapped parts."""
+    before = text[max(0, position - 200) : position].rpartition("\n")[2]
+    return _STAMP_AT_END.sub("", before, count=1)
+
+
+def _entry(text: str, start: int, end_pattern: re.Pattern[str]) -> str:
+    window = text[start : start + MAX_ENTRY_CHARS].partition("\0")[0]
+    end = end_pattern.search(window)
+    return window[: end.start()] if end else window
+
+
+def iteration_line(text: str, start: re.Match[str]) -> IterationLine | None:
+    """The line that begins at `start`, however untidy, or None if it holds no value."""
+    entry = _entry(text, start.end() - 1, _NEXT_ENTRY)
+    fields = _Fields(entry, _prefix_before(text, start.start()))
+    step_ms = fields.number(r"elapsedtimeperiteration\(ms\)")
+    if step_ms is None and (seconds := fields.number(r"elapsedtimeperiteration\(s\)")) is not None:
+        step_ms = round(seconds * 1000, 6)
+    loss = fields.number(r"lm[-_]?loss")
+    if loss is None:
+        loss = fields.number("loss")
+    norm = fields.number(r"grad[-_]?norm")
+    if step_ms is None and loss is None and norm is None:
+        return None
+    nans = fields.number("numberofnaniterations")
+    return IterationLine(
+        int(start[1]),
+        _finite(step_ms),
+        _finite(loss),
+        _finite(norm),
+        skipped=_count(fields.number("numberofskippediterations")),
+        nans=_count(nans),
+        closed=nans is not None,
+        whole_fields=entry.partition("\n")[0].rstrip().endswith("|"),
+    )
+
+
+def memory_line(text: str, start: re.Match[str]) -> MemoryReading | None:
+    fields = _Fields(_entry(text, start.end(), _NEXT_MEMORY), _prefix_before(text, start.start()))
+
+    def size(key: str) -> int | None:
+        value = _finite(fields.number(rf"(?:mem-)?{key}(?:-gigabytes)?")) * _UNIT_BYTES[start[2]]
+        return round(value) if 0 <= value < 2**62 else None
+
+    allocated, peak = size("allocated"), size("max-?allocated")
+    if allocated is None or peak is None:
+        return None
+    rank = _RANK.search(text, max(0, start.start() - 100), start.start())
+    return MemoryReading(
+        int(rank[1]) if rank else None,
+        int(start[1]),
+        allocated,
+        peak,
+        size("(?:reserved|cached)"),
+        size("max-?(?:reserved|cached)"),
+    )
+
+
+def _finite(value: float | None) -> float:
+    return value if value is not None and math.isfinite(value) else math.nan
+
+
+def _count(value: float | None) -> int:
+    return int(value) if value is not None and 0 <= value < 2**31 else 0
