@@ -1,0 +1,78 @@
+"""Workarounds for the training loops: Megatron-LM's `pretrain_gpt.py`, and Megatron-Bridge."""
+
+import functools
+import importlib.util
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from stepdiff.probe.imports import after_import
+from stepdiff.probe.plan import Plan
+
+Workaround = Callable[[Any, Plan], None]
+
+
+def install(plan: Plan) -> None:
+    workarounds: list[tuple[str, Workaround]] = [
+        ("megatron.core.datasets.utils", _keep_built_helpers),
+        ("megatron.legacy.fused_kernels", _skip_empty_kernel_build),
+        ("megatron.training.training", _register_run_config),
+    ]
+    if plan.peers == "fake":
+        workarounds += [
+            ("megatron.training.utils", _print_as_last_rank),
+            ("megatron.bridge.utils.common_utils", _print_as_last_rank),
+            ("megatron.training.dist_signal_handler", _gather_signals_on_any_backend),
+            ("megatron.bridge.training.utils.sig_utils", _gather_signals_on_any_backend),
+        ]
+    for module, workaround in workarounds:
+        after_import(module, functools.partial(workaround, plan=plan))
+
+
+def _keep_built_helpers(utils: Any, plan: Plan) -> None:
+    """Both loops run `make` at every start, and exit if it fails. Wheels have no Makefile."""
+    compile_helpers = utils.compile_helpers
+
+    def compile_if_missing() -> None:
+        if importlib.util.find_spec("megatron.core.datasets.helpers_cpp") is None:
+            compile_helpers()
+
+    utils.compile_helpers = compile_if_missing
+
+
+def _skip_empty_kernel_build(fused_kernels: Any, plan: Plan) -> None:
+    """In 0.14 to 0.16 `load` builds no kernel, yet needs nvcc and writes into the source tree."""
+    fused_kernels.load = lambda args: None
+
+
+def _register_run_config(training: Any, plan: Plan) -> None:
+    """0.21's `pretrain` expects the script to have registered its config; older ones do not."""
+    global_vars: Any = sys.modules.get("megatron.training.global_vars")
+    if not hasattr(global_vars, "is_run_config_initialized"):
+        return
+    pretrain = training.pretrain
+
+    @functools.wraps(pretrain)
+    def register_then_pretrain(cfg_container: Any, *args: Any, **kwargs: Any) -> Any:
+        if not global_vars.is_run_config_initialized():
+            global_vars.set_run_config(cfg_container)
+            plan.stand_ins.append("the call to set_run_config that this older script lacks")
+        return pretrain(cfg_container, *args, **kwargs)
+
+    training.pretrain = register_then_pretrain
+
+
+def _print_as_last_rank(utils: Any, plan: Plan) -> None:
+    """Only the last rank prints the iteration lines, and that one is fake."""
+    utils.print_rank_last = lambda message: print(message, flush=True)
+    note = "rank 0 printing the last rank's lines"
+    if note not in plan.stand_ins:
+        plan.stand_ins.append(note)
+
+
+def _gather_signals_on_any_backend(signals: Any, plan: Plan) -> None:
+    """The check for exit signals, made every step, raises unless the backend is nccl or gloo."""
+    device = torch.device("cpu" if plan.devices == "none" else "cuda")
+    signals.get_device = lambda local_rank=None: device
