@@ -54,11 +54,11 @@ def source_files(filenames: Iterable[str]) -> dict[str, SourceFile]:
     known package is named from the topmost folder that holds one of the recording's files."""
     files = {name: _recognise(name.replace("\\", "/")) for name in set(filenames)}
     loose = {name: file.path for name, file in files.items() if _ABSOLUTE.match(file.path)}
-    folders = {path.rpartition("/")[0] for path in loose.values()}
+    # A script in / or /tmp says nothing about where another one's project begins.
+    folders = {path.rpartition("/")[0] for path in loose.values()} - {"", "/tmp"}
     for name, path in loose.items():
         cuts = (slash.start() for slash in re.finditer("/", path))
-        # A script in / or /tmp says nothing about where another one's project begins.
-        cut = next((at for at in cuts if path[:at] in folders - {"", "/tmp"}), path.rfind("/"))
+        cut = next((at for at in cuts if path[:at] in folders), path.rfind("/"))
         files[name] = SourceFile(path[cut + 1 :], "program")
     return files
 

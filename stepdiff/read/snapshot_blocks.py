@@ -1,0 +1,76 @@
+"""The size of the block that PyTorch's caching allocator hands out for a request.
+
+A history records requests, while max_memory_allocated() counts blocks. The rules are those of
+round_size() and should_split() in c10/cuda/CUDACachingAllocator.cpp.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+MIB = 2**20
+SMALLEST_BLOCK = 512
+LARGEST_SMALL_BLOCK = MIB  # also the most that a large block keeps instead of splitting it off
+
+
+@dataclass
+class BlockSizes:
+    """Follows where the large pool's blocks and segments lie, on which a block's size depends."""
+
+    exact: bool = False  # CPU tensors: no rounding at all
+    always_splits: bool = False  # expandable segments
+    max_split_size: float = float("inf")
+    divisions: dict[int, int] = field(default_factory=dict)  # by the power of two below, in MiB
+    # By address // MIB: large blocks and segments are over a MiB long, so no two share a key.
+    _block_starts: dict[int, int] = field(default_factory=dict)
+    _segment_ends: dict[int, int] = field(default_factory=dict)
+    _segment_sizes: dict[int, int] = field(default_factory=dict)
+
+    @classmethod
+    def from_settings(cls, settings: dict[str, Any], exact: bool, expandable: bool) -> "BlockSizes":
+        limit = settings.get("max_split_size", -1)
+        divisions = settings.get("roundup_power2_divisions", {})
+        return cls(
+            exact=exact,
+            always_splits=expandable,
+            max_split_size=limit if limit > 0 else float("inf"),
+            divisions={int(mib): count for mib, count in divisions.items() if count > 1},
+        )
+
+    def add_segment(self, address: int, size: int) -> None:
+        self._segment_ends[(address + size) // MIB] = address + size
+        self._segment_sizes[address] = size
+
+    def remove_segment(self, address: int, size: int) -> None:
+        self._segment_ends.pop((address + size) // MIB, None)
+        self._segment_sizes.pop(address, None)
+
+    def occupy(self, address: int, requested: int) -> None:
+        if requested > LARGEST_SMALL_BLOCK:
+            self._block_starts[address // MIB] = address
+
+    def vacate(self, address: int, requested: int) -> None:
+        if requested > LARGEST_SMALL_BLOCK:
+            self._block_starts.pop(address // MIB, None)
+
+    def size_for(self, address: int, requested: int) -> int:
+        if self.exact:
+            return requested
+        unit = self._unit(requested) if self.divisions else SMALLEST_BLOCK
+        size = -(-requested // unit) * unit
+        if size <= LARGEST_SMALL_BLOCK or self.always_splits:
+            return size
+        if size >= self.max_split_size and address in self._segment_sizes:
+            return self._segment_sizes[address]
+        end = address + size
+        for key in (end // MIB, end // MIB + 1):
+            limits = (self._block_starts.get(key, -1), self._segment_ends.get(key, -1))
+            if near := [limit for limit in limits if end <= limit <= end + LARGEST_SMALL_BLOCK]:
+                return min(near) - address
+        return size
+
+    def _unit(self, requested: int) -> int:
+        power = 1 << max(requested.bit_length() - 1, 0)
+        divisions = self.divisions.get(min(max(power // MIB, 1), 32768), 0)
+        if divisions and requested > SMALLEST_BLOCK * divisions:
+            return power >> (divisions.bit_length() - 1)
+        return SMALLEST_BLOCK
