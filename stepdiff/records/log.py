@@ -37,6 +37,11 @@ class Log(Struct, kw_only=True, eq=False):
     versions: dict[str, str] = {}
     notes: list[str] = []  # what the reader had to leave out
 
+    @classmethod
+    def empty(cls) -> "Log":
+        none = np.empty(0)
+        return cls(iteration=np.empty(0, np.int32), step_ms=none, lm_loss=none, grad_norm=none)
+
     @property
     def has_readings(self) -> bool:
         return bool(len(self.iteration) or self.memory or self.oom)

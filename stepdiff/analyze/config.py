@@ -1,0 +1,173 @@
+"""The arguments and versions that differ between two sides. No secret passes through here."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from stepdiff.analyze.series import Series
+from stepdiff.records.launch import Launch, Value, parse_flags
+from stepdiff.records.run import Run, Source
+from stepdiff.records.secrets import REDACTED, is_secret_name, redact_text
+
+# `resolved` is Megatron's own list, with defaults; `given` is a command line.
+Origin = Literal["version", "given", "resolved", "environment", "observed"]
+Settings = dict[Origin, dict[str, Value]]
+
+_LISTS_ALL = ("given", "resolved", "environment")  # so that a missing name is a difference
+_NESTED_SECRET = re.compile(
+    r"""(?<![\w.-])([\w.-]{1,100})(["']?\s{0,3}[:=]\s{0,3}["']?)([^\s"',;&)}]+)"""
+)
+
+
+class ConfigRow(Struct, frozen=True):
+    name: str
+    a: Value | None  # None: not given, or not an argument of that version
+    b: Value | None
+    origin: Origin
+
+
+def settings_of(side: Sequence[Series], launches: Sequence[Launch] = ()) -> Settings:
+    """What is known of how one side ran. Its first run speaks for it, timed runs foremost."""
+    found: Settings = {}
+
+    def add(origin: Origin, values: Mapping[str, Value]) -> None:
+        if values and origin not in found:
+            found[origin] = without_secrets(values)
+
+    for series in sorted(side, key=lambda series: not len(series.step_ms)):
+        run = series.run
+        add("version", {**series.log.versions, **(_versions(run) if run else {})})
+        add("resolved", series.log.arguments)
+        add("observed", {**series.log.facts, **(_observed(run) if run else {})})
+        if run and (run.args or run.command):
+            found.setdefault("given", without_secrets(parse_flags(run.args or run.command)))
+            found.setdefault("environment", without_secrets({**run.environment, **run.env}))
+    for launch in launches:
+        found.setdefault("given", without_secrets(launch.arguments))
+        found.setdefault("environment", without_secrets(launch.environment))
+        sizes = {canonical(name): value for name, value in launch.launcher.items()}
+        add("observed", {n: sizes[n] for n in ("nnodes", "nproc_per_node") if n in sizes})
+    return found
+
+
+def config_difference(a: Settings, b: Settings) -> list[ConfigRow] | None:
+    """None if the sides tell nothing of the same kind."""
+    rows: dict[str, ConfigRow] = {}
+    comparable = False
+    origins: tuple[Origin, ...] = ("version", "given", "resolved", "environment", "observed")
+    for origin in origins:
+        if origin in a and origin in b:
+            comparable = comparable or origin != "observed"
+            for row in _rows(a[origin], b[origin], origin, origin in _LISTS_ALL):
+                rows.setdefault(canonical(row.name), row)
+    lists_a, lists_b = ({"given", "resolved"} & side.keys() for side in (a, b))
+    if lists_a and lists_b and not lists_a & lists_b:  # a script against a log
+        comparable = True
+        x, y = (side.get("given") or side.get("resolved", {}) for side in (a, b))
+        for row in _rows(x, y, "given", with_missing=False):
+            rows.setdefault(canonical(row.name), row)
+    return list(rows.values()) if rows or comparable else None
+
+
+def setting(settings: Settings, name: str) -> Value | None:
+    """One setting by its canonical name, from the most reliable origin that has it."""
+    origins: tuple[Origin, ...] = ("version", "resolved", "observed", "given", "environment")
+    for origin in origins:
+        for spelled, value in settings.get(origin, {}).items():
+            if canonical(spelled) == name:
+                return value
+    return None
+
+
+def canonical(name: str) -> str:
+    return name.replace("-", "_")
+
+
+def without_secrets(values: Mapping[str, Value]) -> dict[str, Value]:
+    return {redact_text(name): _without_secret(name, value) for name, value in values.items()}
+
+
+def same_value(a: Value | None, b: Value | None) -> bool:
+    """3e-4 is 0.0003, and a script's `--data-path x` is a log's ['x']."""
+    return a == b or _comparable(a) == _comparable(b)
+
+
+def _without_secret(name: str, value: Value) -> Value:
+    if isinstance(value, bool) or value in ("None", "True", "False", ""):
+        return value
+    if is_secret_name(name):
+        return REDACTED
+    if isinstance(value, list):
+        return [_scrubbed(word) for word in value]
+    return _scrubbed(value)
+
+
+def _scrubbed(text: str) -> str:
+    """A value can hold settings of its own: JSON, a Namespace, a URL's query."""
+    return _NESTED_SECRET.sub(
+        lambda pair: (
+            pair[1] + pair[2] + (REDACTED if is_secret_name(pair[1]) else _scrubbed_query(pair[3]))
+        ),
+        redact_text(text),
+    )
+
+
+def _scrubbed_query(text: str) -> str:
+    return text.partition("?")[0] + f"?{REDACTED}" if "?" in text and "=" in text else text
+
+
+def _rows(
+    a: dict[str, Value], b: dict[str, Value], origin: Origin, with_missing: bool
+) -> list[ConfigRow]:
+    names = {canonical(name): name for name in (*b, *a)}
+    x, y = ({canonical(name): value for name, value in side.items()} for side in (a, b))
+    return [
+        ConfigRow(names[key], x.get(key), y.get(key), origin)
+        for key in sorted(names)
+        if (with_missing or (key in x and key in y))
+        and not (
+            x.get(key) == y.get(key) if origin == "version" else same_value(x.get(key), y.get(key))
+        )
+    ]
+
+
+def _comparable(value: Value | None) -> list[float | str] | None:
+    if value is None:
+        return None
+    text = " ".join(value) if isinstance(value, list) else str(value)
+    return [_number_or_word(word) for word in re.findall(r"""[^\s,\[\]()'"]+""", text)]
+
+
+def _number_or_word(word: str) -> float | str:
+    if re.fullmatch(r"[-+]?(\d{1,15}(\.\d*)?|\.\d+)([eE][-+]?\d+)?", word):
+        return float(word)
+    return word
+
+
+def _versions(run: Run) -> dict[str, str]:
+    versions = dict(run.versions)
+    for name, source in (("megatron", run.megatron), ("bridge", run.bridge)):
+        if source and (described := _described(source)):
+            versions[name] = described
+    if run.megatron.release and versions.get("megatron") == versions.get("megatron-core"):
+        del versions["megatron"]
+    applied = [patch.name for patch in run.patches if patch.state == "applied"]
+    if versions or applied:
+        versions["patches"] = ", ".join(applied) or "none"
+    return versions
+
+
+def _described(source: Source) -> str:
+    commit = source.commit[:12] + (f" + edits {source.edits[:8]}" if source.edits else "")
+    return source.release or commit or source.requested
+
+
+def _observed(run: Run) -> dict[str, str]:
+    observed = {"world": run.world, "setting": run.setting}
+    if run.hardware.gpu or run.hardware.cpu:
+        observed["hardware"] = run.hardware.name
+    if run.script:
+        observed |= {"script": run.script, "world_size": str(run.ranks)}
+    return observed

@@ -1,0 +1,164 @@
+"""One run's step times, losses and memory, fit to be compared with another's."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from stepdiff.read.log import merge_logs, scan_log
+from stepdiff.records.log import Floats, Ints, Log, MemoryReading
+from stepdiff.records.run import Run, StoredRun
+
+START_UP_FACTOR = 1.5  # an excerpt's first line is taken for start-up if it is this much slower
+_NEARBY = 50  # lines that tell what a usual step is
+
+
+class Series(Struct, kw_only=True, eq=False):
+    """Whatever the run is not valid for is empty."""
+
+    name: str
+    timed_iteration: Ints
+    step_ms: Floats  # without start-up
+    iteration: Ints
+    loss: Floats  # NaN where a line has none
+    grad_norm: Floats
+    memory: list[MemoryReading]
+    log: Log  # with each second line that averaged in start-up restored
+    run: Run | None = None
+    restored: list[int] = []  # the iterations of those lines
+    start_up_only: bool = False  # the log has nothing better, so step_ms holds start-up
+
+
+def run_series(stored: StoredRun) -> Series:
+    """The series of a run folder: its logs, one a node, and what the probe saw."""
+    paths = log_paths(stored.folder)
+    log = merge_logs([scan_log(path) for path in paths]) if paths else Log.empty()
+    return log_series(log, str(stored.folder), stored.run)
+
+
+def log_paths(folder: Path) -> list[Path]:
+    return sorted({*folder.glob("*.log"), *folder.glob("*.log.*")})
+
+
+def log_series(log: Log, name: str = "", run: Run | None = None) -> Series:
+    starts = _start_rows(log)
+    log, restored = _restore_second_lines(log, starts)
+    steady = log.step_ms > 0
+    timed = steady.copy()
+    steady[starts] = False
+    start_up_only = bool(timed.any() and not steady.any())
+    rows = _as_slice(timed if start_up_only else steady)
+    series = Series(
+        name=name,
+        timed_iteration=log.iteration[rows],
+        step_ms=log.step_ms[rows],
+        iteration=log.iteration,
+        loss=log.lm_loss,
+        grad_norm=log.grad_norm,
+        memory=[reading for reading in log.memory if reading.max_allocated_bytes],
+        log=log,
+        run=run,
+        restored=restored,
+        start_up_only=start_up_only,
+    )
+    return _as_run_allows(series, run) if run else series
+
+
+def _as_slice(mask: np.ndarray) -> slice | np.ndarray:
+    """A slice shares the column's memory, where a mask would copy it."""
+    first = int(mask.argmax()) if len(mask) else 0
+    return slice(first, None) if mask[first:].all() else mask
+
+
+def _start_rows(log: Log) -> list[int]:
+    rows = set(np.searchsorted(log.iteration, log.starts).tolist())
+    if len(log.iteration):
+        first, *later = log.iteration[:2].tolist()
+        interval = later[0] - first if later else 1
+        if first <= interval or log.step_ms[0] > START_UP_FACTOR * _usual_ms(log, 1):
+            rows.add(0)
+    return sorted(rows)
+
+
+def _usual_ms(log: Log, row: int) -> float:
+    times = log.step_ms[row : row + _NEARBY]
+    times = times[times > 0]
+    return float(np.median(times)) if len(times) else math.nan
+
+
+def _restore_second_lines(log: Log, starts: list[int]) -> tuple[Log, list[int]]:
+    """Megatron-LM from 0.16 logs a process's first step, and counts it again in the next line.
+
+    With --log-interval 1 that ends at 0.19. Logs do not name their version, so the figures decide.
+    """
+    found = {}
+    known = set(starts)
+    for row in starts[:1000]:
+        if row + 1 < len(log.iteration) and row + 1 not in known:
+            own_ms = _own_time_if_averaged(log, row)
+            if own_ms is not None:
+                found[row + 1] = own_ms
+    if not found:
+        return log, []
+    step_ms, loss = log.step_ms.copy(), log.lm_loss.copy()
+    for row, own_ms in found.items():
+        step_ms[row] = own_ms
+        # A longer interval's mean includes its first step in every version, so it stays.
+        if log.iteration[row] - log.iteration[row - 1] == 1 and math.isfinite(loss[row - 1]):
+            loss[row] = 2 * loss[row] - loss[row - 1]
+    return replace(log, step_ms=step_ms, lm_loss=loss), log.iteration[list(found)].tolist()
+
+
+def _own_time_if_averaged(log: Log, row: int) -> float | None:
+    first, second = log.iteration[row : row + 2].tolist()
+    first_ms, printed_ms = log.step_ms[row : row + 2].tolist()
+    steps = second - first
+    own_ms = round(((steps + 1) * printed_ms - first_ms) / steps, 3)
+    if not 0 < own_ms < printed_ms:
+        return None
+    if first in log.stamps and second in log.stamps:
+        between_ms = (log.stamps[second] - log.stamps[first]) * 1000 / steps
+        blur_ms = (1000 if log.stamps[first].is_integer() else 1) / steps
+        fits = [abs(ms - between_ms) <= blur_ms + 0.02 * ms for ms in (own_ms, printed_ms)]
+        if fits[0] != fits[1]:
+            return own_ms if fits[0] else None
+    usual_ms = _usual_ms(log, row + 2)
+    start_up_shows = first_ms > START_UP_FACTOR * usual_ms
+    nearer = abs(math.log(own_ms / usual_ms)) < abs(math.log(printed_ms / usual_ms))
+    return own_ms if start_up_shows and nearer and own_ms < 2 * usual_ms else None
+
+
+def _as_run_allows(series: Series, run: Run) -> Series:
+    nothing = Log.empty()
+    if not (run.ok and run.purpose == "timing" and run.where.valid_for("time")):
+        series = replace(
+            series, timed_iteration=nothing.iteration, step_ms=nothing.step_ms, start_up_only=False
+        )
+    elif run.per_rank and (series.start_up_only or not len(series.step_ms)):
+        step_ms = np.array(run.per_rank[-1].step_ms)
+        iteration = np.arange(2, len(step_ms) + 2, dtype=np.int32)
+        series = replace(series, timed_iteration=iteration, step_ms=step_ms, start_up_only=False)
+    if not (run.ok and run.where.valid_for("accuracy")):
+        series = replace(
+            series, iteration=nothing.iteration, loss=nothing.lm_loss, grad_norm=nothing.grad_norm
+        )
+    valid = run.ok and run.where.valid_for("memory")
+    return replace(series, memory=_with_probe_readings(series.memory, run) if valid else [])
+
+
+def _with_probe_readings(memory: list[MemoryReading], run: Run) -> list[MemoryReading]:
+    readings = {(line.iteration, line.rank or 0): line for line in memory}
+    for rank in run.per_rank:
+        if rank.peak_allocated_bytes:
+            last = len(rank.step_ms) + 1 if rank.step_ms else run.steps
+            readings[last, rank.rank] = MemoryReading(
+                rank.rank,
+                last,
+                rank.allocated_bytes or 0,
+                rank.peak_allocated_bytes,
+                rank.reserved_bytes,
+                rank.peak_reserved_bytes,
+            )
+    return [readings[key] for key in sorted(readings)]

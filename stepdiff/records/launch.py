@@ -1,0 +1,33 @@
+"""What a launch script passes to the training script."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+Value = str | bool | list[str]  # True for a bare flag
+
+
+class Launch(Struct):
+    arguments: dict[str, Value]  # by flag, without its dashes
+    unresolved: list[str] = []  # variables with no known value; they stay as ${NAME}
+    script: str = ""
+    launcher: dict[str, Value] = {}  # torchrun's own flags
+    environment: dict[str, str] = {}  # exported variables that affect speed or memory
+    notes: list[str] = []
+
+
+def parse_flags(words: Iterable[str]) -> dict[str, Value]:
+    """As argparse would: a flag takes the words up to the next one, and the last repeat wins."""
+    values: dict[str, list[str]] = {}
+    current: list[str] | None = None
+    for word in words:
+        name, equals, value = word.partition("=")
+        if word.startswith("--") and " " not in name:
+            if len(name) > 2:
+                values[name[2:]] = [value] if equals else []
+            current = None if equals else values.get(name[2:])
+        elif current is not None:
+            current.append(word)
+        elif equals and name.lstrip("+").replace(".", "_").isidentifier():
+            values[name.lstrip("+")] = [value]  # an override, as in model.num_layers=4
+    return {name: (v[0] if len(v) == 1 else v) if v else True for name, v in values.items()}
