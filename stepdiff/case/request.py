@@ -88,7 +88,7 @@ def requested_cases(project: Project, request: Request) -> list[Case]:
     names = request.cases or known
     if (request.baseline or request.candidate) and len(names) != 1:
         raise InputError(
-            f"baseline and candidate move a side of one case; set cases to one of {', '.join(known)}"
+            f"baseline and candidate move one case; set cases to one of {', '.join(known)}"
         )
     return [_moved(load_case(project.cases / name), request) for name in names]
 

@@ -3,6 +3,7 @@
 import io
 import runpy
 import sys
+import traceback
 from pathlib import Path
 
 from stepdiff.probe import workarounds
@@ -43,10 +44,16 @@ def main() -> None:
     sys.path[0] = str(Path(sys.argv[0]).parent)
     set_up_world(plan)
     watch = Watch(plan)
+    failure = ""
     try:
         runpy.run_path(sys.argv[0], run_name="__main__")
+    except Exception as error:
+        failure = f"{type(error).__name__}: {error}".strip(": ")
+        if not str(error):  # a bare assert says nothing but its own line
+            failure += f": {traceback.extract_tb(error.__traceback__)[-1].line}"
+        raise
     finally:
-        watch.write_facts()
+        watch.write_facts(failure)
 
 
 if __name__ == "__main__":

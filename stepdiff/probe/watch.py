@@ -55,7 +55,7 @@ class Watch:
             self._stop()
 
     def _wait_for_turn(self) -> None:
-        """Inside step 1, whose time is never used: start-up is over, and no timed step has begun."""
+        """Inside step 1: start-up is over, and no timed step has begun."""
         (self.folder / READY).touch()
         while not (self.folder / GO).exists():
             time.sleep(0.02)
@@ -88,7 +88,7 @@ class Watch:
         sys.stderr.flush()
         os._exit(0)  # an exception could be caught by the script, or set off its checkpointing
 
-    def write_facts(self) -> None:
+    def write_facts(self, error: str = "") -> None:
         steps = self.plan.steps
         if 1 < self.steps.count < steps:
             self._note_memory()
@@ -100,7 +100,9 @@ class Watch:
             "versions": provenance.imported_versions(self.plan),
             "shadowed": provenance.imported_from_elsewhere(self.plan),
             "stand_ins": self.plan.stand_ins,
+            "error": error,
+            "ended": time.time(),
         }
         # JSON has no NaN or infinity, and a diverged run must still be readable.
-        text = json.dumps(json.loads(json.dumps(facts), parse_constant=str))
+        text = json.dumps(json.loads(json.dumps(facts), parse_constant=lambda _: None))
         (self.folder / FACTS.format(rank=self.rank)).write_text(text)

@@ -15,6 +15,7 @@ MAX_RUN_FILE_BYTES = 16 * 2**20
 
 Role = Literal["baseline", "candidate", "reference", "intervention", "control"]
 Purpose = Literal["timing", "profile", "snapshot"]
+PatchState = Literal["applied", "already merged", "does not apply"]
 
 
 class Source(Struct, frozen=True, omit_defaults=True):
@@ -32,7 +33,7 @@ class Source(Struct, frozen=True, omit_defaults=True):
 class Patch(Struct, frozen=True):
     name: str
     sha256: str  # of the diff alone, so that its message can be reworded
-    state: Literal["applied", "already merged", "does not apply"] = "applied"
+    state: PatchState = "applied"
 
 
 class Hardware(Struct, frozen=True, omit_defaults=True):
@@ -58,7 +59,7 @@ class Rank(Struct, omit_defaults=True):
     peak_allocated_bytes: int | None = None
     reserved_bytes: int | None = None
     peak_reserved_bytes: int | None = None
-    grad_norms: list[float] = []  # at full precision, where time is not being measured
+    grad_norms: list[float | None] = []  # at full precision, in untimed runs; None for NaN
     parameters_sha256: str = ""  # after the last step, likewise
 
 

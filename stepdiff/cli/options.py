@@ -1,0 +1,35 @@
+"""The options that say what to measure, shared by `run` and `prepare`."""
+
+import argparse
+from typing import get_args
+
+from stepdiff.case import Request, parse_request
+from stepdiff.records.run import Purpose
+from stepdiff.workflows.measure import Selection
+
+_VERSION = "a release, a git ref, URL@ref or the path of a checkout"
+
+
+def add_request_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("cases", nargs="*", metavar="CASE", help="default: every case of this project")
+    add("--world", help="auto (the default), node, shared, solo or cpu")
+    add("--depth", help="quick (the default), or full for every arm and sweep")
+    add("--version", help=f"move every arm to this Megatron: {_VERSION}")
+    add("--baseline", metavar="VERSION", help="move the baseline of one case")
+    add("--candidate", metavar="VERSION", help="move the candidate, and the arms that follow it")
+    add("--bridge-version", metavar="VERSION", help="default: the installed Megatron-Bridge")
+    add("--setting", action="append", default=[], help="only this setting; may be repeated")
+    add("--arm", action="append", default=[], help="only this arm; may be repeated")
+    add("--purpose", action="append", default=[], choices=get_args(Purpose), help="likewise")
+
+
+def request_from(arguments: argparse.Namespace) -> Request:
+    given = vars(arguments)
+    return parse_request(**{name: given.get(name) for name in Request.__struct_fields__})
+
+
+def selection_from(arguments: argparse.Namespace, offline: bool = False) -> Selection:
+    return Selection(
+        tuple(arguments.setting), tuple(arguments.arm), tuple(arguments.purpose), offline
+    )

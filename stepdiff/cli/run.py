@@ -1,0 +1,41 @@
+"""stepdiff run: measure cases, without Jupyter."""
+
+import argparse
+import json
+from pathlib import Path
+
+from stepdiff.case import find_project, requested_cases
+from stepdiff.cli.options import add_request_arguments, request_from, selection_from
+from stepdiff.measure.archive import pack_runs
+from stepdiff.workflows.measure import plan_case, run_jobs
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_request_arguments(parser)
+    add = parser.add_argument
+    add("--rounds", metavar="N", help="timing rounds; default: each case's own number")
+    add("--remeasure", action="store_true", help="set this machine's finished runs aside first")
+    add("--offline", action="store_true", help="use only what `stepdiff prepare` has cached")
+    add("--data", type=Path, metavar="DIR", help="where the runs go; default: data/local")
+    add("--archive", type=Path, metavar="FILE.tar.gz", help="also pack them, for `stepdiff keep`")
+    add("--json", action="store_true", help="print one JSON object")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    project, request = find_project(), request_from(arguments)
+    selection = selection_from(arguments, arguments.offline)
+    data = (arguments.data or project.local).resolve()
+    cases = requested_cases(project, request)
+    plans = [(case, plan_case(project, case, request, selection)) for case in cases]
+    runs = [run for case, jobs in plans for run in run_jobs(jobs, case, data, request.remeasure)]
+    if arguments.archive:
+        pack_runs(runs, arguments.archive)
+    if arguments.json:
+        listed = [{"folder": str(s.folder), "status": s.run.status} for s in runs]
+        print(json.dumps({"runs": listed}))
+        return 0
+    failed = [stored for stored in runs if not stored.run.ok]
+    print(f"{len(runs)} runs in {data}, of which {len(failed)} failed")
+    for stored in failed:
+        print(f"  {stored.folder.name}: {stored.run.status}. {stored.run.error}")
+    return 0

@@ -1,0 +1,40 @@
+"""Runs as one file, to bring them back from another machine."""
+
+import tarfile
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+
+from stepdiff.records.errors import InputError
+from stepdiff.records.run import StoredRun
+
+MAX_UNPACKED_BYTES = 64 * 2**30
+
+
+def pack_runs(runs: Iterable[StoredRun], archive: Path) -> None:
+    unfinished = archive.with_name(f".{archive.name}.unfinished")
+    try:
+        with tarfile.open(unfinished, "w:gz") as tar:
+            for stored in runs:
+                tar.add(stored.folder, f"{stored.run.case}/{stored.folder.name}", filter=_anonymous)
+        unfinished.replace(archive)
+    except OSError as error:
+        unfinished.unlink(missing_ok=True)
+        raise InputError(f"{archive}: {error.strerror}") from error
+
+
+def unpack_runs(archive: Path, folder: Path) -> None:
+    try:
+        with tarfile.open(archive) as tar:
+            size = 0
+            for member in tar:
+                if (size := size + member.size) > MAX_UNPACKED_BYTES:
+                    raise InputError(f"{archive}: unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB")
+                tar.extract(member, folder, filter="data")
+    except (tarfile.TarError, EOFError, OSError, zlib.error) as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"{archive}: not a whole archive of runs ({cause})") from error
+
+
+def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    return member.replace(uid=0, gid=0, uname="", gname="")

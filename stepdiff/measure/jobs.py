@@ -1,0 +1,104 @@
+"""A job is a run that has not been made yet."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from msgspec import Struct
+
+from stepdiff.case.model import IN_MEGATRON, Arm, Case, Depth, Setting
+from stepdiff.case.recipe import arm_args, arm_env, runs_in
+from stepdiff.measure.environment import speed_variables
+from stepdiff.measure.machine import Machine
+from stepdiff.measure.overlays import Overlay
+from stepdiff.measure.worlds import Stage
+from stepdiff.records.digest import digest, digest_files
+from stepdiff.records.run import Purpose
+from stepdiff.records.world import World
+
+# Step 2 is the first with optimizer state and activations together, and step 3 shows it repeat.
+SNAPSHOT_STEPS = 3
+PROFILE_STEPS = 7  # the last three are recorded
+CLAIMS_FILE = "claims.py"
+
+
+class Job(Struct, frozen=True):
+    case: Case
+    setting: Setting
+    arm: Arm
+    purpose: Purpose
+    world: World
+    overlay: Overlay
+    machine: Machine
+
+    @property
+    def is_timed(self) -> bool:
+        return self.purpose == "timing" and self.world.valid_for("time") and self.arm.timed
+
+    @property
+    def needs_quiet(self) -> bool:
+        """Whether another process at work would disturb what it measures."""
+        return self.purpose != "snapshot" and self.world.valid_for("time")
+
+    @property
+    def steps(self) -> int:
+        limits = {"snapshot": SNAPSHOT_STEPS, "profile": PROFILE_STEPS}
+        return min(self.setting.steps, limits.get(self.purpose, self.setting.steps))
+
+    @property
+    def script(self) -> Path:
+        script = self.setting.script
+        if script.startswith(IN_MEGATRON):
+            return self.overlay.folder / script.removeprefix(IN_MEGATRON)
+        return (self.case.folder / script).resolve()
+
+    @property
+    def args(self) -> list[str]:
+        return arm_args(self.setting, self.arm)
+
+    @property
+    def env(self) -> dict[str, str]:
+        return arm_env(self.setting, self.arm)
+
+    @property
+    def share_of_machine(self) -> float:
+        """The part of the memory that it may take. Without `gib` in the case, all of it."""
+        gib = self.setting.gib
+        if self.setting.scale == "full":
+            gib = self.arm.gib or gib
+        on_gpu = self.world.devices != "none"
+        room = self.machine.hardware.gpu_bytes if on_gpu else self.machine.host_bytes
+        if self.world.name == "node" or not (gib and room):
+            return 1.0
+        return min(1.0, gib * 2**30 * self.world.processes / room)
+
+    @property
+    def fingerprint(self) -> str:
+        beside_script = set(self.script.parent.glob("*.py")) - {self.case.folder / CLAIMS_FILE}
+        hardware = self.machine.used_by(self.world)
+        return digest(
+            [self.arm.name, self.setting.name, self.purpose, self.world, self.setting.backend],
+            [self.steps, self.args, self.env, speed_variables(self.env)],
+            [self.overlay.folder.name, self.overlay.megatron.requested, self.script.name],
+            digest_files(self.script.parent, beside_script),
+            [hardware, self.machine.software],
+        )
+
+
+def arms_of(case: Case, stage: Stage, depth: Depth, only: Collection[str] = ()) -> list[Arm]:
+    return [
+        arm
+        for arm in case.arms.values()
+        if runs_in(stage.setting, arm)
+        and (arm.name in only if only else arm.depth in ("quick", depth))
+        and purposes_of(arm, stage)
+    ]
+
+
+def purposes_of(arm: Arm, stage: Stage) -> tuple[Purpose, ...]:
+    """Real ranks give every arm a log, for its loss. Where time means nothing, that is all."""
+    if not stage.world.valid_for("time"):
+        is_invited = arm.name in (stage.setting.arms or ())
+        return ("timing",) if is_invited or arm.role != "control" else ()
+    if stage.world.valid_for("accuracy") and not arm.timed:
+        return ("timing", *arm.purposes)
+    return arm.purposes

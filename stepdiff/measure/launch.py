@@ -1,0 +1,98 @@
+"""One torchrun, from its start to the last of its processes."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import subprocess
+import sys
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+
+import psutil
+
+from stepdiff.measure.environment import process_environment
+from stepdiff.measure.jobs import Job
+from stepdiff.probe.lifetime import die_with_parent
+from stepdiff.probe.plan import GO, READY, VARIABLE, Plan
+
+LOG_FILE = "train.log"
+# Port 0 lets the system pick a free one, so that launches never collide.
+_ON_THIS_MACHINE = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+
+
+def torchrun_command(job: Job) -> list[str]:
+    torchrun = [sys.executable, "-m", "torch.distributed.run"]
+    placement = [f"--nproc_per_node={job.world.processes}", "--nnodes=1", *_ON_THIS_MACHINE]
+    return [*torchrun, *placement, "-m", "--", "stepdiff.probe", str(job.script), *job.args]
+
+
+def probe_plan(job: Job, folder: Path, takes_turns: bool) -> Plan:
+    return Plan(
+        folder=str(folder),
+        devices=job.world.devices,
+        peers=job.world.peers,
+        ranks=job.world.ranks,
+        steps=job.steps,
+        purpose=job.purpose,
+        backend=job.setting.backend,
+        exact=not job.world.valid_for("time"),
+        takes_turns=takes_turns,
+        overlay=str(job.overlay.folder),
+    )
+
+
+class Launch:
+    def __init__(self, job: Job, folder: Path, takes_turns: bool = False) -> None:
+        self.job = job
+        self.folder = folder
+        self.date = datetime.now(UTC)
+        self.timed_out = False
+        self.seconds = 0.0  # at work, so without the wait for its turn
+        self._last_look = time.monotonic()
+        self._plan = json.dumps(dataclasses.asdict(probe_plan(job, folder, takes_turns)))
+        environment = process_environment(job.env, job.overlay.folder, job.world.devices != "none")
+        with (folder / LOG_FILE).open("ab") as log:
+            self._process = subprocess.Popen(
+                torchrun_command(job),
+                cwd=job.case.folder,
+                env={"GLOO_SOCKET_IFNAME": "lo"} | environment | {VARIABLE: self._plan},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,  # Ctrl-C is the runner's to handle
+                preexec_fn=die_with_parent,
+            )
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._process.returncode
+
+    @property
+    def is_waiting(self) -> bool:
+        return (self.folder / READY).exists() and not (self.folder / GO).exists()
+
+    def give_turn(self) -> None:
+        self._last_look = time.monotonic()
+        (self.folder / GO).touch()
+
+    def has_ended(self) -> bool:
+        """Also ends a run that is over its time."""
+        if self.exit_code is None:
+            now = time.monotonic()
+            self.seconds += 0 if self.is_waiting else now - self._last_look
+            self._last_look = now
+            self.timed_out = self._process.poll() is None and self.seconds > self.job.case.timeout_s
+            if self.timed_out or self.exit_code is not None:
+                self.kill()
+        return self.exit_code is not None
+
+    def kill(self) -> None:
+        """Workers and their children start sessions of their own, but all inherit the plan."""
+        self._process.kill()
+        self._process.wait()
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if process.pid != os.getpid() and process.environ().get(VARIABLE) == self._plan:
+                    process.kill()

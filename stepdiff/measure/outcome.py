@@ -1,0 +1,143 @@
+"""Turns an ended launch into its run.json."""
+
+import errno
+import os
+import re
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from stepdiff.measure.environment import speed_variables
+from stepdiff.measure.jobs import Job
+from stepdiff.measure.launch import LOG_FILE, Launch, torchrun_command
+from stepdiff.measure.scrub import Scrubber
+from stepdiff.probe.plan import FACTS, GO, READY
+from stepdiff.records.run import FORMAT, Rank, Run
+from stepdiff.records.secrets import redact_args, redact_mapping
+
+_ERROR_CHARS = 400
+_LOG_TAIL_BYTES = 2**18
+_EXCEPTION = re.compile(
+    r"^(?:\[rank\d+\]: )?((?![\w.]*ChildFailed)[\w.]+(?:Error|Exception): .*)", re.M
+)
+_DEATH = re.compile(r"failed \(exitcode: (-?\d+)\) local_rank: (\d+)")
+
+
+class Facts(Struct):
+    """What the probe wrote for one rank."""
+
+    rank: Rank
+    steps: int
+    versions: dict[str, str]
+    shadowed: list[str]
+    stand_ins: list[str]
+    error: str
+    ended: float
+
+
+def unlaunched_run(job: Job, round_id: int, status: str) -> Run:
+    return Run(
+        format=FORMAT,
+        case=job.case.name,
+        arm=job.arm.name,
+        role=job.arm.role,
+        purpose=job.purpose,
+        world=job.world.name,
+        round=round_id,
+        status=status,
+        setting=job.setting.name,
+        devices=job.world.devices,
+        peers=job.world.peers,
+        scale=job.world.scale,
+        ranks=job.world.ranks,
+        steps=job.steps,
+        script=job.script.name,
+        args=redact_args(job.args),
+        env=redact_mapping(job.env),
+        environment=redact_mapping(speed_variables(job.env)),
+        megatron=job.overlay.megatron,
+        bridge=job.overlay.bridge,
+        patches=job.overlay.patches,
+        pins=list(job.arm.pins),
+        hardware=job.machine.used_by(job.world),
+        date=_stamp(datetime.now(UTC)),
+        fingerprint=job.fingerprint,
+    )
+
+
+def conclude(launch: Launch, round_id: int) -> Run:
+    """Leaves only the scrubbed log and the recordings in the launch's folder."""
+    job, folder = launch.job, launch.folder
+    facts = _take_facts(folder)
+    status, error = _judge(launch, facts)
+    if os.strerror(errno.ENOSPC) in error:  # the machine's fault, and so no result of the arm
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder.parent))
+    scrub = Scrubber(job, folder)
+    scrub.rewrite(folder / LOG_FILE)
+    return replace(
+        unlaunched_run(job, round_id, status),
+        error=scrub(error).partition("\n")[0][:_ERROR_CHARS],
+        steps=min((rank.steps for rank in facts), default=0),
+        command=["torchrun", *map(scrub, torchrun_command(job)[3:])],
+        versions=facts[0].versions if facts else {},
+        stand_ins=list(dict.fromkeys(name for rank in facts for name in rank.stand_ins)),
+        date=_stamp(launch.date),
+        seconds=round(launch.seconds, 1),
+        per_rank=[rank.rank for rank in facts],
+    )
+
+
+def _take_facts(folder: Path) -> list[Facts]:
+    facts = []
+    for path in folder.glob(FACTS.format(rank="*")):
+        try:
+            facts.append(msgspec.json.decode(path.read_bytes(), type=Facts))
+        except msgspec.DecodeError:  # the rank was killed while writing, which _judge reports
+            continue
+        finally:
+            path.unlink()
+    for signal in (READY, GO):
+        (folder / signal).unlink(missing_ok=True)
+    return sorted(facts, key=lambda rank: rank.rank.rank)
+
+
+def _judge(launch: Launch, facts: list[Facts]) -> tuple[str, str]:
+    job = launch.job
+    if launch.timed_out:
+        return "timed out", f"still running after {job.case.timeout_s:g} s (timeout_s in case.toml)"
+    if shadowed := [line for rank in facts for line in rank.shadowed]:
+        return "wrong version", f"{shadowed[0]}, not from the arm's overlay"
+    if launch.exit_code:
+        error = _first_failure(launch, facts)
+        return "out of memory" if "out of memory" in error else "crashed", error
+    if len(facts) < job.world.processes:
+        return "crashed", "the script left without letting the probe finish"
+    if job.overlay.megatron.requested and "megatron-core" not in facts[0].versions:
+        return "wrong version", "the arm names a Megatron version, but the script imported none"
+    steps, needed = facts[0].steps, 2 if job.purpose == "timing" else job.steps
+    if steps < needed:
+        return "too few steps", f"the script took {steps} optimizer steps, and {needed} are needed"
+    return "ok", ""
+
+
+def _first_failure(launch: Launch, facts: list[Facts]) -> str:
+    with (launch.folder / LOG_FILE).open("rb") as log:
+        log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
+        tail = log.read().decode(errors="replace")
+    death = _DEATH.search(tail)
+    if death and int(death[1]) < 0:  # what the other ranks then raise is only its echo
+        return f"rank {death[2]} was killed by signal {-int(death[1])}"
+    if failed := [rank for rank in facts if rank.error]:
+        return min(failed, key=lambda rank: rank.ended).error
+    if exception := _EXCEPTION.search(tail):
+        return exception[1]
+    if death:
+        return f"rank {death[2]} exited with status {death[1]}"
+    return f"torchrun exited with status {launch.exit_code}"
+
+
+def _stamp(moment: datetime) -> str:
+    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")

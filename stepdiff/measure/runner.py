@@ -1,0 +1,104 @@
+"""Runs batches of jobs, and stores each run as it ends."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from stepdiff.measure.folders import Unfinished, locked
+from stepdiff.measure.jobs import Job
+from stepdiff.measure.launch import Launch
+from stepdiff.measure.outcome import conclude, unlaunched_run
+from stepdiff.measure.progress import Progress
+from stepdiff.measure.schedule import Batch
+from stepdiff.records.run import Run, save_run
+
+_POLL_S = 0.05
+
+
+class Runner:
+    """Start-up costs more than the steps, so as many jobs start together as the memory allows.
+
+    Those that need a quiet machine then wait inside their first step, and take turns.
+    """
+
+    def __init__(self, data: Path, progress: Progress) -> None:
+        self.data = data
+        self.progress = progress
+        self._round = 0
+        self._live: dict[Launch, Unfinished] = {}
+        self._failed: set[str] = set()
+
+    def run(self, batch: Batch) -> None:
+        jobs = [job for job in batch.jobs if job.fingerprint not in self._failed]
+        self.progress.total -= len(batch.jobs) - len(jobs)
+        self.data.mkdir(parents=True, exist_ok=True)
+        # Another runner on this data waits, rather than disturb a timing or be disturbed.
+        with locked(self.data, shared=not batch.needs_quiet):
+            self._round = max(self._round + 1, time.time_ns() // 10**6)
+            try:
+                queue = [job for job in jobs if not self._stored_without_launch(job)]
+                while queue or self._live:
+                    if batch.needs_quiet:
+                        self._take_turns(queue)
+                    else:
+                        self._keep_busy(queue)
+            finally:
+                for launch, unfinished in self._live.items():
+                    launch.kill()
+                    unfinished.discard()
+                self._live.clear()
+
+    def _take_turns(self, queue: list[Job]) -> None:
+        while queue and self._has_room_for(queue[0]):
+            self._start(queue.pop(0), takes_turns=True)
+        while [launch for launch in self._live if not (launch.has_ended() or launch.is_waiting)]:
+            time.sleep(_POLL_S)
+        for launch in list(self._live):
+            launch.give_turn()
+            while not launch.has_ended():
+                time.sleep(_POLL_S)
+            self._store_ended(launch)
+
+    def _keep_busy(self, queue: list[Job]) -> None:
+        for job in list(queue):
+            busy = sum(launch.job.world.processes for launch in self._live)
+            if self._has_room_for(job) and busy < job.machine.hardware.cores:
+                queue.remove(job)
+                self._start(job, takes_turns=False)
+        time.sleep(_POLL_S)
+        for launch in [launch for launch in self._live if launch.has_ended()]:
+            self._store_ended(launch)
+
+    def _has_room_for(self, job: Job) -> bool:
+        taken = sum(launch.job.share_of_machine for launch in self._live)
+        return taken + job.share_of_machine <= 1
+
+    def _start(self, job: Job, takes_turns: bool) -> None:
+        unfinished = Unfinished(self.data / job.case.name)
+        takes_turns = takes_turns and job.share_of_machine < 1
+        self._live[Launch(job, unfinished.path, takes_turns)] = unfinished
+
+    def _stored_without_launch(self, job: Job) -> bool:
+        if status := job.overlay.nothing_to_test:
+            run = unlaunched_run(job, self._round, status)
+            self._store(run, Unfinished(self.data / job.case.name))
+        return bool(status)
+
+    def _store_ended(self, launch: Launch) -> None:
+        self._store(conclude(launch, self._round), self._live[launch])
+        del self._live[launch]
+
+    def _store(self, run: Run, unfinished: Unfinished) -> None:
+        save_run(run, unfinished.path)
+        name = f"{run.world}-{run.setting}-{run.purpose}-{run.round}-{run.arm}"
+        unfinished.finish_as(self.data / run.case / name)
+        if not run.ok:
+            self._failed.add(run.fingerprint)
+        outcome = f"{run.status}: {run.error}" if run.error else run.status
+        self.progress.finished(f"{run.arm}, {run.purpose}, {run.world} ({run.setting}): {outcome}")
+
+
+def run_batches(batches: Sequence[Batch], data: Path, title: str) -> None:
+    runner = Runner(data, Progress(title, sum(len(batch.jobs) for batch in batches)))
+    for batch in batches:
+        runner.run(batch)

@@ -1,0 +1,44 @@
+"""What is still to be run, given what has been."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+
+from stepdiff.measure.jobs import Job
+from stepdiff.records.run import Run
+
+
+class Batch(Struct, frozen=True):
+    """Jobs that share a round number."""
+
+    jobs: list[Job]
+
+    @property
+    def needs_quiet(self) -> bool:
+        return self.jobs[0].needs_quiet
+
+
+def batches_for(jobs: Sequence[Job], finished: Iterable[Run], rounds: int) -> list[Batch]:
+    """For the jobs of one stage. A failure is a result, so a job that failed is not tried again."""
+    runs = list(finished)
+    made = {run.fingerprint for run in runs}
+    never_ran = made - {run.fingerprint for run in runs if run.ok}
+    timed = [job for job in jobs if job.is_timed and job.fingerprint not in never_ran]
+    single = [job for job in jobs if not job.is_timed and job.fingerprint not in made]
+    batches = [
+        Batch(timed if number % 2 == 0 else timed[::-1])
+        for number in range(_whole_rounds(timed, runs), rounds)
+    ]
+    batches.append(Batch([job for job in single if job.needs_quiet]))
+    batches.append(Batch([job for job in single if not job.needs_quiet]))
+    return [batch for batch in batches if batch.jobs]
+
+
+def _whole_rounds(timed: Sequence[Job], runs: Sequence[Run]) -> int:
+    """A round that was cut short is never completed later: the machine has drifted since."""
+    by_round = defaultdict(set)
+    for run in runs:
+        by_round[run.round].add(run.fingerprint)
+    wanted = {job.fingerprint for job in timed}
+    return sum(wanted <= present for present in by_round.values())

@@ -1,0 +1,60 @@
+"""Takes this machine's names, paths and secrets out of what a run stores."""
+
+import getpass
+import os
+import re
+import socket
+import sys
+import tempfile
+from pathlib import Path
+
+import stepdiff
+from stepdiff.measure.jobs import Job
+from stepdiff.records.secrets import is_secret_name, redact_text, secrets_in_args
+
+_INSTALL_PREFIX = re.compile(r"(?<![\w.>-])/(?:[\w.@+-]+/){0,30}(?:site|dist)-packages/")
+_ANYONES = ("root", "user", "localhost", "")  # these name nobody, and occur in ordinary text
+
+
+class Scrubber:
+    def __init__(self, job: Job, run_folder: Path) -> None:
+        variables = dict(os.environ) | job.env
+        self._secrets = [value for name, value in variables.items() if is_secret_name(name)]
+        self._secrets += secrets_in_args(job.args)
+        search_path = variables.get("PYTHONPATH", "").split(os.pathsep)
+        places = {
+            Path(tempfile.gettempdir()): "<tmp>",
+            Path.home(): "<home>",
+            Path(sys.base_prefix): "<python>",
+            Path(sys.prefix): "<python>",
+            **{Path(entry).resolve(): "<site>" for entry in search_path if entry},
+            Path(stepdiff.__file__).parents[1]: "<site>",
+            job.script.parent: "<script>",
+            job.case.folder.parents[1]: "<project>",
+            job.overlay.folder: "<overlay>",
+            run_folder: "<run>",
+        }
+        if job.script.is_relative_to(job.case.folder.parents[1]):
+            places = {path: name for path, name in places.items() if name != "<script>"}
+        host = socket.gethostname()
+        self._names = {str(path): name for path, name in places.items() if path != Path("/")}
+        self._names |= {host: "<host>", host.partition(".")[0]: "<host>", _user(): "<user>"}
+        longest_first = sorted(set(self._names) - set(_ANYONES), key=len, reverse=True)
+        self._pattern = re.compile(rf"(?<![\w-])({'|'.join(map(re.escape, longest_first))})(?!\w)")
+
+    def __call__(self, text: str) -> str:
+        text = _INSTALL_PREFIX.sub("<site>/", redact_text(text, self._secrets))
+        return self._pattern.sub(lambda found: self._names[found[1]], text)
+
+    def rewrite(self, log: Path) -> None:
+        raw = log.rename(log.with_suffix(".raw"))
+        with raw.open("rb") as lines, log.open("w", encoding="utf-8") as clean:
+            clean.writelines(self(line.decode(errors="replace")) for line in lines)
+        raw.unlink()
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return ""

@@ -1,0 +1,72 @@
+"""The two outside programs that build overlays: git and uv."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from stepdiff.records.errors import InputError
+from stepdiff.records.secrets import redact_text
+
+_TIMEOUT_S = 3600
+
+
+class ToolError(InputError):
+    """git or uv refused; the message is the end of what it said."""
+
+
+def git(folder: Path, *args: str | Path, stdin: bytes = b"") -> bytes:
+    # Without the ceiling, a folder inside the project would be taken for part of its repository.
+    own = {"GIT_CEILING_DIRECTORIES": str(folder.resolve().parent), "GIT_TERMINAL_PROMPT": "0"}
+    inherited = {k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_WORK_TREE")}
+    return _call(["git", "-C", folder, *args], inherited | own, stdin)
+
+
+def install_without_dependencies(requirements: Sequence[str], target: Path) -> None:
+    options = ["--quiet", "--no-deps", "--link-mode=copy", "--python", sys.executable]
+    environment = {"UV_SYSTEM_CERTS": "1"} | os.environ
+    _call([_uv(), "pip", "install", *options, "--target", target, "--", *requirements], environment)
+
+
+def _uv() -> str:
+    try:
+        from uv import find_uv_bin
+    except ImportError:
+        return shutil.which("uv") or "uv"
+    return find_uv_bin()
+
+
+def _call(command: list[str | Path], environment: dict[str, str], stdin: bytes = b"") -> bytes:
+    name = Path(command[0]).name
+    try:
+        done = subprocess.run(
+            command, env=environment, input=stdin, capture_output=True, timeout=_TIMEOUT_S
+        )
+    except FileNotFoundError as error:
+        raise InputError(f"{name} is needed, and is not installed") from error
+    except subprocess.TimeoutExpired as error:
+        raise ToolError(f"{name} gave no answer in {_TIMEOUT_S} s") from error
+    if done.returncode:
+        said = " ".join(done.stderr.decode(errors="replace").split())
+        raise ToolError(f"{name}: {redact_text(said)[-300:]}")
+    return done.stdout
+
+
+def apply_diff(diff: bytes, folder: Path) -> bool:
+    """Apply all of a diff or none of it. Overlays have no tests or docs, so those are skipped."""
+    return _applies(diff, folder)
+
+
+def already_applied(diff: bytes, folder: Path) -> bool:
+    return _applies(diff, folder, "--reverse", "--check")
+
+
+def _applies(diff: bytes, folder: Path, *options: str) -> bool:
+    skipped = [f"--exclude={part}/*" for part in ("tests", "docs", "examples")]
+    try:
+        git(folder, "apply", *skipped, *options, "-", stdin=diff)
+    except ToolError:
+        return False
+    return True

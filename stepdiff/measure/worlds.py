@@ -1,0 +1,78 @@
+"""Chooses the worlds that a machine allows, and the setting that a case runs in each."""
+
+from collections.abc import Collection
+
+from msgspec import Struct
+
+from stepdiff.case.model import FULL, Case, Depth, Setting
+from stepdiff.case.request import BRIDGE
+from stepdiff.measure.machine import Machine, missing_modules
+from stepdiff.measure.progress import say
+from stepdiff.records.errors import InputError
+from stepdiff.records.world import USUAL_WORLDS, World, WorldName
+
+
+class Stage(Struct, frozen=True):
+    """A setting in a world."""
+
+    setting: Setting
+    world: World
+
+
+def usual_world_names(case: Case, machine: Machine) -> list[WorldName]:
+    """The most faithful worlds that the machine's devices allow."""
+    gpus = machine.hardware.gpus
+    if gpus >= case.settings[FULL].ranks:
+        return ["node"]
+    if not gpus:
+        return ["cpu"]
+    has_shared = any(setting.world == "shared" for setting in case.settings.values())
+    return ["solo", "shared"] if has_shared else ["solo"]
+
+
+def stages_in(name: WorldName, case: Case, depth: Depth, only: Collection[str] = ()) -> list[Stage]:
+    if unknown := [setting for setting in only if setting not in case.settings]:
+        raise InputError(
+            f"{case.name} has no setting {unknown[0]}; allowed: {', '.join(case.settings)}"
+        )
+    own = [setting for setting in case.settings.values() if setting.world == name]
+    settings = [case.settings[FULL], *own] if name == "node" or not own else own
+    if only:
+        settings = [case.settings[setting] for setting in only]
+    return [
+        Stage(setting, _world(name, setting))
+        for setting in settings
+        if only or setting.depth in ("quick", depth)
+    ]
+
+
+def _world(name: WorldName, setting: Setting) -> World:
+    usual = USUAL_WORLDS[name]
+    peers = setting.peers if name == "cpu" else usual.peers
+    return World(
+        name, usual.devices, "real" if setting.ranks == 1 else peers, setting.scale, setting.ranks
+    )
+
+
+def runnable(stages: list[Stage], case: Case, machine: Machine) -> list[Stage]:
+    """A node may lack what its further settings need. Any other obstacle is an error."""
+    kept: list[Stage] = []
+    for stage in stages:
+        where = f"{case.name} ({stage.setting.name}) cannot run in the {stage.world.name} world"
+        if not (obstacle := _obstacle(stage, machine)):
+            kept.append(stage)
+        elif stage.setting.world == "node" and kept:
+            say(f"{where}: {obstacle}")
+        else:
+            raise InputError(f"{where}: {obstacle}")
+    return kept
+
+
+def _obstacle(stage: Stage, machine: Machine) -> str:
+    wanted, gpus = machine.used_by(stage.world).gpus, machine.hardware.gpus
+    if wanted > gpus:
+        return f"it needs {wanted} GPU{'s' * (wanted > 1)}, and this machine shows {gpus}"
+    needs = [name for name in stage.setting.needs if not (name == BRIDGE and stage.setting.bridge)]
+    if missing := missing_modules(["torch", *needs]):
+        return f"this Python lacks {', '.join(missing)} (see env/)"
+    return ""

@@ -1,0 +1,51 @@
+"""Adds measured runs to the recorded ones, in a form small enough for git."""
+
+import gzip
+import shutil
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from stepdiff.measure.archive import unpack_runs
+from stepdiff.measure.folders import build_once
+from stepdiff.read.snapshot import reduce_snapshot
+from stepdiff.read.trace import reduce_trace
+from stepdiff.records.errors import InputError
+from stepdiff.records.run import RUN_FILE, load_runs
+
+
+def keep_runs(source: Path, data: Path) -> list[Path]:
+    """From a folder such as data/local, or from an archive. Returns the folders that are new."""
+    if source.is_file():
+        with tempfile.TemporaryDirectory() as scratch:
+            unpack_runs(source, Path(scratch))
+            return _keep_folder(Path(scratch), data, source)
+    return _keep_folder(source, data, source)
+
+
+def _keep_folder(folder: Path, data: Path, shown_as: Path) -> list[Path]:
+    runs = [stored for case in sorted(folder.glob("[!.]*/")) for stored in load_runs(case)]
+    if not runs:
+        raise InputError(f"{shown_as}: holds no CASE/RUN/{RUN_FILE}")
+    targets = {data / s.folder.parent.name / s.folder.name: s.folder for s in runs}
+    try:
+        return [
+            build_once(target, partial(_copy_reduced, source))
+            for target, source in targets.items()
+            if not target.exists()
+        ]
+    except OSError as error:
+        raise InputError(f"{error.filename or data}: {error.strerror}") from error
+
+
+def _copy_reduced(source: Path, target: Path) -> None:
+    for file in source.iterdir():
+        compressed = target / f"{file.name.removesuffix('.gz')}.gz"
+        if file.name.startswith("trace."):
+            reduce_trace(file, compressed)
+        elif file.name.startswith("snapshot."):
+            reduce_snapshot(file, compressed)
+        elif file.suffix == ".log":
+            compressed.write_bytes(gzip.compress(file.read_bytes(), mtime=0))
+        elif file.is_file():
+            shutil.copyfile(file, target / file.name)

@@ -1,0 +1,136 @@
+"""Measures a case on this machine: what `stepdiff run` and the first notebook do."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec import Struct
+
+from stepdiff.case import Case, Project, Request
+from stepdiff.measure.jobs import Job, arms_of, purposes_of
+from stepdiff.measure.machine import Machine, this_machine
+from stepdiff.measure.overlays import overlay_for
+from stepdiff.measure.progress import say
+from stepdiff.measure.runner import run_batches
+from stepdiff.measure.schedule import batches_for
+from stepdiff.measure.sources import Sources
+from stepdiff.measure.worlds import Stage, runnable, stages_in, usual_world_names
+from stepdiff.records.errors import InputError
+from stepdiff.records.run import StoredRun, load_runs
+
+SUPERSEDED = ".superseded"
+
+
+class Selection(Struct, frozen=True):
+    """Narrows a request to part of a case. Empty means all."""
+
+    settings: tuple[str, ...] = ()
+    arms: tuple[str, ...] = ()
+    purposes: tuple[str, ...] = ()
+    offline: bool = False
+
+
+EVERYTHING = Selection()
+
+
+class Measured(Struct, frozen=True):
+    runs: Sequence[StoredRun] = ()  # made now or reused
+    fallback: str = ""  # why `auto` could run nothing, so that the recorded runs must serve
+
+
+def measure_case(project: Project, case: Case, request: Request) -> Measured:
+    if request.world == "recorded":
+        return Measured()
+    try:
+        jobs = plan_case(project, case, request)
+    except InputError as error:
+        # The recorded runs cannot answer for a version that the user chose.
+        moved = request.version or request.baseline or request.candidate or request.bridge_version
+        if request.world != "auto" or moved or not (project.data / case.name).is_dir():
+            raise
+        say(f"{error}. The recorded runs are used instead.")
+        return Measured(fallback=str(error))
+    return Measured(run_jobs(jobs, case, project.local, request.remeasure))
+
+
+def plan_case(
+    project: Project, case: Case, request: Request, selection: Selection = EVERYTHING
+) -> list[list[Job]]:
+    """The jobs of each stage. All that can be refused is refused here, before anything starts."""
+    machine = this_machine()
+    stages = runnable(_stages(case, request, selection, machine), case, machine)
+    return _jobs(project, case, request, selection, stages, machine)
+
+
+def prepare_case(project: Project, case: Case, request: Request, selection: Selection) -> set[Path]:
+    """Build the overlays for a world that this machine need not be able to run."""
+    machine = this_machine()
+    stages = _stages(case, request, selection, machine)
+    jobs = _jobs(project, case, request, selection, stages, machine)
+    return {job.overlay.folder for stage in jobs for job in stage}
+
+
+def run_jobs(jobs: list[list[Job]], case: Case, data: Path, remeasure: bool) -> list[StoredRun]:
+    wanted = {job.fingerprint for stage in jobs for job in stage}
+
+    def stored_runs() -> list[StoredRun]:
+        return [s for s in load_runs(data / case.name) if s.run.fingerprint in wanted]
+
+    try:
+        if remeasure:
+            _set_aside(stored_runs(), data / SUPERSEDED / case.name)
+        finished = [stored.run for stored in stored_runs()]
+        batches = [batch for stage in jobs for batch in batches_for(stage, finished, case.rounds)]
+        to_make = sum(len(batch.jobs) for batch in batches)
+        say(f"{case.name}: {to_make} runs to make, {len(finished)} reused")
+        run_batches(batches, data, case.name)
+    except OSError as error:
+        raise InputError(
+            f"{error.filename or data}: {error.strerror}. Finished runs are kept: mend this, and"
+            " run the same command again to resume."
+        ) from error
+    return stored_runs()
+
+
+def _stages(case: Case, request: Request, selection: Selection, machine: Machine) -> list[Stage]:
+    if request.world == "recorded":
+        raise InputError("the recorded world runs nothing; allowed: auto, node, shared, solo, cpu")
+    names = usual_world_names(case, machine) if request.world == "auto" else [request.world]
+    return [
+        stage
+        for name in names
+        for stage in stages_in(name, case, request.depth, selection.settings)
+    ]
+
+
+def _jobs(
+    project: Project,
+    case: Case,
+    request: Request,
+    selection: Selection,
+    stages: list[Stage],
+    machine: Machine,
+) -> list[list[Job]]:
+    if unknown := [name for name in selection.arms if name not in case.arms]:
+        raise InputError(f"{case.name} has no arm {unknown[0]}; allowed: {', '.join(case.arms)}")
+    sources = Sources(project.cache, selection.offline)
+
+    def jobs_in(stage: Stage) -> list[Job]:
+        return [
+            Job(case, stage.setting, arm, purpose, stage.world, overlay, machine)
+            for arm in arms_of(case, stage, request.depth, selection.arms)
+            for overlay in [overlay_for(case, stage.setting, arm, sources)]
+            for purpose in purposes_of(arm, stage)
+            if not selection.purposes or purpose in selection.purposes
+        ]
+
+    try:
+        return [jobs_in(stage) for stage in stages]
+    except OSError as error:
+        raise InputError(f"{error.filename or project.cache}: {error.strerror}") from error
+
+
+def _set_aside(runs: list[StoredRun], folder: Path) -> None:
+    """Out of the report's sight, but not deleted."""
+    for stored in runs:
+        folder.mkdir(parents=True, exist_ok=True)
+        stored.folder.rename(folder / stored.folder.name)
