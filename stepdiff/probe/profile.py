@@ -1,0 +1,97 @@
+"""Profiles the last steps of a run, and measures what the profiler adds to each call."""
+
+import gzip
+import json
+import shutil
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.profiler import ProfilerActivity, profile, record_function
+
+from stepdiff.probe.plan import Plan
+
+PROFILED_STEPS = 3
+CALLS_PER_BATCH = 200
+BATCHES = 7
+
+
+class ProfileRecorder:
+    def __init__(self, plan: Plan) -> None:
+        self.last_step = plan.steps
+        # Step 2 is the first whose end is seen.
+        self.first_step = max(plan.steps - PROFILED_STEPS, 2) + 1
+        self.on_gpu = plan.devices != "none"
+        self.profiler: Any = None
+        self.marker: Any = None
+        self.call_costs: dict[str, float] = {}
+
+    def start(self) -> None:
+        if self.first_step > self.last_step:
+            raise ValueError(f"a profile needs at least {self.first_step} steps")
+
+    def step_ended(self, step: int) -> None:
+        if self.marker is not None:
+            self.marker.__exit__(None, None, None)
+            self.marker = None
+        if step + 1 == self.first_step:
+            self._start_profiler()
+        if self.first_step <= step + 1 <= self.last_step:
+            self.marker = record_function(f"ProfilerStep#{step + 1}")
+            self.marker.__enter__()
+
+    def save(self, folder: Path, rank: int) -> None:
+        self.profiler.add_metadata_json("stepdiff_call_costs", json.dumps(self.call_costs))
+        self.profiler.stop()
+        plain = folder / f"trace.rank{rank}.json"
+        self.profiler.export_chrome_trace(str(plain))
+        # torch's own compression is at level 9, which takes several times as long.
+        with plain.open("rb") as source, gzip.open(f"{plain}.gz", "wb", compresslevel=1) as target:
+            shutil.copyfileobj(source, target, 2**20)
+        plain.unlink()
+
+    def _start_profiler(self) -> None:
+        activities = [ProfilerActivity.CPU, *([ProfilerActivity.CUDA] if self.on_gpu else [])]
+        self.profiler = profile(activities=activities, with_stack=True)
+        plain = _time_calls(self.on_gpu)
+        self.profiler.start()
+        profiled = _time_calls(self.on_gpu)  # ahead of the first marker, so no step counts these
+        added = {kind: max(profiled[kind] - plain[kind], 0.0) for kind in plain}
+        # An operator is reached through a builtin, and a launch through an operator.
+        self.call_costs = {
+            "python": added["python"],
+            "builtin": added["builtin"],
+            "operator": max(added["operator"] - added["builtin"], 0.0),
+            "runtime": max(added.get("runtime", 0.0) - added["operator"], 0.0),
+        }
+
+
+def _time_calls(on_gpu: bool) -> dict[str, float]:
+    """Microseconds for one call that makes each kind of event."""
+    with torch.no_grad(), torch._C.DisableTorchFunction():
+        on_host = torch.zeros(1, device="cpu")
+        times = {
+            "python": _time(_nothing),
+            "builtin": _time([].__sizeof__),
+            "operator": _time(on_host.neg_),
+        }
+        if on_gpu:
+            times["runtime"] = _time(torch.zeros(1, device="cuda").neg_)
+            torch.cuda.synchronize()
+    return times
+
+
+def _time(call: Callable[[], object]) -> float:
+    batches = []
+    for _ in range(BATCHES):
+        start = time.perf_counter()
+        for _ in range(CALLS_PER_BATCH):
+            call()
+        batches.append(time.perf_counter() - start)
+    return sorted(batches)[BATCHES // 2] / CALLS_PER_BATCH * 1e6
+
+
+def _nothing() -> None:
+    pass

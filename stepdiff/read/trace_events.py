@@ -1,0 +1,213 @@
+"""Decodes a Chrome trace a piece at a time, into one numpy column per field."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+from itertools import count
+from typing import Protocol, TypeVar
+
+import msgspec
+import numpy as np
+from msgspec import Struct, field
+
+from stepdiff.records.trace import CallCosts
+
+PIECE_BYTES = 2**20
+MAX_PIECE_BYTES = 64 * 2**20  # for one event, or all that stands before or after the events
+MAX_EVENTS = 40_000_000
+MAX_SPAN_US = 1e13  # four months
+
+
+class NotATrace(Exception):
+    """Says what is wrong with the content; the caller knows the file's name."""
+
+
+class Readable(Protocol):
+    def read(self, size: int, /) -> bytes: ...
+
+
+class Kind(IntEnum):
+    PYTHON = 0
+    OPERATOR = 1
+    ANNOTATION = 2
+    RUNTIME = 3
+    KERNEL = 4
+    COPY = 5
+    OTHER = 6
+
+
+_KINDS = {
+    "python_function": Kind.PYTHON,
+    "user_annotation": Kind.ANNOTATION,
+    "kernel": Kind.KERNEL,
+    # The autograd profiler of torch 1.x gave its operators no category.
+    **dict.fromkeys(("cpu_op", "operator", ""), Kind.OPERATOR),
+    **dict.fromkeys(("cuda_runtime", "cuda_driver", "runtime"), Kind.RUNTIME),
+    **dict.fromkeys(("gpu_memcpy", "gpu_memset", "memcpy", "memset"), Kind.COPY),
+}
+
+
+@dataclass
+class Events:
+    """The events that have a duration. Times are nanoseconds from the file's first event."""
+
+    kind: np.ndarray
+    name: np.ndarray  # into `names`
+    thread: np.ndarray
+    start: np.ndarray
+    end: np.ndarray
+    link: np.ndarray  # a launch's or kernel's correlation, an operator's sequence number, or -1
+    names: list[str]
+    rank: int | None
+    call_costs: CallCosts | None
+
+
+class _Args(Struct, gc=False):
+    correlation: int = -1
+    sequence: int = field(default=-1, name="Sequence number")
+
+
+class _Event(Struct, gc=False):
+    ph: str = ""
+    cat: str | None = ""
+    name: str | None = ""
+    pid: int | str | None = 0
+    tid: int | str | None = 0
+    ts: float = 0.0
+    dur: float = 0.0
+    args: _Args | None = None
+
+
+class _Distributed(Struct):
+    rank: int | None = None
+
+
+class _Document(Struct):
+    events: list[_Event] = field(default_factory=list, name="traceEvents")
+    distributed: _Distributed | None = field(default=None, name="distributedInfo")
+    call_costs: CallCosts | None = field(default=None, name="stepdiff_call_costs")
+
+
+_OPENING = re.compile(rb'^\s*\[|"traceEvents"\s*:\s*\[')
+_BETWEEN_OBJECTS = re.compile(rb"\}\s*,\s*\{")
+# Kineto has written each of these, and none is JSON.
+_NOT_A_VALUE = re.compile(rb'(":\s*)(?:-?(?:inf|nan|Infinity|NaN)\s*)?(?=[,}])')
+_STRAY_BACKSLASH = re.compile(rb'(\\["\\/bfnrt]|\\u(?![dD][89a-fA-F])[0-9a-fA-F]{4})|\\')
+_CONTROLS_TO_SPACES = bytes.maketrans(bytes(range(32)), b" " * 32)
+_Decoded = TypeVar("_Decoded")
+
+
+def decode_events(stream: Readable, head: bytes = b"") -> Events:
+    """`head` is what has been read from the stream already."""
+    names: dict[str | None, int] = defaultdict(count().__next__)
+    categories: dict[str | None, int] = defaultdict(count().__next__)
+    threads: dict[object, int] = defaultdict(count().__next__)
+    pieces = []
+    rank, costs, total = None, None, 0
+    for document in _documents(stream, head):
+        rank = document.distributed.rank if document.distributed else rank
+        costs = document.call_costs or costs
+        spans = [event for event in document.events if event.ph == "X"]
+        if (total := total + len(spans)) > MAX_EVENTS:
+            raise NotATrace(f"more than {MAX_EVENTS:,} events; profile fewer steps")
+        links = [
+            -1 if (args := e.args) is None else args.sequence if args.correlation < 0
+            else args.correlation
+            for e in spans
+        ]  # fmt: skip
+        try:
+            link = np.array(links, np.int64)
+        except OverflowError as error:
+            raise NotATrace("corrupt: an id beyond 64 bits") from error
+        pieces.append(
+            (
+                np.array([categories[e.cat] for e in spans], np.int32),
+                np.array([names[e.name] for e in spans], np.int32),
+                np.array([threads[e.pid, e.tid] for e in spans], np.int32),
+                np.array([e.ts for e in spans], np.float64),
+                np.array([e.dur for e in spans], np.float64),
+                link,
+            )
+        )
+    category, name, thread, ts, dur, link = map(np.concatenate, zip(*pieces, strict=True))
+    del pieces
+    kinds = [_KINDS.get((text or "").lower(), Kind.OTHER) for text in categories]
+    kind = np.array(kinds, np.int8)[category]
+    # The same profiler drew each operator's GPU time as a second process.
+    legacy_gpu = [at for key, at in threads.items() if key[0] == "CUDA functions"]  # type: ignore[index]
+    kind[np.isin(thread, legacy_gpu)] = Kind.KERNEL
+    known = kind != Kind.OTHER
+    if not known.any():
+        raise NotATrace("a trace with none of the PyTorch profiler's events")
+    start = np.where(known, ts - ts[known][0], 0.0)
+    dur = np.where(known, np.maximum(dur, 0.0), 0.0)  # an event that never ended can be negative
+    if not (np.isfinite(start).all() and np.isfinite(dur).all()):
+        raise NotATrace("corrupt: a time that is not a number")
+    start_ns = np.rint(start.clip(-MAX_SPAN_US, MAX_SPAN_US) * 1000).astype(np.int64)
+    end_ns = start_ns + np.rint(dur.clip(max=MAX_SPAN_US) * 1000).astype(np.int64)
+    texts = [text or "" for text in names]
+    return Events(kind, name, thread, start_ns, end_ns, link, texts, rank, costs)
+
+
+def _documents(stream: Readable, text: bytes) -> Iterator[_Document]:
+    """The file as small documents: what precedes the events, runs of events, and the rest."""
+    while not (opening := _OPENING.search(text)):
+        text, more = _read_more(stream, text)
+        if not more:
+            raise NotATrace("no traceEvents in it")
+    bare_list = b"traceEvents" not in opening[0]
+    if not bare_list:
+        yield _decode(text[: opening.end()] + b"]}", _Document)
+    text, more = text[opening.end() :], True
+    while more:
+        events, text = _leading_events(text)
+        yield _Document(events)
+        text, more = _read_more(stream, text)
+    if bare_list:  # its writer could leave a comma before the bracket
+        text = re.sub(rb",\s*\]$", b"]", text.rstrip()) + b"}"
+    yield _decode(b'{"traceEvents":[' + text, _Document)
+
+
+def _read_more(stream: Readable, text: bytes) -> tuple[bytes, bool]:
+    if len(text) > MAX_PIECE_BYTES:
+        raise NotATrace(f"corrupt: no whole event in {MAX_PIECE_BYTES // 2**20} MiB")
+    # Doubling keeps the retries linear when no cut is found.
+    piece = stream.read(max(PIECE_BYTES, len(text)))
+    return text + piece, bool(piece)
+
+
+def _leading_events(text: bytes) -> tuple[list[_Event], bytes]:
+    """Cut between two events. A cut inside a string or a nested list cannot decode, so any
+    cut that does is right."""
+    for reach in (2**11, 2**14, 2**17, len(text) // 2, len(text)):
+        if cut := _BETWEEN_OBJECTS.search(text, max(len(text) - reach, 0)):
+            try:
+                events = _decode(b"[%b]" % text[: cut.start() + 1], list[_Event])
+            except NotATrace:
+                continue
+            return events, text[cut.end() - 1 :]
+    return [], text
+
+
+def _decode(text: bytes, shape: type[_Decoded]) -> _Decoded:
+    try:
+        try:
+            return msgspec.json.decode(text, type=shape, strict=False)
+        except (msgspec.DecodeError, UnicodeError) as error:
+            if "truncated" in str(error):
+                raise
+            return msgspec.json.decode(_mended(text), type=shape, strict=False)
+    except RecursionError as error:
+        raise NotATrace("nested too deeply to be a trace") from error
+    except (msgspec.DecodeError, UnicodeError) as error:
+        # Events are grouped by kind, so the first part of a trace is not a shorter trace.
+        cause = re.sub(r" \(byte \d+\)| - at .*", "", str(error))
+        raise NotATrace(f"cut off or corrupt ({cause}); export or copy it again") from error
+
+
+def _mended(text: bytes) -> bytes:
+    text = text.decode(errors="replace").encode().translate(_CONTROLS_TO_SPACES)
+    text = _STRAY_BACKSLASH.sub(lambda match: match[1] or b"/", text)
+    return _NOT_A_VALUE.sub(rb"\1null", text)

@@ -1,0 +1,103 @@
+"""What the name of a profiler event says: a site, a library function, a phase, a wait."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from stepdiff.records.site import Frame, frame_in, source_files
+from stepdiff.records.trace import PHASES, STAND_INS
+
+FORWARD, BACKWARD, OPTIMIZER, OTHER = range(len(PHASES))
+NO_PHASE = -1
+MAX_LABEL_LENGTH = 200
+
+STEP_MARKER = re.compile(r"ProfilerStep#?\s*\d+")
+_BACKWARD_NODE = re.compile(r"autograd::engine::evaluate_function: |\w+Backward\d*$")
+_SYNC = re.compile(r"(?:cuda|cu|hip)\w*Synchronize|(?:cuda|hip)Memcpy(?:WithStream)?$")
+_COMMUNICATION = re.compile(r"nccl|rccl|nvshmem|deep_ep|hybrid_ep", re.IGNORECASE)
+_FRAME = re.compile(r"(.*)\(-?\d+\): (.*)", re.DOTALL)
+_UNSTABLE = re.compile(r" at 0x[0-9a-fA-F]+|(?<=^nn\.Module: )(\w+)_\d+$")
+_OPTIMIZER_FILE = re.compile(r"(?:^|/)(?:optim|optimizers?)(?:/|\.py)|clip_grad")
+_PHASE_OF_FUNCTION = {
+    **dict.fromkeys(("forward", "forward_step"), FORWARD),
+    **dict.fromkeys(("backward", "backward_step", "_engine_run_backward"), BACKWARD),
+    **dict.fromkeys(("finalize_model_grads", "finish_grad_sync"), BACKWARD),
+}
+
+
+@dataclass
+class Names:
+    """Columns with one entry for each name in the trace."""
+
+    label: np.ndarray  # into `labels`
+    labels: list[str]
+    site: np.ndarray  # time may be charged to it
+    phase: np.ndarray
+    builtin: np.ndarray
+    backward_node: np.ndarray
+    sync: np.ndarray
+
+
+def classify(names: list[str], python_stacks: bool) -> Names:
+    located = {name: match for name in names if (match := _FRAME.fullmatch(name))}
+    files = source_files(match[1] for match in located.values())
+    frames = {name: frame_in(files[match[1]], match[2]) for name, match in located.items()}
+    labels: dict[str, int] = {}
+    rows = []
+    for name in names:
+        if frame := frames.get(name):
+            label, site, phase = _describe_frame(frame)
+        else:
+            label, site, phase = _describe_other(name, python_stacks)
+        rows.append(
+            (
+                labels.setdefault(label, len(labels)),
+                site,
+                phase,
+                name.startswith("<built-in"),
+                bool(_BACKWARD_NODE.match(name)),
+                bool(_SYNC.match(name)),
+            )
+        )
+    ids, sites, phases, builtins, backward_nodes, syncs = zip(*rows, strict=True)
+    return Names(
+        np.array(ids, np.int32),
+        list(labels),
+        np.array(sites),
+        np.array(phases, np.int8),
+        np.array(builtins),
+        np.array(backward_nodes),
+        np.array(syncs),
+    )
+
+
+def is_communication(kernel: str) -> bool:
+    return bool(_COMMUNICATION.search(kernel))
+
+
+def short_kernel_name(name: str) -> str:
+    """Templates make names thousands of letters long; the start tells the kernel and functor."""
+    bare = re.sub(r"^void |at::native::|\(anonymous namespace\)::", "", name)
+    return bare if len(bare) <= 120 else bare[:117] + "..."
+
+
+def _describe_frame(frame: Frame) -> tuple[str, bool, int]:
+    if frame.path.startswith("stepdiff/probe/fake_peers"):
+        return STAND_INS, True, NO_PHASE
+    phase = _PHASE_OF_FUNCTION.get(frame.function, NO_PHASE)
+    if _OPTIMIZER_FILE.search(frame.path) and frame.function not in ("<module>", "main"):
+        phase = OPTIMIZER
+    return frame.site, frame.origin == "program", phase
+
+
+def _describe_other(name: str, python_stacks: bool) -> tuple[str, bool, int]:
+    phase = NO_PHASE
+    if _BACKWARD_NODE.match(name) or name.startswith("<built-in method run_backward "):
+        phase = BACKWARD
+    elif name.startswith("nn.Module: "):
+        phase = FORWARD
+    elif name.startswith("Optimizer."):
+        phase = OPTIMIZER
+    label = _UNSTABLE.sub(lambda match: match[1] or "", name)[:MAX_LABEL_LENGTH]
+    return (label, False, phase) if python_stacks else (f"({label})", True, phase)

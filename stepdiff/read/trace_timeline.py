@@ -1,0 +1,103 @@
+"""Puts the host's events on one timeline, nested, so that each instant has one owner."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from stepdiff.read.trace_events import Events, Kind, NotATrace
+from stepdiff.read.trace_names import Names
+
+MAX_DEPTH = 5000
+_MAX_REPAIRS = 20
+
+
+@dataclass
+class Timeline:
+    """Events in order of their start. Event 0 is a root that spans them all."""
+
+    kind: np.ndarray
+    name: np.ndarray
+    start: np.ndarray
+    end: np.ndarray
+    link: np.ndarray
+    parent: np.ndarray
+
+    def nearest(self, wanted: np.ndarray) -> np.ndarray:
+        """For each event, itself or its closest ancestor that is wanted, or else the root."""
+        return follow(np.where(wanted, np.arange(len(wanted), dtype=np.int32), self.parent))
+
+
+def follow(pointer: np.ndarray) -> np.ndarray:
+    """Where each chain of pointers ends. Every pass doubles the stride."""
+    while not np.array_equal(further := pointer[pointer], pointer):
+        pointer = further
+    return pointer
+
+
+def build_timeline(events: Events, names: Names, marker: np.ndarray, stacks: bool) -> Timeline:
+    # An annotation opens inside one Python call and closes inside another, so it cannot nest
+    # among them.
+    on_host = (events.kind <= Kind.RUNTIME) & ~marker
+    if stacks:
+        on_host &= events.kind != Kind.ANNOTATION
+    threads = _training_threads(events, names, on_host, marker)
+    chosen = np.flatnonzero(on_host & np.isin(events.thread, threads))
+    chosen = chosen[np.lexsort((events.kind[chosen], -events.end[chosen], events.start[chosen]))]
+
+    def column(values: np.ndarray, root: int) -> np.ndarray:
+        return np.insert(values[chosen], 0, root)
+
+    name = column(events.name, 0)
+    start = column(events.start, events.start.min() - 1)
+    end = column(events.end, events.end.max() + 1)
+    parent = _nest(start, end, names.builtin[name])
+    kind, link = column(events.kind, Kind.OTHER), column(events.link, -1)
+    return Timeline(kind, name, start, end, link, parent)
+
+
+def _training_threads(
+    events: Events, names: Names, on_host: np.ndarray, marker: np.ndarray
+) -> list[int]:
+    """The main thread, and autograd's, which work while it waits in `backward`."""
+
+    def threads_with(wanted: np.ndarray) -> np.ndarray:
+        return np.bincount(events.thread[wanted], minlength=events.thread.max() + 1)
+
+    autograd = threads_with(on_host & names.backward_node[events.name]) > 0
+    operators = threads_with(on_host & (events.kind == Kind.OPERATOR))
+    stepping = threads_with(marker)
+    modelling = threads_with(on_host & (names.phase[events.name] >= 0)) * (operators > 0)
+    leading = threads_with(on_host & (names.phase[events.name] > 1))
+    clues = (stepping, leading, modelling * ~autograd, operators, threads_with(on_host))
+    main = int(next((clue for clue in clues if clue.any()), clues[-1]).argmax())
+    threads = [main, *np.flatnonzero(autograd)]
+    launching = threads_with(events.kind == Kind.RUNTIME)
+    if not launching[threads].any():  # some versions number a thread differently for CUDA's calls
+        threads += list(np.flatnonzero((launching > 0) & (operators == 0)))
+    return threads
+
+
+def _nest(start: np.ndarray, end: np.ndarray, builtin: np.ndarray) -> np.ndarray:
+    """Each event's parent. Shortens, in `end`, whatever outlasts its parent."""
+    for _ in range(_MAX_REPAIRS):
+        # Clocks disagree a little, so an event belongs to what holds its middle. A builtin whose
+        # return was missed lasts to the end of the trace, and only its start means anything.
+        parent = _innermost_open(end, np.where(builtin, start, (start + end) // 2))
+        overrun = np.flatnonzero(end > end[parent])
+        end[overrun] = end[parent[overrun]]
+        if not builtin[overrun].any():
+            break
+    return parent
+
+
+def _innermost_open(end: np.ndarray, instant: np.ndarray) -> np.ndarray:
+    """For each event, the latest earlier one that has not ended by its instant."""
+    parent = np.arange(-1, len(end) - 1, dtype=np.int32)
+    parent[0] = 0
+    searching = np.arange(1, len(end), dtype=np.int32)
+    for _ in range(MAX_DEPTH):
+        searching = searching[end[parent[searching]] <= instant[searching]]
+        if not len(searching):
+            return parent
+        parent[searching] = parent[parent[searching]]
+    raise NotATrace(f"calls nested more than {MAX_DEPTH} deep")
