@@ -100,8 +100,10 @@ def _replay(raw: Raw, segments: list[Raw], events: list[Raw]) -> Replay:
         or any(segment.get("is_expandable") for segment in segments)
         or (not settings and any(event["action"] == "segment_map" for event in events))
     )
-    exact = raw.get("stepdiff", {}).get("exact_sizes", False)
+    exact = raw.get("stepdiff", {}).get("uncached", False)  # the probe's record of CPU tensors
     replay = Replay(segments, events, BlockSizes.from_settings(settings, exact, expandable))
+    if exact:
+        replay.reserved, replay.segments = replay.allocated, []
     counts = (replay.allocated[-1], replay.reserved[-1], sum(b.requested for b in replay.blocks))
     if any(type(count) is not int or abs(count) >= 2**63 for count in counts) or any(
         not 0 <= block.requested <= block.size for block in replay.blocks

@@ -1,0 +1,182 @@
+"""An allocator history for CPU tensors, for which torch keeps none.
+
+It follows the storages that operators return, not the calls to malloc: the scratch space inside
+a CPU kernel depends on the processor and says nothing about a GPU.
+"""
+
+import sys
+import weakref
+from collections import defaultdict
+from types import CodeType, FrameType
+from typing import Any
+
+import torch
+from torch._subclasses import FakeTensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from stepdiff.probe.plan import Plan
+
+Stack = list[dict[str, Any]]
+PLAIN = (torch.Tensor, torch.nn.Parameter)
+
+
+class _Watched(weakref.ref):
+    """A storage, and the block that it has now."""
+
+    __slots__ = ("address", "key", "size", "stack")
+    address: int
+    key: int
+    size: int
+    stack: Stack
+
+
+class CpuHistory(TorchDispatchMode):
+    def __init__(self, plan: Plan) -> None:
+        super().__init__()
+        self.plan = plan
+        self.allocated = self.peak = 0
+        self._next_address = 0  # made up, so that two runs give the same file
+        self._events: list[tuple[str, int, int, Stack]] = []
+        self._storages: dict[int, _Watched] = {}
+        self._stacks: dict[tuple[int, ...], Stack] = {}
+        self._frames: dict[int, tuple[CodeType, dict[str, Any]]] = {}
+        self._allocates: dict[int, bool] = {}
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # nothing is compiled without a GPU, and the guard doubles this mode's cost
+
+    def start(self) -> None:
+        self._follow_resizing()
+        self._answer_for_cuda()
+        self.plan.stand_ins.append("live CPU tensors for the CUDA allocator's history and counters")
+        self.__enter__()
+
+    def count_events(self) -> int:
+        return len(self._events)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if types and any(kind not in (*PLAIN, FakeTensor) for kind in types):
+            return NotImplemented  # a DTensor comes back here with its local tensors
+        result = func(*args, **kwargs) if kwargs else func(*args)
+        allocates = self._allocates.get(id(func))
+        if allocates is None:
+            allocates = self._allocates[id(func)] = _may_allocate(func)
+        if allocates:
+            self._look_at(result)
+        return result
+
+    def _look_at(self, result: Any) -> None:
+        if type(result) in PLAIN:
+            if result.is_cpu and result.layout is torch.strided:
+                self._update(result.untyped_storage())
+        elif isinstance(result, list | tuple):
+            for item in result:
+                self._look_at(item)
+
+    def _update(self, storage: Any) -> None:
+        watched = self._storages.get(id(storage))
+        if watched is None:
+            watched = self._storages[id(storage)] = _Watched(storage, self._forget)
+            watched.key, watched.size, watched.address = id(storage), 0, 0
+        size, old_size, old_address = storage.nbytes(), watched.size, watched.address
+        if size == old_size:
+            return
+        watched.size, watched.address = size, self._next_address
+        if size:  # before the old block goes, as a resize copies from one to the other
+            watched.stack = self._stack()
+            self._events.append(("alloc", watched.address, size, watched.stack))
+            self._next_address += size
+            self.allocated += size
+            self.peak = max(self.peak, self.allocated)
+        self._free(old_address, old_size)
+
+    def _forget(self, watched: _Watched) -> None:
+        del self._storages[watched.key]
+        self._free(watched.address, watched.size)
+
+    def _free(self, address: int, size: int) -> None:
+        if size:
+            self._events.append(("free_completed", address, size, _NO_FRAMES))
+            self.allocated -= size
+
+    def _stack(self) -> Stack:
+        codes = []
+        frame: FrameType | None = sys._getframe(2)
+        # On a GPU the backward pass has a thread of its own, whose stacks begin at its hooks.
+        while frame is not None and (code := frame.f_code) is not _RUN_BACKWARD:
+            codes.append(code)
+            frame = frame.f_back
+        key = tuple(map(id, codes))
+        if key not in self._stacks:
+            self._stacks[key] = [
+                self._frame(code) for code in codes if code.co_filename != __file__
+            ]
+        return self._stacks[key]
+
+    def _frame(self, code: CodeType) -> dict[str, Any]:
+        frame = {"name": code.co_name, "filename": code.co_filename, "line": code.co_firstlineno}
+        # The code is kept too, or its id could be given to another.
+        return self._frames.setdefault(id(code), (code, frame))[1]
+
+    def _follow_resizing(self) -> None:
+        """FSDP frees and refills its buffers this way, and no operator is involved."""
+        resize = torch.UntypedStorage.resize_
+
+        def resize_(storage: Any, size: int) -> Any:
+            result = resize(storage, size)
+            if storage.device.type == "cpu":
+                self._update(storage)
+            return result
+
+        torch.UntypedStorage.resize_ = resize_
+
+    def _answer_for_cuda(self) -> None:
+        def memory_stats(device: Any = None) -> dict[str, int]:
+            stats: dict[str, int] = defaultdict(int)  # no retries, no fragments
+            for kind in ("allocated", "active", "requested", "reserved"):
+                stats[f"{kind}_bytes.all.current"] = self.allocated
+                stats[f"{kind}_bytes.all.peak"] = self.peak
+            return stats
+
+        torch.cuda.memory_stats = memory_stats
+        torch.cuda.memory_allocated = lambda device=None: self.allocated
+        torch.cuda.memory_reserved = lambda device=None: self.allocated
+        torch.cuda.max_memory_allocated = lambda device=None: self.peak
+        torch.cuda.max_memory_reserved = lambda device=None: self.peak
+
+    def snapshot(self) -> dict[str, Any]:
+        live = [watched for watched in self._storages.values() if watched.size]
+        events = [
+            {"action": action, "addr": address, "size": size, "stream": 0, "frames": stack}
+            for action, address, size, stack in self._events
+        ]
+        return {
+            "segments": [_segment(watched) for watched in live],
+            "device_traces": [events],
+            "stepdiff": {"uncached": True},
+        }
+
+
+_NO_FRAMES: Stack = []
+_RUN_BACKWARD = torch.autograd.graph._engine_run_backward.__code__
+
+
+def _may_allocate(func: Any) -> bool:
+    """Views and in-place operators return a storage that has been seen."""
+    name = func.__name__.partition(".")[0]
+    if name in ("lift_fresh", "resize_", "resize_as_"):  # lift_fresh is torch.tensor()
+        return True
+    return not getattr(func, "is_view", False) and not name.endswith("_")
+
+
+def _segment(watched: _Watched) -> dict[str, Any]:
+    size, place = watched.size, {"address": watched.address, "frames": watched.stack}
+    return {
+        **place,
+        **dict.fromkeys(("total_size", "allocated_size", "active_size", "requested_size"), size),
+        "device": 0,
+        "stream": 0,
+        "segment_type": "large",
+        "blocks": [{**place, "size": size, "requested_size": size, "state": "active_allocated"}],
+    }
