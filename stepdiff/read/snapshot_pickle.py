@@ -27,7 +27,7 @@ _PLAIN_OPCODES = re.compile(
     rb"""(?: h.(?:h.)*+ | j....(?:j....)*+      # fetch from the memo
            | [\x94}\])(suae]++                  # memoize; make and fill dicts and lists
            | %(number)s (?: %(number)s \x86     # a number, or a pair of them (a pool's id)
-                          | (?=.{40}) | (?=.{0,39}\.\Z) )  # unless the pair may yet follow
+                          | (?=.{40}) )         # not at a chunk's end, which may split a pair
            | %(string)s | %(frame)s | q. | r...[\0-\3] | \x80[\2-\5]
         )*+"""
     % {
@@ -37,6 +37,7 @@ _PLAIN_OPCODES = re.compile(
     },
     re.DOTALL | re.VERBOSE,
 )
+_PADDING = b"\xff" * 40  # no opcode
 _NAMES_CODE = b"ci\x93\x82\x83\x84"
 
 
@@ -67,7 +68,7 @@ def _first_problem(stream: BinaryIO) -> str:
         containers += chunk.count(b"}") + chunk.count(b"]")
         if containers > MAX_CONTAINERS:
             return f"holds more than the limit of {MAX_CONTAINERS:,} dicts and lists"
-        data = pending + chunk
+        data = pending + (chunk or _PADDING)
         stop = _skip_plain(data)
         opcode = data[stop : stop + 1]
         if opcode == b".":

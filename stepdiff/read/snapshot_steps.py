@@ -21,7 +21,7 @@ def step_ends(raw: Raw, replay: Replay) -> list[int]:
         for note in raw.get("external_annotations", ())
         if note.get("name", "").startswith("Optimizer.step#")
     ]
-    ticks = [(bisect_right(replay.time_us, time) - 1, stage) for time, stage in sorted(notes)]
+    ticks = [(bisect_right(replay.time_us, time) - 1, stage) for time, stage in notes]
     ticks = [(tick, stage) for tick, stage in ticks if tick > 0]
     # One step may call several optimizers, with little between them; a forward pass is long.
     pauses = {
