@@ -1,0 +1,9 @@
+"""What single upstream versions need in order to run here, each with its reason."""
+
+from stepdiff.probe.plan import Plan
+from stepdiff.probe.workarounds import core, training
+
+
+def install(plan: Plan) -> None:
+    core.install(plan)
+    training.install(plan)
