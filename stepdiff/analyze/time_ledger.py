@@ -129,7 +129,7 @@ def time_side(traces: Sequence[Trace], step_ms: float | None = None) -> TimeSide
 def calls_by_site(traces: Sequence[Trace]) -> dict[str, float]:
     """How often each site is called in a step. Unlike times, these repeat exactly."""
     sites, (profile,) = profiles(traces)
-    counts = profile.by_site(profile.entered, len(sites)).round(6).tolist()
+    counts = profile.calls_of_sites(len(sites))
     return {site: calls for site, calls in zip(sites, counts, strict=True) if calls}
 
 
@@ -158,9 +158,7 @@ def _folded(side: Estimate, sites: list[str]) -> str:
 def _rows(a: Estimate, b: Estimate, sites: list[str], noise: np.ndarray) -> list[TimeRow]:
     count, pair = len(sites), (a, b)
     ms_a, ms_b = (side.profile.by_site(side.ms, count).tolist() for side in pair)
-    calls_a, calls_b = (
-        side.profile.by_site(side.profile.entered, count).round(6).tolist() for side in pair
-    )
+    calls_a, calls_b = (side.profile.calls_of_sites(count) for side in pair)
     below_a, below_b = (side.profile.with_callees(side.ms, count).tolist() for side in pair)
     gpu_a, gpu_b = (side.profile.by_site(side.profile.gpu, count) for side in pair)
     libraries = [side.profile.in_libraries(side.ms) for side in pair]

@@ -37,7 +37,7 @@ class Profile:
         self.wait = ms(lambda trace: trace.tree.wait_us)
         self.gpu = ms(lambda trace: trace.tree.gpu_us)
         self.syncs = joined(lambda trace: trace.tree.syncs) / steps
-        self.entered = joined(lambda trace: trace.tree.entered) * self.is_site / steps
+        self.entered = joined(lambda trace: trace.tree.entered) / steps
         self.calls = np.column_stack(
             (
                 joined(lambda trace: trace.tree.calls.python) / steps,
@@ -56,6 +56,9 @@ class Profile:
 
     def by_site(self, values: np.ndarray, sites: int) -> np.ndarray:
         return np.bincount(self.site, values, sites)
+
+    def calls_of_sites(self, sites: int) -> list[float]:
+        return self.by_site(self.entered * self.is_site, sites).round(6).tolist()
 
     def by_phase(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self.phase, values, len(PHASES))

@@ -1,6 +1,7 @@
 """What the name of a profiler event says: a site, a library function, a phase, a wait."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,33 +44,26 @@ def classify(names: list[str], python_stacks: bool) -> Names:
     located = {name: match for name in names if (match := _FRAME.fullmatch(name))}
     files = source_files(match[1] for match in located.values())
     frames = {name: frame_in(files[match[1]], match[2]) for name, match in located.items()}
-    labels: dict[str, int] = {}
-    rows = []
-    for name in names:
-        if frame := frames.get(name):
-            label, site, phase = _describe_frame(frame)
-        else:
-            label, site, phase = _describe_other(name, python_stacks)
-        rows.append(
-            (
-                labels.setdefault(label, len(labels)),
-                site,
-                phase,
-                name.startswith("<built-in"),
-                bool(_BACKWARD_NODE.match(name)),
-                bool(_SYNC.match(name)),
-            )
-        )
-    ids, sites, phases, builtins, backward_nodes, syncs = zip(*rows, strict=True)
+    described = [
+        _describe_frame(frames[name]) if name in frames else _describe_other(name, python_stacks)
+        for name in names
+    ]
+    labels, sites, phases = zip(*described, strict=True)
+    order = numbered(labels)
     return Names(
-        np.array(ids, np.int32),
-        list(labels),
-        np.array(sites),
-        np.array(phases, np.int8),
-        np.array(builtins),
-        np.array(backward_nodes),
-        np.array(syncs),
+        label=np.array([order[label] for label in labels], np.int32),
+        labels=list(order),
+        site=np.array(sites),
+        phase=np.array(phases, np.int8),
+        builtin=np.array([name.startswith("<built-in") for name in names]),
+        backward_node=np.array([bool(_BACKWARD_NODE.match(name)) for name in names]),
+        sync=np.array([bool(_SYNC.match(name)) for name in names]),
     )
+
+
+def numbered(keys: Iterable) -> dict:
+    """In sorted order, so that the numbers do not depend on the order of a file's events."""
+    return {key: at for at, key in enumerate(sorted(set(keys)))}
 
 
 def is_communication(kernel: str) -> bool:

@@ -1,12 +1,10 @@
 """From a trace's events to its record: finds the steps, and sums each node over them."""
 
-from collections.abc import Iterable
-
 import numpy as np
 
 from stepdiff.read.trace_events import Events, Kind, NotATrace
 from stepdiff.read.trace_gpu import GpuWork, gpu_work, waits
-from stepdiff.read.trace_names import STEP_MARKER, Names, classify, short_kernel_name
+from stepdiff.read.trace_names import STEP_MARKER, Names, classify, numbered, short_kernel_name
 from stepdiff.read.trace_timeline import Timeline, build_timeline
 from stepdiff.read.trace_tree import Nodes, fold, optimizer_steps, own_time, phases
 from stepdiff.records.trace import ROOT, Calls, CallTree, Gpu, Launches, Trace
@@ -122,7 +120,7 @@ def _name_nodes(nodes: Nodes, names: Names) -> tuple[list[str], int, list[int]]:
     """The names in use with the sites first, the number of sites, and each node's name."""
     labels = [ROOT, *(names.labels[label] for label in nodes.label[1:])]
     keys = list(zip((~nodes.site).tolist(), labels, strict=True))
-    order = _numbered(keys)
+    order = numbered(keys)
     sites = sum(not library for library, _ in order)
     return [label for _, label in order], sites, [order[key] for key in keys]
 
@@ -132,7 +130,7 @@ def _launches(
 ) -> tuple[list[str], Launches]:
     used, which = np.unique(work.name, return_inverse=True)
     shortened = [short_kernel_name(events.names[name]) for name in used]
-    order = _numbered(shortened)
+    order = numbered(shortened)
     name = np.array([order[short] for short in shortened], np.int64)[which]
     node = nodes.of_event[work.launch].astype(np.int64)
     pairs, pair = np.unique(node * len(order) + name, return_inverse=True)
@@ -149,10 +147,6 @@ def _gpu(work: GpuWork, steps: int) -> Gpu:
         ),
         kernels=int(work.kernel.sum()) / steps,
     )
-
-
-def _numbered(keys: Iterable) -> dict:
-    return {key: at for at, key in enumerate(sorted(set(keys)))}
 
 
 def _us_a_step(nanoseconds: np.ndarray, steps: int) -> list[int]:
