@@ -56,6 +56,8 @@ def _summarise(raw: Raw, path: Path) -> Snapshot:
     rest = ends[-1] if ends else last
     at_peak, between_steps = moments_at((peak, rest), replay)
     warnings = _warnings(replay)
+    if len(ends) > 1 and peak <= ends[0] and not replay.reserved[0]:
+        warnings.append("its peak falls in start-up or the first step; later steps need less.")
     if len(replays) > 1:
         warnings.append(
             f"it covers {len(replays)} devices; this is device {device}, whose peak is highest."

@@ -47,27 +47,32 @@ class _PlainUnpickler(pickle.Unpickler):
 
 
 def load_plain_pickle(path: Path) -> Any:
-    with open_binary(path, MAX_SNAPSHOT_BYTES) as stream:
-        if problem := _first_problem(stream):
-            raise InputError(f"{path}: {problem}")
+    for check in (_too_large, _first_problem):  # neither keeps what it has read
+        with open_binary(path, MAX_SNAPSHOT_BYTES) as stream:
+            if problem := check(stream):
+                raise InputError(f"{path}: {problem}")
     with open_binary(path, MAX_SNAPSHOT_BYTES) as stream:
         try:
-            content = _PlainUnpickler(stream).load()
+            return _PlainUnpickler(stream).load()
         except InputError:
             raise
         except Exception as error:  # pickle promises no particular kind
             raise InputError(f"{path}: a corrupt pickle ({error}). Copy it again.") from error
-        stream.read(1)  # an archive's checksum is tested at its end
-    return content
 
 
-def _first_problem(stream: BinaryIO) -> str:
-    pending, containers = b"", 0
-    while True:
-        chunk = stream.read(_CHUNK)
+def _too_large(stream: BinaryIO) -> str:
+    containers = 0
+    while chunk := stream.read(_CHUNK):
         containers += chunk.count(b"}") + chunk.count(b"]")
         if containers > MAX_CONTAINERS:
             return f"holds more than the limit of {MAX_CONTAINERS:,} dicts and lists"
+    return ""
+
+
+def _first_problem(stream: BinaryIO) -> str:
+    pending = b""
+    while True:
+        chunk = stream.read(_CHUNK)
         data = pending + (chunk or _PADDING)
         stop = _skip_plain(data)
         opcode = data[stop : stop + 1]

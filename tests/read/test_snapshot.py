@@ -30,7 +30,8 @@ def test_the_peaks_equal_the_allocators_own_counters(read, seed, options):
     assert snapshot.peak_reserved_bytes == allocator.peak_reserved
     assert snapshot.between_steps_bytes == allocator.allocated
     assert snapshot.peak_step.peak.allocated_bytes == allocator.peak
-    assert (snapshot.steps, snapshot.warnings) == (3, ())
+    assert snapshot.steps == 3
+    assert ["start-up" in w for w in snapshot.warnings] == [True] * (snapshot.peak_step.step == 1)
 
 
 @pytest.mark.parametrize("options", OPTIONS)
@@ -156,6 +157,14 @@ def test_optimizers_in_a_row_make_one_step_whose_timeline_keeps_its_spike(read):
     assert snapshot.peak_step.peak.allocated_bytes == 8 * MIB
     assert snapshot.peak_step.peak.position == pytest.approx(0.25, abs=0.002)
     assert len(snapshot.peak_step.points) <= 403
+
+
+def test_a_peak_during_start_up_is_warned_of(read):
+    allocator = Allocator()
+    for size in (30, 2, 2):
+        allocator.free(allocator.alloc(size * MIB))
+        allocator.optimizer_step()
+    assert ["start-up" in warning for warning in read(allocator.snapshot()).warnings] == [True]
 
 
 def test_a_reduced_snapshot_reads_the_same_and_shows_nothing_of_the_machine(tmp_path):
