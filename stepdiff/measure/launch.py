@@ -1,20 +1,16 @@
 """One torchrun, from its start to the last of its processes."""
 
-import contextlib
 import dataclasses
 import json
-import os
 import subprocess
 import sys
 import time
 from datetime import UTC, datetime
 from pathlib import Path
 
-import psutil
-
 from stepdiff.measure.environment import process_environment
 from stepdiff.measure.jobs import Job
-from stepdiff.probe.lifetime import die_with_parent
+from stepdiff.measure.reaper import Reaper
 from stepdiff.probe.plan import GO, READY, VARIABLE, Plan
 
 LOG_FILE = "train.log"
@@ -51,18 +47,19 @@ class Launch:
         self.timed_out = False
         self.seconds = 0.0  # at work, so without the wait for its turn
         self._last_look = time.monotonic()
-        self._plan = json.dumps(dataclasses.asdict(probe_plan(job, folder, takes_turns)))
+        self._reaper = Reaper()
+        plan = json.dumps(dataclasses.asdict(probe_plan(job, folder, takes_turns)))
         environment = process_environment(job.env, job.overlay.folder, job.world.devices != "none")
+        marks = {VARIABLE: plan} | self._reaper.environment
         with (folder / LOG_FILE).open("ab") as log:
             self._process = subprocess.Popen(
                 torchrun_command(job),
                 cwd=job.case.folder,
-                env={"GLOO_SOCKET_IFNAME": "lo"} | environment | {VARIABLE: self._plan},
+                env={"GLOO_SOCKET_IFNAME": "lo"} | environment | marks,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,  # Ctrl-C is the runner's to handle
-                preexec_fn=die_with_parent,
             )
 
     @property
@@ -89,10 +86,6 @@ class Launch:
         return self.exit_code is not None
 
     def kill(self) -> None:
-        """Workers and their children start sessions of their own, but all inherit the plan."""
         self._process.kill()
         self._process.wait()
-        for process in psutil.process_iter():
-            with contextlib.suppress(psutil.Error):
-                if process.pid != os.getpid() and process.environ().get(VARIABLE) == self._plan:
-                    process.kill()
+        self._reaper.reap()

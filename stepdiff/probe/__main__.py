@@ -7,7 +7,6 @@ import traceback
 from pathlib import Path
 
 from stepdiff.probe import workarounds
-from stepdiff.probe.lifetime import die_with_parent
 from stepdiff.probe.plan import Plan, plan_from_environment
 from stepdiff.probe.watch import Watch
 
@@ -37,7 +36,6 @@ def write_whole_lines() -> None:
 
 
 def main() -> None:
-    die_with_parent()
     write_whole_lines()
     plan = plan_from_environment()
     sys.argv = sys.argv[1:]
