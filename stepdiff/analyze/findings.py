@@ -1,0 +1,66 @@
+"""All that the stored runs say about one case, as it was requested."""
+
+from collections.abc import Callable, Collection
+from functools import cached_property
+
+from stepdiff.analyze.evidence import Evidence
+from stepdiff.analyze.explanation import Explanation, check_explanation
+from stepdiff.analyze.readings import attempt
+from stepdiff.analyze.run_sets import sort_into_sets
+from stepdiff.case import Arm, Case, Project, Request, Setting, current_runs
+from stepdiff.records.run import load_runs
+
+
+class Findings:
+    def __init__(self, project: Project, case: Case, request: Request) -> None:
+        self.case = case
+        self.request = request
+        recorded = load_runs(project.data / case.name)
+        local = [] if request.world == "recorded" else load_runs(project.local / case.name)
+        current = current_runs(recorded, case), current_runs(local, case)
+        self.other_runs = len(recorded) + len(local) - sum(map(len, current))
+        self.sets = sort_into_sets(case, *current)
+        self.evidence = [Evidence(case, runs) for runs in self.sets if runs.has_all_ranks(case)]
+
+    @cached_property
+    def explanation(self) -> Explanation:
+        return check_explanation(self.case.folder, self.evidence)
+
+    @property
+    def arms(self) -> list[Arm]:
+        """Without the points of sweeps."""
+        return [arm for arm in self.case.arms.values() if not arm.sweep]
+
+    def having(self, figure: Callable[[Evidence], object]) -> list[Evidence]:
+        """The sets that can give this figure, the most faithful first."""
+        return [runs for runs in self.evidence if attempt(figure, runs) is not None]
+
+    def answering(self, question: str = "") -> list[Evidence]:
+        """The sets that compare the candidate with the baseline. The first leads."""
+        if (question or self.case.question) == "time":
+            return self.having(lambda runs: (runs.ms, runs.time_change(runs.candidate)))
+        return self.having(lambda runs: runs.peak_change(runs.candidate))
+
+    @property
+    def settings_not_run(self) -> list[Setting]:
+        run = {runs.set.setting for runs in self.evidence}
+        return [setting for name, setting in self.case.settings.items() if name not in run]
+
+    @property
+    def arms_not_run(self) -> list[Arm]:
+        run = {stored.run.arm for runs in self.evidence for stored in runs.set.runs}
+        return [arm for arm in self.case.arms.values() if arm.name not in run]
+
+
+def worth_showing(
+    sets: list[Evidence], arms_in: Callable[[Evidence], Collection[str]] = lambda _: ()
+) -> list[Evidence]:
+    """The first, this machine's, and any that has an arm which those before it lack."""
+    chosen: list[Evidence] = []
+    seen: set[str] = set()
+    for runs in sets:
+        arms = set(arms_in(runs))
+        if not chosen or arms - seen or runs.set.origin == "this machine":
+            chosen.append(runs)
+            seen |= arms
+    return chosen

@@ -1,0 +1,99 @@
+"""Sorts a case's runs into sets, inside which runs are alike enough to be compared."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from stepdiff.case import Case
+from stepdiff.case.model import FULL
+from stepdiff.records.run import Purpose, Run, StoredRun
+from stepdiff.records.world import World
+
+Origin = Literal["recorded", "this machine"]
+_WORLD_ORDER = ("node", "shared", "solo", "cpu")
+_BASE_PACKAGES = ("torch", "cuda")
+
+
+class RunSet(NamedTuple):
+    setting: str
+    world: World
+    nodes: int
+    hardware: str
+    origin: Origin
+    runs: tuple[StoredRun, ...]
+
+    def of(self, arm: str, purpose: Purpose | None = None) -> list[StoredRun]:
+        """The arm's runs that ended well, oldest first."""
+        return [
+            stored
+            for stored in self.runs
+            if stored.run.arm == arm and stored.run.ok and purpose in (None, stored.run.purpose)
+        ]
+
+    def failures(self, arm: str | None = None) -> list[Run]:
+        runs = (stored.run for stored in self.runs)
+        return [run for run in runs if not run.ok and arm in (None, run.arm)]
+
+    @property
+    def dates(self) -> list[str]:
+        return sorted({stored.run.date[:10] for stored in self.runs})
+
+    def has_all_ranks(self, case: Case) -> bool:
+        """With fewer ranks the model is sharded differently, so it is another workload."""
+        return self.world.ranks >= case.settings[self.setting].ranks
+
+
+def sort_into_sets(
+    case: Case, recorded: Iterable[StoredRun], local: Iterable[StoredRun]
+) -> list[RunSet]:
+    """The most faithful first. Local runs that have all been recorded since count once."""
+    kept, own = _sets(recorded, "recorded"), _sets(local, "this machine")
+    known = {_identity(stored.run) for runs in kept for stored in runs.runs}
+    own = [runs for runs in own if any(_identity(s.run) not in known for s in runs.runs)]
+    newest_first = sorted([*own, *kept], key=lambda runs: runs.runs[-1].run.date, reverse=True)
+    return sorted(newest_first, key=lambda runs: _distance_from_the_real_thing(runs, case))
+
+
+def _identity(run: Run) -> tuple[object, ...]:
+    return run.arm, run.setting, run.purpose, run.date, run.fingerprint
+
+
+def _sets(runs: Iterable[StoredRun], origin: Origin) -> list[RunSet]:
+    groups = defaultdict(list)
+    for stored in runs:
+        run = stored.run
+        groups[run.setting, run.where, run.nodes, run.hardware.name].append(stored)
+    return [
+        RunSet(*place, origin, tuple(alike))
+        for place, group in groups.items()
+        for alike in _by_base_software(group)
+    ]
+
+
+def _by_base_software(runs: list[StoredRun]) -> list[list[StoredRun]]:
+    """A run that failed, or that pins its own packages, says nothing about the base it ran on.
+    It joins the run before it."""
+    bases = [_base_software(stored.run) for stored in runs]
+    current = next(filter(None, bases), None)
+    groups = defaultdict(list)
+    for stored, base in zip(runs, bases, strict=True):
+        current = base or current
+        groups[current].append(stored)
+    return list(groups.values())
+
+
+def _base_software(run: Run) -> tuple[str, ...] | None:
+    if run.pins or not run.ok:
+        return None
+    return tuple(run.versions.get(package, "") for package in _BASE_PACKAGES)
+
+
+def _distance_from_the_real_thing(runs: RunSet, case: Case) -> tuple[int, ...]:
+    return (
+        runs.world.ratios_only,
+        runs.world.scale == "reduced",
+        runs.setting != FULL,
+        _WORLD_ORDER.index(runs.world.name),
+        list(case.settings).index(runs.setting),
+        runs.origin == "recorded",
+    )
