@@ -22,6 +22,7 @@ def speed_variables(env: dict[str, str]) -> dict[str, str]:
 def process_environment(env: dict[str, str], overlay: Path, on_gpu: bool) -> dict[str, str]:
     variables = _DEFAULTS | dict(os.environ) | env
     variables.pop("MPLBACKEND", None)  # Jupyter's inline backend breaks a plain process
+    variables.pop("PYTHONDONTWRITEBYTECODE", None)  # every launch would compile torch again
     inherited = [
         str(Path(p).resolve()) for p in variables.get("PYTHONPATH", "").split(os.pathsep) if p
     ]
