@@ -23,15 +23,16 @@ _NUMBER = rb"K.|M..|J....|G.{8}|[N\x88\x89]|\x8a(?:%s)" % b"|".join(
     b"\\x%02x.{%d}" % (size, size) for size in range(10)
 )
 _SHORT_STRING = rb"\x8c(?:%s)" % b"|".join(b"\\x%02x.{%d}" % (size, size) for size in range(256))
+# The repeat is bounded to bound its memory. A possessive one goes wrong before Python 3.11.5.
 _PLAIN_OPCODES = re.compile(
-    rb"""(?: h.(?:h.)*+ | j....(?:j....)*+      # fetch from the memo
-           | [\x94}\])(suae]++                  # memoize; make and fill dicts and lists
+    rb"""(?: h. | j....                         # fetch from the memo
+           | [\x94}\])(suae]                    # memoize; make and fill dicts and lists
            | %(number)s (?: %(number)s \x86     # a number, or a pair of them (a pool's id)
                           | (?=.{40}) )         # not at a chunk's end, which may split a pair
            | %(string)s | %(frame)s | q. | r...[\0-\3] | \x80[\2-\5]
-        )*+"""
+        ){1,4096}"""
     % {
-        b"number": b"(?:%s)(?:%s)?+" % (_NUMBER, _FRAME),
+        b"number": b"(?:%s)(?:%s)?" % (_NUMBER, _FRAME),
         b"string": _SHORT_STRING,
         b"frame": _FRAME,
     },
@@ -92,8 +93,8 @@ def _skip_plain(data: bytes) -> int:
     """The position of the first opcode that is not plain, or not whole."""
     position = 0
     while True:
-        match = _PLAIN_OPCODES.match(data, position)
-        position = match.end() if match else position
+        while match := _PLAIN_OPCODES.match(data, position):
+            position = match.end()
         if data[position : position + 1] != b"X":  # a string with a four-byte length
             return position
         length = int.from_bytes(data[position + 1 : position + 5], "little")
