@@ -1,0 +1,114 @@
+"""A finished bisection. It names upstream's commits and functions, and holds none of their code."""
+
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from stepdiff.records.errors import InputError
+from stepdiff.records.run import FORMAT, MAX_RUN_FILE_BYTES, Hardware
+from stepdiff.records.world import World
+
+FOLDER = "bisect"  # inside a case's data: NAME.json for each bisection, and the runs of them all
+
+Measure = Literal["memory", "time", "status"]
+Side = Literal["good", "bad", "skipped"]
+
+
+class Version(Struct, frozen=True, omit_defaults=True):
+    name: str  # a release, the first ten digits of a commit, or "local checkout HASH"
+    commit: str = ""
+    subject: str = ""
+    date: str = ""
+    url: str = ""  # a page about it, if it has one
+
+
+class Trial(Struct, frozen=True, kw_only=True):
+    version: Version
+    side: Side  # the end that it behaves like
+    status: str = "ok"
+    error: str = ""
+    change: float | None = None  # against the good end; 0.1 is 10% more memory or time
+    interval: tuple[float, float] | None = None  # 95%, of a change in time
+    rounds: int = 0
+    unsure: bool = False  # the rounds ran out, so the nearer end was taken
+
+
+class Row(Struct, frozen=True):
+    site: str
+    delta: float  # bytes or ms; without a GPU, only `share` may be shown
+    share: float  # of the whole peak or step before the boundary
+
+
+class Bisection(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    case: str
+    arm: str
+    on: Measure
+    walk: Literal["releases", "commits"]
+    good: str  # as they were asked for
+    bad: str
+    versions: int  # from one end to the other
+    before: Trial  # the older side of the boundary, whichever end it behaves like
+    after: Trial  # the answer: the first version known to behave differently
+    between: list[Version] = []  # versions that did not run or were not reached; any may be it
+    change: float | None = None  # from before to after
+    interval: tuple[float, float] | None = None
+    ledger: list[Row] = []  # sums to the change, largest increase first
+    blamed: str = ""  # the ledger's first site, or the function that raised the error
+    edited: str = ""  # that site if its source changed, else its nearest caller whose source did
+    changed_files: list[str] = []
+    warnings: list[str] = []
+    trials: list[Trial]  # in the order they were made
+    runs: list[str] = []  # folders beside this record
+    setting: str
+    world: World
+    hardware: Hardware
+    date: str
+
+    @property
+    def answer(self) -> str:
+        """One sentence of plain text."""
+        before, after = self.before.version.name, self.after.version.name
+        where = f"between {before} and {after}" if self.between else f"at {after}"
+        if self.on == "status":
+            return f"The run {'begins' if self.after.status == 'ok' else 'ceases'} to work {where}."
+        what = "Peak memory" if self.on == "memory" else "Step time"
+        if self.change is None:
+            return f"{what} changes {where}."
+        return (
+            f"{what} {'rises' if self.change > 0 else 'falls'} by {abs(self.change):.1%} {where}."
+        )
+
+
+def bisection_files(case_data: Path) -> list[Path]:
+    return sorted((case_data / FOLDER).glob("[!.]*.json"))
+
+
+def load_bisection(path: Path) -> Bisection:
+    try:
+        if path.stat().st_size > MAX_RUN_FILE_BYTES:
+            raise InputError(f"{path}: larger than {MAX_RUN_FILE_BYTES // 2**20} MiB")
+        text = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
+        bisection = msgspec.json.decode(text, type=Bisection)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise InputError(
+            f"{path}: not a whole bisection ({error}). Delete it, and bisect again."
+        ) from error
+    if bisection.format > FORMAT:
+        raise InputError(f"{path}: format {bisection.format} needs a newer stepdiff")
+    return bisection
+
+
+def load_bisections(case_data: Path) -> list[Bisection]:
+    """From data/CASE or data/local/CASE, oldest first."""
+    return sorted(map(load_bisection, bisection_files(case_data)), key=lambda found: found.date)
+
+
+def save_bisection(bisection: Bisection, path: Path) -> None:
+    unfinished = path.with_name(f".{path.name}")
+    unfinished.write_bytes(msgspec.json.format(msgspec.json.encode(bisection), indent=1) + b"\n")
+    unfinished.replace(path)
