@@ -22,6 +22,10 @@ BUFFER_BYTES = 2**16
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zstandard.ZstdError, zipfile.BadZipFile)
 
 
+class DamagedArchive(InputError):
+    pass
+
+
 @contextmanager
 def open_binary(path: Path, limit: int = MAX_BYTES) -> Iterator[BinaryIO]:
     """The decompressed bytes, not seekable. Reading raises InputError past `limit` or at damage."""
@@ -144,6 +148,6 @@ def _explained(path: Path) -> Iterator[None]:
     except (OSError, *_DAMAGE) as error:
         if isinstance(error, OSError) and error.strerror:
             raise InputError(f"{path}: {error.strerror}") from error
-        raise InputError(
+        raise DamagedArchive(
             f"{path}: the archive is cut off or corrupt ({error}). Copy it again."
         ) from error

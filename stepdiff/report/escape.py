@@ -1,4 +1,4 @@
-"""Text from users' files stays text: in Markdown, at a terminal, and when posted in public."""
+"""Text from users' files stays text, in Markdown and at a terminal."""
 
 import re
 
@@ -7,7 +7,7 @@ _INVISIBLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2
 _MARKUP = re.compile(
     r"[\\`*\[\]|~$]"
     r"|(?<![^\W_])_|_(?![^\W_])"  # an underscore inside a word is no emphasis
-    r"|^[-+=#]|#(?=#*$)|(?<=^\d)[.)](?= )|(?<=^\d\d)[.)](?= )"
+    r"|^[-+](?!\d)|^[=#]|#(?=#*$)|(?<=^\d)[.)](?= )|(?<=^\d\d)[.)](?= )"
 )
 # GitHub makes links of these even after a backslash; a zero-width space parts them.
 _AUTOLINK = re.compile(r"(?<=@)(?=\w)|(?<=#)(?=\d)|(?<=:)(?=//)|(?<=www)(?=\.)")

@@ -1,0 +1,101 @@
+"""Matches a side's versions, flags and ledger sites to the faults in known_causes.toml."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from stepdiff.analyze.config import Settings, setting
+from stepdiff.records.world import Quantity
+
+Evidence = Literal["versions", "flags", "sites"]
+
+
+class KnownCause(Struct, frozen=True, forbid_unknown_fields=True):
+    title: str
+    url: str
+    symptom: Quantity
+    remedy: str
+    enough: list[list[Evidence]]
+    versions: dict[str, tuple[str, str]] = {}
+    flags: dict[str, list[str]] = {}
+    sites: list[str] = []
+
+
+class Suspect(Struct, frozen=True):
+    """A match, which only an intervention could confirm."""
+
+    cause: KnownCause
+    side: str  # "A" or "B"
+    matched: list[Evidence]
+
+
+def known_causes() -> list[KnownCause]:
+    table = Path(__file__).with_suffix(".toml").read_bytes()
+    return msgspec.toml.decode(table, type=dict[str, list[KnownCause]])["cause"]
+
+
+def suspects(
+    side: str, settings: Settings, symptoms: dict[Quantity, Collection[str]]
+) -> list[Suspect]:
+    """`symptoms` has the quantities in which this side may be the worse, each with its sites."""
+    found = []
+    for cause in known_causes():
+        if cause.symptom not in symptoms:
+            continue
+        sites = symptoms[cause.symptom]
+        results: dict[Evidence, bool | None] = {
+            "versions": _all([_in_range(settings, *entry) for entry in cause.versions.items()]),
+            "flags": _all([_has_flag(settings, *entry) for entry in cause.flags.items()]),
+            "sites": any(part in site for part in cause.sites for site in sites) or None,
+        }
+        matched = [kind for kind, result in results.items() if result]
+        if False not in results.values() and any(set(way) <= set(matched) for way in cause.enough):
+            found.append(Suspect(cause, side, matched))
+    return found
+
+
+def _all(results: list[bool | None]) -> bool | None:
+    """None is unknown."""
+    if False in results:
+        return False
+    return None if None in results or not results else True
+
+
+def _in_range(settings: Settings, package: str, span: tuple[str, str]) -> bool | None:
+    versions = {
+        name.replace("_", "-"): value for name, value in settings.get("version", {}).items()
+    }
+    version, (first, fixed) = _release(str(versions.get(package, ""))), map(_release, span)
+    if not version:
+        return None
+    return first <= version and (not fixed or version < fixed)
+
+
+def _release(version: str) -> tuple[int, ...]:
+    found = re.match(r"\d{1,6}(\.\d{1,6})+", version)
+    return tuple(map(int, found[0].split("."))) if found else ()
+
+
+def _has_flag(settings: Settings, name: str, wanted: list[str]) -> bool | None:
+    if not {"given", "resolved"} & settings.keys():
+        return None
+    if name == "smallest_data_parallel_group":
+        size = _smallest_data_parallel_group(settings)
+        return None if size is None else str(size) in wanted
+    return str(setting(settings, name) or False) in wanted
+
+
+def _smallest_data_parallel_group(settings: Settings) -> int | None:
+    def number(name: str, default: int = 1) -> int:
+        value = str(setting(settings, name))
+        return int(value) if re.fullmatch(r"[1-9]\d{0,8}", value) else default
+
+    ranks = number("world_size", number("nnodes") * number("nproc_per_node", 0))
+    stage = ranks // number("pipeline_model_parallel_size")
+    tensor = number("tensor_model_parallel_size")
+    experts = number("expert_model_parallel_size") * number("expert_tensor_parallel_size", tensor)
+    return stage // max(tensor, experts) or None

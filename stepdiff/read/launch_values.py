@@ -1,0 +1,111 @@
+"""Shell values that may be partly unknown, and shell arithmetic.
+
+An unknown part is a marked name inside the string, so it travels wherever the value is used.
+"""
+
+import ast
+import operator
+import re
+from collections.abc import Callable
+from typing import Any
+
+UNSET, UNKNOWN, _END = "\ue000", "\ue001", "\ue002"  # from the environment; from running something
+MAX_VALUE_CHARS = 2**20
+
+_MARK = re.compile(f"[{UNSET}{UNKNOWN}]([^{_END}]*){_END}")
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: lambda a, b: abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1),
+    ast.Mod: lambda a, b: abs(a) % abs(b) * (1 if a >= 0 else -1),
+    ast.Pow: lambda a, b: a ** min(max(b, 0), 64),
+    ast.LShift: lambda a, b: a << (b & 63),
+    ast.RShift: lambda a, b: a >> (b & 63),
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+}
+
+
+class TooComplex(Exception):
+    pass
+
+
+def unset(name: str) -> str:
+    return f"{UNSET}{name}{_END}"
+
+
+def unknown(name: str = "") -> str:
+    return f"{UNKNOWN}{name}{_END}"
+
+
+def marked_names(text: str) -> list[str]:
+    return _MARK.findall(text)
+
+
+def is_only_marks(text: str) -> bool:
+    return bool(text) and not _MARK.sub("", text)
+
+
+def as_if_unset(text: str) -> str:
+    """The value if the script is started with no arguments and an empty environment."""
+    return re.sub(f"{UNSET}[^{_END}]*{_END}", "", text)
+
+
+def named_after(variable: str, text: str) -> str:
+    """`DIR=$1` and `DIR=$(pwd)` are best known as DIR."""
+    return re.sub(f"(?<=[{UNSET}{UNKNOWN}])\\d*(?={_END})", variable, text)
+
+
+def shown(text: str) -> str:
+    return _MARK.sub(lambda mark: f"${{{mark[1]}}}" if mark[1] else "$(...)", text)
+
+
+def without_marks(text: str) -> str:
+    return re.sub(f"[{UNSET}{UNKNOWN}{_END}]", "", text)
+
+
+def arithmetic(expression: str, value_of: Callable[[str], str]) -> str:
+    """The result in decimal, or the marks of what it depends on."""
+    if not marked_names(expression):
+        expression = re.sub(r"\b[A-Za-z_]\w*", lambda name: f"({value_of(name[0])})", expression)
+    if names := marked_names(expression):
+        return "".join(map(unknown, dict.fromkeys(names)))
+    try:
+        return str(_evaluate(" ".join(expression.replace("()", "0").split())))
+    except (SyntaxError, ValueError, KeyError, ArithmeticError, MemoryError):
+        return unknown()
+
+
+def _evaluate(text: str) -> int:
+    if len(text) > 2000 or not re.fullmatch(r"[\d ()+*/%<>=!&|?:-]+", text):
+        raise ValueError(text)
+    if choice := re.fullmatch(r"([^?]*)\?([^:]*):(.*)", text):
+        return _evaluate(choice[2] if _evaluate(choice[1]) else choice[3])
+    python = text.replace("&&", " and ").replace("||", " or ").strip()
+    return _value(ast.parse(python, mode="eval").body)
+
+
+def _value(node: ast.expr) -> int:
+    match node:
+        case ast.Constant(value=int(number)):
+            result = number
+        case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
+            result = _OPERATORS[type(op)](_value(left), _value(right))
+        case ast.UnaryOp(sign, operand):
+            result = _OPERATORS[type(sign)](_value(operand))
+        case ast.BoolOp(join, values):
+            result = (all if isinstance(join, ast.And) else any)(map(_value, values))
+        case _:
+            raise ValueError(node)
+    if abs(result) >= 2**63:
+        raise OverflowError
+    return int(result)
