@@ -59,7 +59,7 @@ def estimate(
     if step_ms:
         _remove_profiler_cost(pair, sites)
     for side in pair:
-        side.corrected_ms = side.profile.profiled_ms - float((side.profile.host - side.host).sum())
+        side.corrected_ms = float(side.host.sum() + side.profile.wait.sum())
     fast, slow = sorted(pair, key=lambda side: (side.step_ms, -side.gpu_share))
     if fast.pace == "host":
         _weigh_by_host(fast, slow, sites)

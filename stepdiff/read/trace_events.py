@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 from itertools import count
@@ -14,9 +14,11 @@ from msgspec import Struct, field
 
 from stepdiff.records.trace import CallCosts
 
-PIECE_BYTES = 2**20
+PIECE_BYTES = 2**17  # small enough to stay in the processor's cache
 MAX_PIECE_BYTES = 64 * 2**20  # for one event, or all that stands before or after the events
-MAX_EVENTS = 40_000_000
+MAX_EVENTS = 20_000_000
+MAX_NAMES = 500_000
+MAX_NAME_LENGTH = 2000  # the rest is dropped
 MAX_SPAN_US = 1e13  # four months
 
 
@@ -51,7 +53,7 @@ _KINDS = {
 
 @dataclass
 class Events:
-    """The events that have a duration. Times are nanoseconds from the file's first event."""
+    """One entry for each event. Times are nanoseconds from the file's first event."""
 
     kind: np.ndarray
     name: np.ndarray  # into `names`
@@ -97,47 +99,29 @@ _NOT_A_VALUE = re.compile(rb'(":\s*)(?:-?(?:inf|nan|Infinity|NaN)\s*)?(?=[,}])')
 _STRAY_BACKSLASH = re.compile(rb'(\\["\\/bfnrt]|\\u(?![dD][89a-fA-F])[0-9a-fA-F]{4})|\\')
 _CONTROLS_TO_SPACES = bytes.maketrans(bytes(range(32)), b" " * 32)
 _Decoded = TypeVar("_Decoded")
+_Sort = tuple[str, str | None, str | None, object, object]  # ph, cat, name, pid, tid
 
 
 def decode_events(stream: Readable, head: bytes = b"") -> Events:
     """`head` is what has been read from the stream already."""
-    names: dict[str | None, int] = defaultdict(count().__next__)
-    categories: dict[str | None, int] = defaultdict(count().__next__)
-    threads: dict[object, int] = defaultdict(count().__next__)
+    sorts: dict[_Sort, int] = defaultdict(count().__next__)
     pieces = []
     rank, costs, total = None, None, 0
     for document in _documents(stream, head):
         rank = document.distributed.rank if document.distributed else rank
         costs = document.call_costs or costs
-        spans = [event for event in document.events if event.ph == "X"]
-        if (total := total + len(spans)) > MAX_EVENTS:
+        if (total := total + len(document.events)) > MAX_EVENTS:
             raise NotATrace(f"more than {MAX_EVENTS:,} events; profile fewer steps")
-        links = [
-            -1 if (args := e.args) is None else args.sequence if args.correlation < 0
-            else args.correlation
-            for e in spans
-        ]  # fmt: skip
-        try:
-            link = np.array(links, np.int64)
-        except OverflowError as error:
-            raise NotATrace("corrupt: an id beyond 64 bits") from error
-        pieces.append(
-            (
-                np.array([categories[e.cat] for e in spans], np.int32),
-                np.array([names[e.name] for e in spans], np.int32),
-                np.array([threads[e.pid, e.tid] for e in spans], np.int32),
-                np.array([e.ts for e in spans], np.float64),
-                np.array([e.dur for e in spans], np.float64),
-                link,
-            )
-        )
-    category, name, thread, ts, dur, link = map(np.concatenate, zip(*pieces, strict=True))
+        pieces.append(_columns(document.events, sorts))
+        if len(sorts) > MAX_NAMES:
+            raise NotATrace(f"more than {MAX_NAMES:,} different names; profile fewer steps")
+    sort, ts, dur, link = map(np.concatenate, zip(*pieces, strict=True))
     del pieces
-    kinds = [_KINDS.get((text or "").lower(), Kind.OTHER) for text in categories]
-    kind = np.array(kinds, np.int8)[category]
-    # The same profiler drew each operator's GPU time as a second process.
-    legacy_gpu = [at for key, at in threads.items() if key[0] == "CUDA functions"]  # type: ignore[index]
-    kind[np.isin(thread, legacy_gpu)] = Kind.KERNEL
+    texts = [(name or "")[:MAX_NAME_LENGTH] for _, _, name, _, _ in sorts]
+    names = list(dict.fromkeys(texts))
+    kind = np.array([_kind(*key) for key in sorts], np.int8)[sort]
+    name = _numbers(texts)[sort]
+    thread = _numbers(key[3:] for key in sorts)[sort]
     known = kind != Kind.OTHER
     if not known.any():
         raise NotATrace("a trace with none of the PyTorch profiler's events")
@@ -147,8 +131,42 @@ def decode_events(stream: Readable, head: bytes = b"") -> Events:
         raise NotATrace("corrupt: a time that is not a number")
     start_ns = np.rint(start.clip(-MAX_SPAN_US, MAX_SPAN_US) * 1000).astype(np.int64)
     end_ns = start_ns + np.rint(dur.clip(max=MAX_SPAN_US) * 1000).astype(np.int64)
-    texts = [text or "" for text in names]
-    return Events(kind, name, thread, start_ns, end_ns, link, texts, rank, costs)
+    return Events(kind, name, thread, start_ns, end_ns, link, names, rank, costs)
+
+
+def _columns(events: list[_Event], sorts: dict[_Sort, int]) -> tuple[np.ndarray, ...]:
+    """Nearly all the time goes here and to decoding, so each event's text is looked up once."""
+    size = len(events)
+    sort = [sorts[e.ph, e.cat, e.name, e.pid, e.tid] for e in events]
+    link = [
+        -1 if (args := e.args) is None
+        else args.sequence if args.correlation == -1
+        else args.correlation
+        for e in events
+    ]  # fmt: skip
+    try:
+        return (
+            np.fromiter(sort, np.int32, size),
+            np.fromiter([e.ts for e in events], np.float64, size),
+            np.fromiter([e.dur for e in events], np.float64, size),
+            np.fromiter(link, np.int64, size),
+        )
+    except OverflowError as error:
+        raise NotATrace("corrupt: an id beyond 64 bits") from error
+
+
+def _kind(ph: str, category: str | None, name: object, pid: object, tid: object) -> Kind:
+    if ph != "X":
+        return Kind.OTHER
+    if pid == "CUDA functions":  # where that same profiler drew each operator's time on the GPU
+        return Kind.KERNEL
+    return _KINDS.get((category or "").lower(), Kind.OTHER)
+
+
+def _numbers(keys: Iterable[Hashable]) -> np.ndarray:
+    """Equal keys get equal numbers, in the order of their first appearance."""
+    seen: dict[Hashable, int] = {}
+    return np.array([seen.setdefault(key, len(seen)) for key in keys], np.int32)
 
 
 def _documents(stream: Readable, text: bytes) -> Iterator[_Document]:

@@ -39,9 +39,9 @@ def gpu_work(events: Events, timeline: Timeline, steps: np.ndarray) -> GpuWork:
     work, launch = work[counted], launch[counted]
 
     name, start, end = events.name[work], events.start[work], events.end[work]
-    talking = [at for at in np.unique(name) if is_communication(events.names[at])]
+    talking = [at for at in set(name.tolist()) if is_communication(events.names[at])]
     communication = np.isin(name, talking)
-    times = np.unique(np.concatenate((start, end)))
+    times = np.sort(np.concatenate((start, end)))
     computing = _running(times, start[~communication], end[~communication])
     communicating = _running(times, start[communication], end[communication])
     busy = np.where(
@@ -56,7 +56,7 @@ def waits(events: Events, timeline: Timeline, names: Names) -> np.ndarray:
     """The nanoseconds that each of the timeline's events spent waiting for a busy GPU."""
     on_gpu = _on_gpu(events)
     start, end = events.start[on_gpu], events.end[on_gpu]
-    times = np.unique(np.concatenate((start, end)))
+    times = np.sort(np.concatenate((start, end)))
     in_cuda = timeline.kind == Kind.RUNTIME
     calls = np.flatnonzero(in_cuda & ~in_cuda[timeline.parent])
     grace = np.where(names.sync[timeline.name[calls]], 0, USUAL_CALL_NS)

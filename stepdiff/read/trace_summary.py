@@ -34,7 +34,7 @@ def summarise(events: Events) -> Trace:
     kernel_names, launches = _launches(work, events, nodes, steps)
     kernels = events.kind == Kind.KERNEL
     return Trace(
-        steps=len(np.unique(events.name[marks])),
+        steps=len(set(events.name[marks])),
         kernels=int(kernels.sum()),
         kernel_us=int((events.end - events.start)[kernels].sum()) / 1000,
         rank=events.rank,
@@ -53,7 +53,7 @@ def summarise(events: Events) -> Trace:
 
 def _marked_steps(events: Events, marker: np.ndarray, timeline: Timeline) -> np.ndarray:
     """Each step's start and end. Stopping the profiler can leave a last marker with no step."""
-    spans = np.unique(np.column_stack((events.start[marker], events.end[marker])), axis=0)
+    spans = np.array(sorted({*zip(events.start[marker], events.end[marker], strict=True)}))
     if not len(spans):
         return spans
     spans[:-1, 1] = np.minimum(spans[:-1, 1], spans[1:, 0])

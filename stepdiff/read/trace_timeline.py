@@ -8,7 +8,6 @@ from stepdiff.read.trace_events import Events, Kind, NotATrace
 from stepdiff.read.trace_names import Names
 
 MAX_DEPTH = 5000
-_MAX_REPAIRS = 20
 
 
 @dataclass
@@ -50,7 +49,7 @@ def build_timeline(events: Events, names: Names, marker: np.ndarray, stacks: boo
     name = column(events.name, 0)
     start = column(events.start, events.start.min() - 1)
     end = column(events.end, events.end.max() + 1)
-    parent = _nest(start, end, names.builtin[name])
+    parent = _nest(start, end, np.insert(names.builtin[name[1:]], 0, False))
     kind, link = column(events.kind, Kind.OTHER), column(events.link, -1)
     return Timeline(kind, name, start, end, link, parent)
 
@@ -79,14 +78,21 @@ def _training_threads(
 
 def _nest(start: np.ndarray, end: np.ndarray, builtin: np.ndarray) -> np.ndarray:
     """Each event's parent. Shortens, in `end`, whatever outlasts its parent."""
-    for _ in range(_MAX_REPAIRS):
-        # Clocks disagree a little, so an event belongs to what holds its middle. A builtin whose
-        # return was missed lasts to the end of the trace, and only its start means anything.
-        parent = _innermost_open(end, np.where(builtin, start, (start + end) // 2))
-        overrun = np.flatnonzero(end > end[parent])
-        end[overrun] = end[parent[overrun]]
-        if not builtin[overrun].any():
-            break
+    # Clocks disagree a little, so an event belongs to what holds its middle. The profiler can
+    # miss a builtin's return, so only its start means anything.
+    instant = np.where(builtin, start, (start + end) // 2)
+    builtins = np.flatnonzero(builtin)
+    caller = _innermost_open(np.where(builtin, start[0], end), instant)[builtins]
+    by_caller = np.argsort(caller, kind="stable")
+    builtins, caller = builtins[by_caller], caller[by_caller]
+    # It has returned by the time its caller calls the next one, or returns itself.
+    latest = end[caller]
+    again = np.flatnonzero(caller[:-1] == caller[1:])
+    latest[again] = start[builtins[again + 1]]
+    end[builtins] = np.minimum(end[builtins], latest)
+
+    parent = _innermost_open(end, instant)
+    np.minimum(end, end[parent], out=end)
     return parent
 
 

@@ -127,6 +127,21 @@ def test_a_builtin_that_never_returns_ends_with_its_caller(read):
     }
 
 
+def test_a_long_run_of_builtins_that_never_return(read):
+    run, starts = Recording(), []
+    with run.step():
+        with run.call("app/a.py:loop"):
+            for _ in range(6000):
+                starts.append(run.now)
+                run.work(1)
+        with run.call("app/a.py:after"):
+            run.work(700)
+    for start in starts:
+        run.add("python_function", "<built-in function lost>", start, run.now - start)
+    owners = microseconds(read(run))
+    assert (owners["<built-in function lost>"], owners["app/a.py:after"]) == (6000, 700)
+
+
 def test_each_instant_has_one_owner(read):
     run = training()
     assert any(event["tid"] == AUTOGRAD for event in run.events)
@@ -208,11 +223,11 @@ def test_refuses_with_the_file_and_the_cause(read, content, cause):
         read(content)
 
 
-@pytest.mark.parametrize("limit", ["MAX_EVENTS", "MAX_PIECE_BYTES"])
+@pytest.mark.parametrize("limit", ["MAX_EVENTS", "MAX_NAMES", "MAX_PIECE_BYTES"])
 def test_refuses_past_a_limit(read, monkeypatch, limit):
     monkeypatch.setattr(trace_events, "PIECE_BYTES", 64)
-    monkeypatch.setattr(trace_events, limit, 100)
-    with pytest.raises(InputError, match=r"more than 100 events|no whole event"):
+    monkeypatch.setattr(trace_events, limit, 10)
+    with pytest.raises(InputError, match=r"more than 10 |no whole event"):
         read(WHOLE)
 
 
