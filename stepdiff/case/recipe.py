@@ -10,6 +10,7 @@ from stepdiff.case.versions import public_name
 from stepdiff.records.run import Run, StoredRun
 from stepdiff.records.secrets import redact_args, redact_mapping
 
+_FLAG = re.compile(r"-[-A-Za-z]")
 _DIFF_START = re.compile(rb"^(diff --git |--- \S)", re.MULTILINE)
 
 
@@ -18,7 +19,7 @@ def drop_flags(args: Iterable[str], flags: Collection[str]) -> list[str]:
     kept = []
     dropping = False
     for word in args:
-        if word.startswith("--"):
+        if _FLAG.match(word):
             dropping = word in flags
         if not (dropping or word.partition("=")[0] in flags):
             kept.append(word)

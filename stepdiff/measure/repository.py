@@ -24,9 +24,12 @@ class UnknownRef(InputError):
 class Repository:
     def __init__(self, url: str, cache: Path) -> None:
         self.location = os.environ.get(MIRROR_VARIABLES.get(url, "")) or url
-        self.is_local = self.location.startswith(("/", ".", "file://"))
         self.public_url = Path(url).name if url.startswith(("/", "file:")) else redact_text(url)
         self._clone = cache / "git" / digest(self.location)
+
+    @property
+    def is_local(self) -> bool:
+        return self.location.startswith(("/", ".", "file://"))
 
     @property
     def folder(self) -> Path:

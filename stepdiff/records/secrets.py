@@ -1,7 +1,7 @@
 """Keeps tokens and keys out of everything that is stored or shown."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 REDACTED = "(redacted)"
 _SHORTEST_SECRET = 6  # replacing a shorter value everywhere would mangle ordinary text
@@ -42,20 +42,24 @@ def redact_mapping(values: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def secrets_in_args(args: Iterable[str]) -> list[str]:
-    found = []
+def _with_secret_values(args: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Each word, and the end of it that is a secret flag's value, or ""."""
     previous = ""
     for word in args:
         name, equals, value = word.partition("=")
         if previous.startswith("-") and is_secret_name(previous) and not word.startswith("--"):
-            found.append(word)
-        elif equals and is_secret_name(name):
-            found.append(value)
+            yield word, word
+        else:
+            yield word, value if is_secret_name(name) else ""
         previous = "" if equals else word
-    return found
+
+
+def secrets_in_args(args: Iterable[str]) -> list[str]:
+    return [secret for _, secret in _with_secret_values(args) if secret]
 
 
 def redact_args(args: Iterable[str]) -> list[str]:
-    words = list(args)
-    secrets = secrets_in_args(words)
-    return [redact_text(word, secrets) for word in words]
+    return [
+        word.removesuffix(secret) + REDACTED if secret else redact_text(word)
+        for word, secret in _with_secret_values(args)
+    ]

@@ -1,0 +1,143 @@
+"""Which worlds are chosen and which runs are scheduled, without launching any."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import asdict
+
+import pytest
+from toy import commit, core_source, make_project, show_gpus, use_upstream
+
+from stepdiff.case import current_runs, parse_request, requested_cases
+from stepdiff.measure.launch import probe_plan, torchrun_command
+from stepdiff.measure.outcome import unlaunched_run
+from stepdiff.measure.schedule import batches_for
+from stepdiff.records.errors import InputError
+from stepdiff.records.run import StoredRun
+from stepdiff.workflows.measure import plan_case
+
+CASE = """
+script = "train.py"
+ranks = 8
+rounds = 3
+[arms.baseline]
+megatron = "one"
+[arms.candidate]
+megatron = "main"
+[arms.extra]
+depth = "full"
+[settings.small]
+world = "shared"
+ranks = 2
+[settings.tiny]
+world = "cpu"
+[settings.special]
+world = "node"
+needs = ["no_such_module"]
+"""
+
+
+@pytest.fixture
+def plan(tmp_path, monkeypatch):
+    repository, _ = use_upstream(monkeypatch, tmp_path)
+    commit(repository, {"megatron/core/__init__.py": core_source(1)}, tag="one")
+    commit(repository, {"megatron/core/__init__.py": core_source(2)})
+    project = make_project(tmp_path / "project", CASE)
+
+    def jobs(gpus=0, visible=None, **parameters):
+        show_gpus(monkeypatch, tmp_path / "bin", gpus)
+        if visible is not None:
+            monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+        request = parse_request(**parameters)
+        return plan_case(project, *requested_cases(project, request), request)
+
+    return jobs
+
+
+@pytest.mark.parametrize(
+    ("gpus", "visible", "expected"),
+    [
+        (8, None, [("node", "full", 8)]),
+        (8, "0,1", [("solo", "full", 1), ("shared", "small", 2)]),
+        (1, None, [("solo", "full", 1), ("shared", "small", 2)]),
+        (8, "", [("cpu", "tiny", 1)]),
+        (0, None, [("cpu", "tiny", 1)]),
+    ],
+)
+def test_auto_takes_the_most_faithful_worlds(plan, gpus, visible, expected):
+    first_jobs = [stage[0] for stage in plan(gpus, visible)]
+    assert [(j.world.name, j.setting.name, j.world.processes) for j in first_jobs] == expected
+
+
+def test_eight_gpus_launch_eight_ranks_with_no_stand_ins(plan, tmp_path):
+    job = plan(gpus=8)[0][0]
+    assert "--nproc_per_node=8" in torchrun_command(job)
+    assert job.share_of_machine == 1
+
+    check = """
+import sys, torch
+from stepdiff.probe.__main__ import plan_from_environment, set_up_world
+owners = torch, torch.cuda, torch.distributed, torch.distributed.ProcessGroup
+before = [dict(vars(owner)) for owner in owners]
+plan = plan_from_environment()
+set_up_world(plan)
+assert not plan.stand_ins
+assert not any(f"stepdiff.probe.{m}" in sys.modules for m in ("no_gpu", "fake_peers", "shared_gpu"))
+assert all(vars(owner)[k] is v for owner, old in zip(owners, before) for k, v in old.items())
+"""
+    asked = {"STEPDIFF_PROBE": json.dumps(asdict(probe_plan(job, tmp_path, False)))}
+    subprocess.run([sys.executable, "-c", check], env=os.environ | asked, check=True)
+
+
+def test_a_named_world_that_cannot_run_is_refused(plan):
+    with pytest.raises(InputError, match="needs 8 GPUs, and this machine shows 1"):
+        plan(gpus=1, world="node")
+
+
+def finished(batches):
+    return [unlaunched_run(job, n, "ok") for n, batch in enumerate(batches) for job in batch.jobs]
+
+
+def names(batches):
+    return [f"{b.jobs[0].purpose}: {' '.join(job.arm.name for job in b.jobs)}" for b in batches]
+
+
+def test_rounds_alternate_and_a_cut_round_is_made_anew(plan):
+    (jobs,) = plan()
+    batches = batches_for(jobs, [], rounds=3)
+    assert names(batches) == [
+        "timing: baseline candidate control",
+        "timing: control candidate baseline",
+        "timing: baseline candidate control",
+        "profile: baseline candidate control",
+        "snapshot: baseline candidate",
+    ]
+    assert batches_for(jobs, finished(batches), rounds=3) == []
+    assert batches_for(jobs, finished(batches)[:5], rounds=3) == batches[1:]
+
+
+def test_only_what_a_new_commit_changed_is_measured_again(plan, tmp_path):
+    (jobs,) = plan()
+    old = finished(batches_for(jobs, [], rounds=1))
+    commit(tmp_path / "Megatron-LM", {"megatron/core/__init__.py": core_source(3)})
+    (jobs,) = plan()
+    batches = batches_for(jobs, old, rounds=1)
+    assert names(batches) == [
+        "timing: baseline candidate control",  # a difference is only taken within a round
+        "profile: candidate",
+        "snapshot: candidate",
+    ]
+    stored = [StoredRun(run, tmp_path) for run in old + finished(batches)]
+    current = [s.run for s in current_runs(stored, jobs[0].case) if s.run.arm == "candidate"]
+    assert [run.megatron for run in current] == [jobs[3].overlay.megatron] * 3
+
+
+def test_runs_from_other_hardware_are_not_reused(plan):
+    on_cpu = finished(batches_for(plan()[0], [], rounds=1))
+    assert len(batches_for(plan(gpus=1)[0], on_cpu, rounds=1)) == 3
+
+
+def test_full_depth_adds_the_other_arms(plan):
+    assert "extra" not in {job.arm.name for job in plan()[0]}
+    assert "extra" in {job.arm.name for job in plan(depth="full")[0]}
