@@ -1,0 +1,17 @@
+# WORLD is auto, node, shared, solo, cpu or recorded. ARGS goes to papermill: ARGS="-r cases memory".
+WORLD ?= auto
+
+.PHONY: report test lint
+
+report:
+	bin=$$(env/setup.sh $(WORLD)) && \
+	$$bin/python -m papermill run_all.ipynb report.ipynb -r world $(WORLD) $(ARGS)
+
+test: lint
+	.venv/bin/pytest -n 2 --dist worksteal
+
+lint:
+	env/setup.sh test >/dev/null
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
