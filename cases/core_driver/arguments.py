@@ -65,11 +65,13 @@ SHARDING: dict[str, Any] = {
     "data-parallel-sharding-strategy": "no_shard",
     "outer-dp-sharding-strategy": "no_shard",
     "num-distributed-optimizer-instances": 1,
+    "expert-num-distributed-optimizer-instances": int,
     "overlap-grad-reduce": False,
     "overlap-param-gather": False,
     "grad-reduce-in-bf16": False,
     "ddp-bucket-size": int,
     "suggested-communication-unit-size": int,
+    "scaled-queue-limit": int,  # this driver's own; see sharding.py
     "use-distributed-optimizer": False,  # whatever is given: on, except under Megatron-FSDP v2
     "ckpt-format": str,  # unused, since nothing is saved
 }
@@ -104,6 +106,9 @@ def parse_arguments(argv: list[str] | None = None) -> argparse.Namespace:
         else:
             parser.add_argument(f"--{name}", type=type(default), default=default)
     parser.add_argument("--moe-layer-freq", type=_layer_pattern, default=1, help="N or [0,1,1]")
+    parser.add_argument(
+        "--megatron-fsdp-main-grads-dtype", choices=("auto", "fp32"), default="auto"
+    )
     args = parser.parse_args(argv)
 
     args.world_size = args.data_parallel_size = int(os.environ.get("WORLD_SIZE", "1"))
@@ -120,6 +125,7 @@ def parse_arguments(argv: list[str] | None = None) -> argparse.Namespace:
     if not args.use_megatron_fsdp:
         args.megatron_fsdp_version = 1
         args.data_parallel_sharding_strategy = args.outer_dp_sharding_strategy = "no_shard"
+        args.num_distributed_optimizer_instances = 1
     args.use_distributed_optimizer = args.megatron_fsdp_version != 2
     return args
 

@@ -1,5 +1,6 @@
 """Prints what Megatron-LM's training loop prints, in its format, from rank 0."""
 
+import math
 from argparse import Namespace
 from datetime import datetime
 
@@ -33,6 +34,8 @@ def log_iteration(
         f"lm loss: {loss:.6E}",
         "loss scale: 1.0",
         f"grad norm: {grad_norm:.3f}",
+        f"number of skipped iterations: {0:3d}",  # without loss scaling, none is
+        f"number of nan iterations: {math.isnan(loss):3d}",
     ]
     print_once(f" {' | '.join(fields)} |")
 

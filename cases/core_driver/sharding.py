@@ -31,6 +31,8 @@ def distribute(model: Any, args: Namespace) -> Any:
 
         groups["pg_collection"] = ProcessGroupCollection.use_mpu_process_groups()
     model = wrapper(config=config, ddp_config=ddp_config, module=model, **groups)
+    if args.scaled_queue_limit:
+        _scale_queue(model.module, args.scaled_queue_limit)
 
     config.finalize_model_grads_func = finalize_model_grads
     # v1 turns the overlap on in the config as it wraps; v2 reduces in every backward regardless.
@@ -39,19 +41,29 @@ def distribute(model: Any, args: Namespace) -> Any:
     return model
 
 
+def _scale_queue(fsdp: Any, elements: int) -> None:
+    """Megatron-FSDP v1 lets 1e9 elements queue for reduction, and a scaled model has far fewer.
+
+    --suggested-communication-unit-size would also override the versions that choose a lower limit.
+    """
+    if getattr(fsdp, "suggested_RS_queue_capacity", None) == 1_000_000_000:
+        fsdp.suggested_RS_queue_capacity = elements
+
+
 def _ddp_config(args: Namespace) -> Any:
     if args.megatron_fsdp_version != 1 and not hasattr(
         DistributedDataParallelConfig, "megatron_fsdp_version"
     ):
         raise SystemExit("This megatron-core has no --megatron-fsdp-version.")
     in_fp32 = args.accumulate_allreduce_grads_in_fp32
+    fp32_gradients = in_fp32 or args.megatron_fsdp_main_grads_dtype == "fp32"
     return config_from(
         args,
         DistributedDataParallelConfig,
         bucket_size=args.ddp_bucket_size,
         grad_reduce_in_fp32=in_fp32,
-        # Up to 0.20 the flag above implies this; 0.21 wants to be told both.
-        megatron_fsdp_main_grads_dtype=torch.float32 if in_fp32 else None,
+        # Up to 0.18 the flag above implies this; later versions have to be told both.
+        megatron_fsdp_main_grads_dtype=torch.float32 if fp32_gradients else None,
         megatron_fsdp_use_decoupled_grad=args.use_precision_aware_optimizer
         and args.use_megatron_fsdp
         and args.megatron_fsdp_version == 1,

@@ -19,7 +19,7 @@ from stepdiff.probe.plan import Plan
 
 Tensors = Sequence[torch.Tensor]
 DONE = FakeWork()
-_libraries = []  # an operator's override lasts as long as its library
+_libraries: list[Any] = []  # an operator's override lasts as long as its library
 
 
 def install(plan: Plan) -> None:

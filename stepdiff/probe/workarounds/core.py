@@ -7,7 +7,7 @@ releases and leaves a version without the fault as it is.
 import functools
 import logging
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -15,7 +15,11 @@ from stepdiff.probe.imports import after_import
 from stepdiff.probe.plan import Plan
 
 FSDP = "megatron.core.distributed.fsdp.src.megatron_fsdp"
-Workaround = Callable[[Any, Plan], None]
+Workaround = Callable[..., None]  # takes the module and the plan
+
+
+class _ScaledSum(NamedTuple):
+    factor: float
 
 
 def install(plan: Plan) -> None:
@@ -29,6 +33,8 @@ def install(plan: Plan) -> None:
         workarounds.append((f"{FSDP}.uneven_dtensor", _skip_shard_validation))
         workarounds.append((f"{FSDP}.param_and_grad_buffer", _zero_padding))
         workarounds.append((f"{FSDP}.experimental.parameter_group", _zero_padding))
+    elif plan.devices == "none" or plan.backend == "gloo":
+        workarounds.append((f"{FSDP}.param_and_grad_buffer", _scale_before_reducing))
     if plan.devices == "none":
         workarounds.append(("torch.utils.cpp_extension", _refuse_to_compile_cuda))
         workarounds.append(("megatron.core.tensor_parallel.random", _expect_one_generator))
@@ -91,6 +97,29 @@ def _zero_padding(module: Any, plan: Plan) -> None:
             torch.empty = empty
 
     owner.__init__ = initialize_with_zeros
+
+
+def _scale_before_reducing(module: Any, plan: Plan) -> None:
+    """Megatron-FSDP v1 has NCCL scale fp32 gradients as it sums them, which gloo cannot do.
+
+    Turning `gradient_reduce_div_fusion` off is no way out: 0.14 then scales the wrong buffer.
+    """
+    dist = torch.distributed
+    all_reduce, reduce_scatter = dist.all_reduce, dist.reduce_scatter_tensor
+
+    def plain_op(op: Any, terms: Any) -> Any:
+        if not isinstance(op, _ScaledSum):
+            return op
+        terms.mul_(op.factor)
+        return dist.ReduceOp.SUM
+
+    dist._make_nccl_premul_sum = _ScaledSum
+    dist.all_reduce = lambda tensor, op=dist.ReduceOp.SUM, *args, **kwargs: all_reduce(
+        tensor, plain_op(op, tensor), *args, **kwargs
+    )
+    dist.reduce_scatter_tensor = lambda output, input, op=dist.ReduceOp.SUM, *args, **kwargs: (
+        reduce_scatter(output, input, plain_op(op, input), *args, **kwargs)
+    )
 
 
 def _refuse_to_compile_cuda(cpp_extension: Any, plan: Plan) -> None:
