@@ -65,7 +65,9 @@ class TimeSide(Struct, frozen=True):
     inflation: float | None  # profiled over unprofiled
     pace: Pace
     gpu: GpuSplit | None
-    calls: float  # of Python functions, builtins and operators
+    calls: float  # all; hash collisions inside torch move it by about 0.1% between processes
+    site_calls: float  # of the program's own functions; exact
+    operator_calls: float  # exact
     stand_ins_ms: float
 
 
@@ -250,6 +252,8 @@ def _side(side: Estimate, sites: list[str], unprofiled: bool) -> TimeSide:
         pace=side.pace,
         gpu=_gpu_split(profile, side.step_ms),
         calls=round(float(profile.calls[:, :3].sum()), 6),
+        site_calls=round(float(profile.entered[profile.is_site & ~stand_ins].sum()), 6),
+        operator_calls=round(float(profile.calls[~stand_ins, 2].sum()), 6),
         stand_ins_ms=float(side.ms[stand_ins].sum()),
     )
 

@@ -35,7 +35,7 @@ def telling_ranks(
     collectives, and an average would blame those."""
     own_a, own_b = _own_work_by_rank(a), _own_work_by_rank(b)
     change = {rank: own_b[rank] - own_a[rank] for rank in own_a if rank in own_b}
-    if len(change) < 2:
+    if len(change) < 2 or not any(trace.waiting_us for trace in (*a, *b)):
         return a, b, []
     rank = max(change, key=lambda rank: abs(change[rank]))
     others = [abs(value) for other, value in change.items() if other != rank]
@@ -84,6 +84,6 @@ def _paths(traces: Sequence[Trace]) -> set[str]:
 def _own_work_by_rank(traces: Sequence[Trace]) -> dict[int, float]:
     own = defaultdict(list)
     for trace in traces:
-        if trace.rank is not None and trace.gpu:
-            own[trace.rank].append(trace.step_us - trace.gpu.exposed_communication_us)
+        if trace.rank is not None:
+            own[trace.rank].append(trace.step_us - trace.waiting_us)
     return {rank: mean(values) for rank, values in own.items()}

@@ -26,6 +26,10 @@ class NotATrace(Exception):
     """Says what is wrong with the content; the caller knows the file's name."""
 
 
+class _Incomplete(NotATrace):
+    """Sound as far as it goes, but it ends before or after its JSON value does."""
+
+
 class Readable(Protocol):
     def read(self, size: int, /) -> bytes: ...
 
@@ -94,6 +98,7 @@ class _Document(Struct):
 
 _OPENING = re.compile(rb'^\s*\[|"traceEvents"\s*:\s*\[')
 _BETWEEN_OBJECTS = re.compile(rb"\}\s*,\s*\{")
+_WRONG_END = re.compile("truncated|trailing characters")  # in msgspec's words
 # Kineto has written each of these, and none is JSON.
 _NOT_A_VALUE = re.compile(rb'(":\s*)(?:-?(?:inf|nan|Infinity|NaN)\s*)?(?=[,}])')
 _STRAY_BACKSLASH = re.compile(rb'(\\["\\/bfnrt]|\\u(?![dD][89a-fA-F])[0-9a-fA-F]{4})|\\')
@@ -203,7 +208,7 @@ def _leading_events(text: bytes) -> tuple[list[_Event], bytes]:
         if cut := _BETWEEN_OBJECTS.search(text, max(len(text) - reach, 0)):
             try:
                 events = _decode(b"[%b]" % text[: cut.start() + 1], list[_Event])
-            except NotATrace:
+            except _Incomplete:
                 continue
             return events, text[cut.end() - 1 :]
     return [], text
@@ -214,7 +219,7 @@ def _decode(text: bytes, shape: type[_Decoded]) -> _Decoded:
         try:
             return msgspec.json.decode(text, type=shape, strict=False)
         except (msgspec.DecodeError, UnicodeError) as error:
-            if "truncated" in str(error):
+            if _WRONG_END.search(str(error)):
                 raise
             return msgspec.json.decode(_mended(text), type=shape, strict=False)
     except RecursionError as error:
@@ -222,7 +227,8 @@ def _decode(text: bytes, shape: type[_Decoded]) -> _Decoded:
     except (msgspec.DecodeError, UnicodeError) as error:
         # Events are grouped by kind, so the first part of a trace is not a shorter trace.
         cause = re.sub(r" \(byte \d+\)| - at .*", "", str(error))
-        raise NotATrace(f"cut off or corrupt ({cause}); export or copy it again") from error
+        refusal = _Incomplete if _WRONG_END.search(cause) else NotATrace
+        raise refusal(f"cut off or corrupt ({cause}); export or copy it again") from error
 
 
 def _mended(text: bytes) -> bytes:

@@ -66,6 +66,15 @@ def waits(events: Events, timeline: Timeline, names: Names) -> np.ndarray:
     return waited
 
 
+def in_gloo(events: Events, steps: np.ndarray) -> float:
+    """The nanoseconds of the steps during which a collective was running on the CPU."""
+    named = np.array([name.startswith("gloo:") for name in events.names])
+    collective = named[events.name] & (events.kind <= Kind.ANNOTATION)
+    start, end = events.start[collective], events.end[collective]
+    times = np.sort(np.concatenate((start, end)))
+    return float(_integral(times, _running(times, start, end) > 0, *steps.T).sum())
+
+
 def _on_gpu(events: Events) -> np.ndarray:
     return (events.kind == Kind.KERNEL) | (events.kind == Kind.COPY)
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from stepdiff.read.trace_events import Events, Kind, NotATrace
-from stepdiff.read.trace_gpu import GpuWork, gpu_work, waits
+from stepdiff.read.trace_gpu import GpuWork, gpu_work, in_gloo, waits
 from stepdiff.read.trace_names import STEP_MARKER, Names, classify, numbered, short_kernel_name
 from stepdiff.read.trace_timeline import Timeline, build_timeline
 from stepdiff.read.trace_tree import Nodes, fold, optimizer_steps, own_time, phases
@@ -33,6 +33,8 @@ def summarise(events: Events) -> Trace:
     labels, sites, node_names = _name_nodes(nodes, names)
     kernel_names, launches = _launches(work, events, nodes, steps)
     kernels = events.kind == Kind.KERNEL
+    gpu = _gpu(work, steps) if len(work.name) else None
+    waiting_ns = work.busy_ns[work.communication].sum() or in_gloo(events, windows)
     return Trace(
         steps=len(set(events.name[marks])),
         kernels=int(kernels.sum()),
@@ -41,7 +43,8 @@ def summarise(events: Events) -> Trace:
         counted_steps=steps,
         step_us=round(span_us / steps, 3),
         python_stacks=stacks,
-        gpu=_gpu(work, steps) if len(work.name) else None,
+        waiting_us=round(float(waiting_ns) / 1000 / steps, 3),
+        gpu=gpu,
         call_costs=events.call_costs,
         names=labels,
         sites=sites,

@@ -70,6 +70,7 @@ class Trace(Struct, kw_only=True):
     counted_steps: int  # markers with work in them; without markers, the optimizer's steps
     step_us: float  # as profiled
     python_stacks: bool
+    waiting_us: float  # a step, for other ranks: exposed on the GPU, or inside gloo's collectives
     gpu: Gpu | None
     call_costs: CallCosts | None  # if they were measured in the profiled process
     names: list[str]

@@ -198,7 +198,9 @@ def test_a_straggler_is_blamed_and_not_the_collective_that_waits_for_it(read):
 def test_calls_are_exact_whatever_the_times(read):
     a, b = read(training()), read(training(slowdown=1.7, in_hook=busy(PLANTED, 1), steps=2))
     assert calls_by_site([b]) == calls_by_site([a]) | {PLANTED: 2 * LAYERS}
-    assert time_side([b]).calls - time_side([a]).calls == 2 * LAYERS
+    before, after = time_side([a]), time_side([b])
+    assert after.calls - before.calls == after.site_calls - before.site_calls == 2 * LAYERS
+    assert after.operator_calls == before.operator_calls == 4 * LAYERS + 2
 
 
 def test_folded_stacks_keep_a_hostile_name_in_one_frame(read):

@@ -175,6 +175,15 @@ def test_only_communication_with_no_compute_beside_it_is_exposed(read):
     assert (gpu.compute_us, gpu.exposed_communication_us) == pytest.approx((600, 400))
 
 
+def test_overlapping_gloo_collectives_are_waited_for_once(read):
+    run = Recording()
+    with run.step(), run.span("cpu_op", "c10d::allreduce_"):
+        run.add("user_annotation", "gloo:all_reduce", run.now + 100, 500, tid=201)
+        run.add("user_annotation", "gloo:all_gather", run.now + 400, 500, tid=202)
+        run.work(2000)
+    assert read(run).waiting_us == 800
+
+
 def test_a_reduced_trace_is_equal_repeatable_and_scrubbed(tmp_path):
     source = training(prefix="/home/ada/venv/lib/python3.12/site-packages/").write(tmp_path / "t")
     first, second = tmp_path / "first.gz", tmp_path / "second.gz"
