@@ -69,9 +69,12 @@ class _Loader:
 
     def add_full_setting(self) -> None:
         table = self.table
+        if not (self.folder / table.workdir).is_dir():
+            self.fail("workdir", f"{table.workdir} is not a folder")
         self.settings[FULL] = Setting(
             name=FULL,
             script=self.script("script", table.script),
+            workdir=table.workdir,
             args=self.words("args", table.args),
             env=_as_text(table.env),
             ranks=table.ranks,
@@ -96,7 +99,9 @@ class _Loader:
         parent = self.settings[table.extends or FULL]
         if table.script:  # another script has no use for this one's arguments and needs
             script = self.script(f"{key}.script", table.script)
-            parent = replace(parent, script=script, args=(), env={}, needs=(), gib=None)
+            parent = replace(
+                parent, script=script, workdir=".", args=(), env={}, needs=(), gib=None
+            )
         kept = drop_flags(parent.args, self.words(f"{key}.without", table.without))
         self.settings[name] = replace(
             parent,

@@ -19,6 +19,7 @@ class Setting(Struct, frozen=True, kw_only=True):
 
     name: str
     script: str  # relative to the case, or "megatron:PATH" for a script in Megatron's repository
+    workdir: str = "."  # relative to the case
     args: tuple[str, ...]
     env: dict[str, str]
     ranks: int

@@ -63,6 +63,7 @@ class CaseTable(Struct, forbid_unknown_fields=True):
     script: str
     arms: dict[str, ArmTable]
     title: str | None = None
+    workdir: str = "."
     question: Literal["time", "memory"] = "time"
     args: Words = ()
     env: Variables = {}

@@ -52,6 +52,10 @@ class Job(Struct, frozen=True):
         return (self.case.folder / script).resolve()
 
     @property
+    def workdir(self) -> Path:
+        return (self.case.folder / self.setting.workdir).resolve()
+
+    @property
     def args(self) -> list[str]:
         return arm_args(self.setting, self.arm)
 

@@ -54,7 +54,7 @@ class Launch:
         with (folder / LOG_FILE).open("ab") as log:
             self._process = subprocess.Popen(
                 torchrun_command(job),
-                cwd=job.case.folder,
+                cwd=job.workdir,
                 env={"GLOO_SOCKET_IFNAME": "lo"} | environment | marks,
                 stdin=subprocess.DEVNULL,
                 stdout=log,

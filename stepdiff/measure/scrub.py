@@ -22,6 +22,8 @@ class Scrubber:
         self._secrets = [value for name, value in variables.items() if is_secret_name(name)]
         self._secrets += secrets_in_args(job.args)
         search_path = variables.get("PYTHONPATH", "").split(os.pathsep)
+        project = job.case.folder.parents[1]
+        users = {job.script.parent: "<script>", job.workdir: "<workdir>"}
         places = {
             Path(tempfile.gettempdir()): "<tmp>",
             Path.home(): "<home>",
@@ -29,13 +31,11 @@ class Scrubber:
             Path(sys.prefix): "<python>",
             **{Path(entry).resolve(): "<site>" for entry in search_path if entry},
             Path(stepdiff.__file__).parents[1]: "<site>",
-            job.script.parent: "<script>",
-            job.case.folder.parents[1]: "<project>",
+            **{path: name for path, name in users.items() if not path.is_relative_to(project)},
+            project: "<project>",
             job.overlay.folder: "<overlay>",
             run_folder: "<run>",
         }
-        if job.script.is_relative_to(job.case.folder.parents[1]):
-            places = {path: name for path, name in places.items() if name != "<script>"}
         host = socket.gethostname()
         self._names = {str(path): name for path, name in places.items() if path != Path("/")}
         self._names |= {host: "<host>", host.partition(".")[0]: "<host>", _user(): "<user>"}
