@@ -117,6 +117,12 @@ def parse_flags(argv: list[str] | None = None) -> argparse.Namespace:
     for flag, reported in SIZES.items():
         add(flag, type=positive, default=reported, metavar="N", help=f"default: {reported}")
     add(
+        "--expert-num-distributed-optimizer-instances",
+        type=positive,
+        metavar="N",
+        help="v2 only; 1 shards the experts on a flat mesh",
+    )
+    add(
         "--validate-only",
         type=positive,
         nargs="?",
@@ -171,7 +177,13 @@ def sharding_settings(flags: argparse.Namespace) -> Settings:
         data_parallel_sharding_strategy=flags.data_parallel_sharding_strategy,
         num_distributed_optimizer_instances=instances,
         outer_dp_sharding_strategy="optim" if instances > 1 else "no_shard",
-    )
+    ) | _expert_mesh(flags)
+
+
+def _expert_mesh(flags: argparse.Namespace) -> Settings:
+    """Left out unless asked for: the reported commit has no such setting."""
+    instances = flags.expert_num_distributed_optimizer_instances
+    return {"expert_num_distributed_optimizer_instances": instances} if instances else {}
 
 
 def bridge_config(flags: argparse.Namespace) -> Any:

@@ -4,6 +4,7 @@ import functools
 import importlib.util
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,6 +13,11 @@ from stepdiff.probe.imports import after_import
 from stepdiff.probe.plan import Plan
 
 Workaround = Callable[[Any, Plan], None]
+RENAMED_KEYWORDS = {
+    "hybrid_context_parallel": "dynamic_context_parallel",
+    "hybrid_cp_group_func": "dynamic_cp_group_func",
+    "is_hybrid_cp": "dynamic_cp",
+}
 
 
 def install(plan: Plan) -> None:
@@ -20,6 +26,8 @@ def install(plan: Plan) -> None:
         ("megatron.legacy.fused_kernels", _skip_empty_kernel_build),
         ("megatron.training.training", _register_run_config),
     ]
+    if _script_says_hybrid_context():
+        workarounds.append(("megatron.training", _accept_hybrid_context_names))
     if plan.peers == "fake":
         workarounds += [
             ("megatron.training.utils", _print_as_last_rank),
@@ -62,6 +70,45 @@ def _register_run_config(training: Any, plan: Plan) -> None:
         return pretrain(cfg_container, *args, **kwargs)
 
     training.pretrain = register_then_pretrain
+
+
+def _script_says_hybrid_context() -> bool:
+    script = Path(sys.argv[0])
+    return script.is_file() and b"get_hybrid_data_context_parallel_groups" in script.read_bytes()
+
+
+def _accept_hybrid_context_names(training: Any, plan: Plan) -> None:
+    """0.21 calls hybrid context parallelism "dynamic". Its wheel has no script to match."""
+    state: Any = importlib.import_module("megatron.core.parallel_state")
+    if hasattr(state, "get_hybrid_data_context_parallel_groups"):
+        return
+    state.get_hybrid_data_context_parallel_groups = state.get_dynamic_data_context_parallel_groups
+
+    utils: Any = importlib.import_module("megatron.core.utils")
+    utils.get_batch_on_this_tp_rank = _with_renamed_keywords(utils.get_batch_on_this_tp_rank)
+    utils.get_batch_on_this_cp_rank = _with_renamed_keywords(utils.get_batch_on_this_cp_rank)
+    config = importlib.import_module("megatron.core.datasets.gpt_dataset").GPTDatasetConfig
+    config.__init__ = _with_renamed_keywords(config.__init__)
+
+    arguments: Any = importlib.import_module("megatron.training.arguments")
+    parse = arguments.parse_and_validate_args
+
+    def parse_with_old_names(*args: Any, **kwargs: Any) -> Any:
+        parsed = parse(*args, **kwargs)
+        parsed.hybrid_context_parallel = parsed.dynamic_context_parallel
+        vars(parsed).setdefault("logits_load_dir", vars(parsed).get("logits_load_directory"))
+        return parsed
+
+    arguments.parse_and_validate_args = parse_with_old_names
+    plan.stand_ins.append("this older script's names for dynamic context parallelism")
+
+
+def _with_renamed_keywords(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **{RENAMED_KEYWORDS.get(k, k): v for k, v in kwargs.items()})
+
+    return call
 
 
 def _print_as_last_rank(utils: Any, plan: Plan) -> None:
