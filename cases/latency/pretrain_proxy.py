@@ -36,57 +36,57 @@ SIZES = {
     "--vocab-size": 32000,
 }
 
-LATENT_ATTENTION: Settings = dict(
-    multi_latent_attention=True,
-    qk_head_dim=128,
-    qk_pos_emb_head_dim=64,
-    v_head_dim=128,
-    qk_layernorm=True,
-    position_embedding_type="rope",
-    rope_type="rope",
-    rotary_base=10000.0,
-    attention_dropout=0.0,
-    attention_softmax_in_fp32=False,
-)
-ROUTER: Settings = dict(
-    moe_router_score_function="sigmoid",
-    moe_router_pre_softmax=True,
-    moe_router_enable_expert_bias=True,
-    moe_router_dtype="fp32",
-    moe_router_load_balancing_type="seq_aux_loss",
-    moe_aux_loss_coeff=1e-4,
-)
-LAYERS: Settings = dict(
-    normalization="RMSNorm",
-    layernorm_epsilon=1e-5,
-    gated_linear_unit=True,
-    add_bias_linear=False,
-    hidden_dropout=0.0,
-    init_method_std=0.02,
-    share_embeddings_and_output_weights=False,
-    make_vocab_size_divisible_by=128,
-)
-KERNELS: Settings = dict(
-    transformer_impl="transformer_engine",
-    use_te_rng_tracker=True,
-    moe_grouped_gemm=True,
-    moe_permute_fusion=True,
-    bias_activation_fusion=True,
-    bias_dropout_fusion=True,
-    masked_softmax_fusion=True,
-    persist_layer_norm=True,
-    apply_rope_fusion=False,
-    cross_entropy_loss_fusion=False,
-    gradient_accumulation_fusion=False,
-    moe_shared_expert_overlap=False,
-)
+LATENT_ATTENTION: Settings = {
+    "multi_latent_attention": True,
+    "qk_head_dim": 128,
+    "qk_pos_emb_head_dim": 64,
+    "v_head_dim": 128,
+    "qk_layernorm": True,
+    "position_embedding_type": "rope",
+    "rope_type": "rope",
+    "rotary_base": 10000.0,
+    "attention_dropout": 0.0,
+    "attention_softmax_in_fp32": False,
+}
+ROUTER: Settings = {
+    "moe_router_score_function": "sigmoid",
+    "moe_router_pre_softmax": True,
+    "moe_router_enable_expert_bias": True,
+    "moe_router_dtype": "fp32",
+    "moe_router_load_balancing_type": "seq_aux_loss",
+    "moe_aux_loss_coeff": 1e-4,
+}
+LAYERS: Settings = {
+    "normalization": "RMSNorm",
+    "layernorm_epsilon": 1e-5,
+    "gated_linear_unit": True,
+    "add_bias_linear": False,
+    "hidden_dropout": 0.0,
+    "init_method_std": 0.02,
+    "share_embeddings_and_output_weights": False,
+    "make_vocab_size_divisible_by": 128,
+}
+KERNELS: Settings = {
+    "transformer_impl": "transformer_engine",
+    "use_te_rng_tracker": True,
+    "moe_grouped_gemm": True,
+    "moe_permute_fusion": True,
+    "bias_activation_fusion": True,
+    "bias_dropout_fusion": True,
+    "masked_softmax_fusion": True,
+    "persist_layer_norm": True,
+    "apply_rope_fusion": False,
+    "cross_entropy_loss_fusion": False,
+    "gradient_accumulation_fusion": False,
+    "moe_shared_expert_overlap": False,
+}
 DISPATCHERS: dict[str, Settings] = {
-    "alltoall": dict(moe_flex_dispatcher_backend=None),
-    "flex": dict(  # needs DeepEP
-        moe_flex_dispatcher_backend="hybridep",
-        moe_expert_rank_capacity_factor=1.0,
-        use_transformer_engine_op_fuser=True,
-    ),
+    "alltoall": {"moe_flex_dispatcher_backend": None},
+    "flex": {  # needs DeepEP
+        "moe_flex_dispatcher_backend": "hybridep",
+        "moe_expert_rank_capacity_factor": 1.0,
+        "use_transformer_engine_op_fuser": True,
+    },
 }
 
 
@@ -165,7 +165,7 @@ def model_settings(flags: argparse.Namespace) -> Settings:
 
 
 def sharding_settings(flags: argparse.Namespace) -> Settings:
-    common = dict(overlap_grad_reduce=flags.overlap_grad_reduce, average_in_collective=False)
+    common = {"overlap_grad_reduce": flags.overlap_grad_reduce, "average_in_collective": False}
     if not flags.use_megatron_fsdp:
         return dict(common, use_megatron_fsdp=False, use_distributed_optimizer=True)
     instances = flags.num_distributed_optimizer_instances
