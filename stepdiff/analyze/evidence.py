@@ -96,8 +96,6 @@ class Evidence:
 
     def expected_rows(self, arm: str) -> ExpectedBytes:
         run = self.read.stored(arm, "memory", self.read.memory_purpose)[-1].run
-        if not self.case.model or self.set.world.scale != "full" or not self.on_gpu:
-            raise NotTested("expected bytes need the case's [model] at full size", wrong_world=True)
         try:
             return expected_for_run(self.case.model, run)
         except InputError as error:

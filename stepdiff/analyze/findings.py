@@ -8,6 +8,7 @@ from stepdiff.analyze.explanation import Explanation, check_explanation
 from stepdiff.analyze.readings import attempt
 from stepdiff.analyze.run_sets import sort_into_sets
 from stepdiff.case import Arm, Case, Project, Request, Setting, current_runs
+from stepdiff.records.bisection import load_bisections
 from stepdiff.records.run import load_runs
 
 
@@ -16,7 +17,12 @@ class Findings:
         self.case = case
         self.request = request
         recorded = load_runs(project.data / case.name)
-        local = [] if request.world == "recorded" else load_runs(project.local / case.name)
+        self.bisections = load_bisections(project.data / case.name)
+        local = []
+        if request.world != "recorded":
+            local = load_runs(project.local / case.name)
+            own = load_bisections(project.local / case.name)
+            self.bisections += [found for found in own if found not in self.bisections]
         current = current_runs(recorded, case), current_runs(local, case)
         self.other_runs = len(recorded) + len(local) - sum(map(len, current))
         self.sets = sort_into_sets(case, *current)

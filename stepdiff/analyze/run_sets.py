@@ -40,7 +40,8 @@ class RunSet(NamedTuple):
 
     def has_all_ranks(self, case: Case) -> bool:
         """With fewer ranks the model is sharded differently, so it is another workload."""
-        return self.world.ranks >= case.settings[self.setting].ranks
+        wanted = case.settings[FULL if self.world.name == "node" else self.setting]
+        return self.world.ranks >= wanted.ranks
 
 
 def sort_into_sets(
@@ -89,10 +90,11 @@ def _base_software(run: Run) -> tuple[str, ...] | None:
 
 
 def _distance_from_the_real_thing(runs: RunSet, case: Case) -> tuple[int, ...]:
+    setting, full = case.settings[runs.setting], case.settings[FULL]
     return (
         runs.world.ratios_only,
         runs.world.scale == "reduced",
-        runs.setting != FULL,
+        (setting.script, setting.args, setting.megatron) != (full.script, full.args, None),
         _WORLD_ORDER.index(runs.world.name),
         list(case.settings).index(runs.setting),
         runs.origin == "recorded",

@@ -86,6 +86,7 @@ def _log_warnings(log: Log) -> list[str]:
 
 
 def _log_lines(log: Log) -> list[str]:
+    losses = log.lm_loss[~np.isnan(log.lm_loss)]
     series = log_series(log)
     span = f", {log.iteration[0]} to {log.iteration[-1]}" if len(log.iteration) else ""
     lines = [f"A training log with {len(log.iteration):,} iteration line(s){span}."]
@@ -96,7 +97,7 @@ def _log_lines(log: Log) -> list[str]:
             f"{_time(steps.median_ms)}, mean {_time(steps.mean_ms)}, "
             f"from {_time(steps.min_ms)} to {_time(steps.max_ms)}."
         )
-    if len(losses := log.lm_loss[~np.isnan(log.lm_loss)]):
+    if len(losses):
         lines.append(f"Loss: {losses[0]:.7g} at first, {losses[-1]:.7g} at last.")
     lines += [
         f"Memory of rank {line.rank or 0} after iteration {line.iteration}: "

@@ -1,0 +1,47 @@
+"""The spread over real ranks, and the rank that the others wait for."""
+
+from statistics import fmean, median
+
+from msgspec import Struct
+
+from stepdiff.analyze.evidence import Evidence, NotTested
+from stepdiff.analyze.readings import attempt
+from stepdiff.records.trace import Trace
+
+STRAGGLES_BEYOND = 0.10  # of a step, in work of its own that the usual rank does not have
+
+
+class RankTime(Struct, frozen=True):
+    rank: int
+    node: int
+    step_ms: float  # the median of its own steps
+    working: float | None  # the share of a profiled step in which it waits for no other rank
+
+
+def rank_times(runs: Evidence, arm: str) -> list[RankTime]:
+    steps: dict[tuple[int, int], list[float]] = {}
+    for stored in runs.read.stored(arm, "time", "timing"):
+        for rank in stored.run.per_rank:
+            if rank.step_ms:
+                steps.setdefault((rank.rank, rank.node), []).extend(rank.step_ms)
+    if len(steps) < 2:
+        raise NotTested("there is only one real rank", wrong_world=True)
+    traces = attempt(runs.read.traces, arm) or []
+    return [
+        RankTime(rank, node, median(ms), _working([t for t in traces if t.rank == rank]))
+        for (rank, node), ms in sorted(steps.items())
+    ]
+
+
+def straggler(ranks: list[RankTime]) -> RankTime | None:
+    """Collectives keep ranks in step, so a slow rank seldom has longer steps: it waits less."""
+    usual_ms = median(rank.step_ms for rank in ranks)
+    profiled = all(rank.working is not None for rank in ranks)
+    own = {rank: rank.step_ms * ((rank.working or 0) if profiled else 1) for rank in ranks}
+    slowest = max(ranks, key=own.__getitem__)
+    others = median(ms for rank, ms in own.items() if rank != slowest)
+    return slowest if own[slowest] - others > STRAGGLES_BEYOND * usual_ms else None
+
+
+def _working(traces: list[Trace]) -> float | None:
+    return fmean(1 - t.waiting_us / t.step_us for t in traces) if traces else None

@@ -1,0 +1,1 @@
+"""The figures. Each makes one point, which its title states."""

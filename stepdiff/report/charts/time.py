@@ -1,0 +1,77 @@
+"""Figures of step time."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.ticker import PercentFormatter
+
+from stepdiff.analyze.amounts import Change, Scale
+from stepdiff.analyze.time_ledger import GpuSplit
+from stepdiff.records.log import Floats
+from stepdiff.report.charts.canvas import INK, finish, note_beside, rows_canvas, styled
+from stepdiff.report.labels import COLOURS, Label
+from stepdiff.report.sheet import Chart
+
+MOST_DOTS = 300  # for one process
+OFF_THE_SCALE = 1.6  # times the slowest process's median
+
+
+@styled
+def steps_chart(
+    arms: Sequence[tuple[Label, Sequence[Floats]]], scale: Scale, title: str, where: str
+) -> Chart:
+    most = max(len(processes) for _, processes in arms)
+    figure, axes = rows_canvas([arm.title for arm, _ in arms], min(0.35 + 0.05 * most, 0.9))
+    slowest = max(float(np.median(steps)) for _, processes in arms for steps in processes)
+    unit = scale.unit_for(slowest)
+    edge, is_cut = OFF_THE_SCALE * slowest / unit.size, False
+    for row, (arm, processes) in enumerate(arms):
+        gap = 0.7 / len(processes)
+        for number, steps in enumerate(processes):
+            y = row + gap * (number - (len(processes) - 1) / 2)
+            dots = steps[:: -(-len(steps) // MOST_DOTS)] / unit.size
+            inside = dots[dots <= edge]
+            axes.plot(inside, np.full(len(inside), y), ".", color=arm.colour, alpha=0.5, ms=4)
+            if len(inside) < len(dots):
+                axes.plot(edge, y, ">", color=arm.colour, ms=4)
+                is_cut = True
+            half = min(gap / 2, 0.2)
+            axes.plot([np.median(steps) / unit.size] * 2, [y - half, y + half], color=INK, lw=1.3)
+    key = "a line of dots is one process, and the bar its median"
+    axes.set_xlabel(f"Step time, {unit.label}\n{key}{'; > is off the scale' * is_cut}", fontsize=9)
+    return finish(figure, title, where)
+
+
+@styled
+def changes_chart(arms: Sequence[tuple[Label, Change]], title: str, where: str) -> Chart:
+    figure, axes = rows_canvas([arm.title for arm, _ in arms])
+    axes.axvline(0, color=COLOURS["baseline"], lw=1.2)
+    for row, (arm, change) in enumerate(arms):
+        if change.has_interval:
+            axes.plot([change.low, change.high], [row, row], color=arm.colour, lw=2.5)
+        axes.plot(change.value, row, "o", color=arm.colour, ms=8)
+        note_beside(axes, row, change.value.signed)
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.locator_params(axis="x", nbins=6, steps=[1, 2, 5, 10])
+    axes.set_xlabel("Step time against the baseline, with its 95% interval")
+    return finish(figure, title, where)
+
+
+@styled
+def gpu_chart(sides: Sequence[tuple[Label, GpuSplit]], title: str, where: str) -> Chart:
+    figure, axes = rows_canvas([arm.title for arm, _ in sides], 0.5)
+    parts = {
+        "computing": ([gpu.compute_ms for _, gpu in sides], INK),
+        "communicating only": ([gpu.exposed_communication_ms for _, gpu in sides], "#CC79A7"),
+        "idle": ([gpu.idle_ms for _, gpu in sides], "#d1d9e0"),
+    }
+    left = np.zeros(len(sides))
+    for name, (ms, colour) in parts.items():
+        if any(ms):
+            axes.barh(range(len(sides)), ms, 0.6, left=left, color=colour, label=f"GPU {name}")
+            left += ms
+    for row, (_, gpu) in enumerate(sides):
+        note_beside(axes, row, f"busy {gpu.busy_ms:,.1f} of {left[row]:,.1f} ms")
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0)
+    axes.set_xlabel("Step time, ms")
+    return finish(figure, title, where)

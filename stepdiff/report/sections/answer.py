@@ -1,0 +1,98 @@
+"""What a maintainer reads first: the gap, its cause and its fix."""
+
+from markupsafe import Markup
+
+from stepdiff.analyze.evidence import Evidence
+from stepdiff.analyze.findings import Findings
+from stepdiff.analyze.interventions import change_from_baseline, direction, effects
+from stepdiff.analyze.readings import attempt
+from stepdiff.report.labels import label, place, title, where
+from stepdiff.report.sections.story import generated_cause, told_passages
+from stepdiff.report.text import code, listed, md, paragraphs, small
+from stepdiff.report.verdicts import memory_verdict, time_verdict
+
+
+def answer(findings: Findings) -> Markup:
+    sets = findings.answering()
+    if not sets:
+        return paragraphs(*_failed_sides(findings), _nothing_compares(findings))
+    lead = sets[0]
+    told = told_passages(findings)
+    cause = told[0].text if told else listed(filter(None, [generated_cause(lead), _fix(lead)]), " ")
+    borrowed = told and told[0].source is not lead
+    sources = [
+        where(lead.set, timed=findings.case.question == "time"),
+        *([f"The explanation's figures: {place(told[0].source.set)}."] if borrowed else []),
+    ]
+    beside = [runs for runs in sets[1:] if runs.set.origin != lead.set.origin]
+    return paragraphs(
+        verdict(lead),
+        *_failed_sides(findings),
+        cause,
+        _stale_note(findings) if not told else "",
+        *map(_beside, beside[:1]),
+        small(" ".join(sources)),
+    )
+
+
+def verdict(runs: Evidence) -> Markup:
+    a, b = label(runs, runs.baseline), label(runs, runs.candidate)
+    if runs.case.question == "time":
+        return time_verdict(a, b, runs.time_difference(runs.candidate), runs.ms)
+    return memory_verdict(a, b, runs.peak(runs.baseline), runs.peak(runs.candidate), runs.bytes)
+
+
+def _beside(runs: Evidence) -> Markup:
+    if runs.case.question == "time":
+        change = runs.time_change(runs.candidate)
+        figure = f"{change}, {change.verdict}"
+    else:
+        figure = f"{runs.peak_change(runs.candidate).signed} at the peak"
+    whose = "On this machine" if runs.set.origin == "this machine" else "In the recorded runs"
+    return md("{} (world {}, {}): {}.", whose, runs.set.world.name, runs.set.hardware, figure)
+
+
+def _fix(runs: Evidence) -> Markup | None:
+    helping = [e for e in effects(runs) if e.against == runs.candidate and e.direction == "down"]
+    if not helping or direction(runs, runs.candidate) != "up":
+        return None
+    best = min(helping, key=lambda effect: effect.delta)
+    change = attempt(change_from_baseline, runs, best.arm)
+    return md(
+        "The intervention that helps most, {}, closes {} of the gap and ends at {} against the"
+        " baseline.",
+        title(runs, best.arm),
+        f"{best.gap_share:.0%}",
+        getattr(change, "signed", change),
+    )
+
+
+def _failed_sides(findings: Findings) -> list[Markup]:
+    """Only a side that never ran well. Other failures are listed with the runs."""
+    notes = []
+    for runs in findings.evidence:
+        for side in (runs.baseline, runs.candidate):
+            if not runs.set.of(side) and (failures := runs.set.failures(side)):
+                run = failures[-1]
+                what = md("**{}: {}** in {}.", title(runs, side), run.status, place(runs.set))
+                notes.append(md("{} {}", what, code(run.error)))
+    return notes
+
+
+def _nothing_compares(findings: Findings) -> Markup:
+    case = findings.case
+    return md(
+        "**Not measured**: no runs that are valid for {} compare {} with {}.",
+        case.question,
+        case.candidate.title,
+        case.baseline.title,
+    )
+
+
+def _stale_note(findings: Findings) -> str:
+    passages = findings.explanation.passages
+    if not passages:
+        return ""
+    failed = any(claim.state == "no longer holds" for claim in passages[0].claims)
+    why = "contradict" if failed else "could not test"
+    return f"The case's written explanation is withheld, because these runs {why} it."
