@@ -52,6 +52,8 @@ def main() -> None:
         raise
     finally:
         watch.write_facts(failure)
+    if plan.takes_turns:  # the next run need not wait out the interpreter's slow exit
+        watch.stop()
 
 
 if __name__ == "__main__":

@@ -52,7 +52,7 @@ class Watch:
         if step == 1 and self.plan.takes_turns:
             self._wait_for_turn()
         if step > self.plan.steps:  # not sooner, so that the script has logged the last step
-            self._stop()
+            self.stop()
 
     def _wait_for_turn(self) -> None:
         """Inside step 1: start-up is over, and no timed step has begun."""
@@ -67,7 +67,7 @@ class Watch:
             self._note_memory()
             if self.recorder:
                 self.recorder.save(self.folder, self.rank)
-                self._stop()
+                self.stop()
             if self.plan.exact:
                 self.seen["parameters_sha256"] = exact.parameters_sha256(self.steps.optimizers)
 
@@ -80,7 +80,7 @@ class Watch:
                 "peak_reserved_bytes": torch.cuda.max_memory_reserved(),
             }
 
-    def _stop(self) -> NoReturn:
+    def stop(self) -> NoReturn:
         self.write_facts()
         if self.plan.peers == "real" and dist.is_initialized():
             dist.barrier()  # a rank that left early would break the others' last collective
