@@ -2,8 +2,10 @@
 
 import io
 import os
+import re
 import tarfile
 from pathlib import Path
+from typing import NamedTuple
 
 from stepdiff.measure.folders import build_once, locked
 from stepdiff.measure.tools import ToolError, git
@@ -15,6 +17,14 @@ MEGATRON_URL = "https://github.com/NVIDIA/Megatron-LM"
 BRIDGE_URL = "https://github.com/NVIDIA-NeMo/Megatron-Bridge"
 MIRROR_VARIABLES = {MEGATRON_URL: "STEPDIFF_MEGATRON_MIRROR", BRIDGE_URL: "STEPDIFF_BRIDGE_MIRROR"}
 PACKAGE_FOLDERS = ("megatron", "src/megatron")
+_LISTED = re.compile(r"commit (\w+)\n([^\0]*)\0([^\0]*)\0([^\0]*)\0")
+
+
+class Commit(NamedTuple):
+    hash: str
+    parents: tuple[str, ...]
+    date: str
+    subject: str
 
 
 class UnknownRef(InputError):
@@ -75,6 +85,32 @@ class Repository:
         """What a pull request changes in the package, from where it branched off."""
         self.fetch_history(head, since)
         return git(self.folder, "diff", "--binary", f"{since}...{head}", "--", *PACKAGE_FOLDERS)
+
+    def merge_base(self, one: str, other: str) -> str:
+        self.fetch_history(one, other)
+        try:
+            return git(self.folder, "merge-base", one, other).decode().strip()
+        except ToolError as error:
+            raise InputError(
+                f"{self.public_url}: {one[:10]} and {other[:10]} share no history."
+                " If the clone is shallow, run `git fetch --unshallow` in it."
+            ) from error
+
+    def line_of_descent(self, ancestor: str, tip: str) -> list[Commit]:
+        """From `ancestor` to `tip`, each a parent of the next, and its first parent if possible."""
+        between = self._log("--ancestry-path", f"{ancestor}..{tip}")
+        known = {commit.hash: commit for commit in (*between, *self._log("-1", ancestor))}
+        line = [known[tip]]
+        while line[-1].hash != ancestor:
+            line.append(next(known[parent] for parent in line[-1].parents if parent in known))
+        return line[::-1]
+
+    def _log(self, *args: str) -> list[Commit]:
+        listing = git(self.folder, "rev-list", "--format=%P%x00%cs%x00%s%x00", *args, "--")
+        return [
+            Commit(name, tuple(parents.split()), date, subject)
+            for name, parents, date, subject in _LISTED.findall(listing.decode(errors="replace"))
+        ]
 
     def _fetch_everything(self, *commits: str) -> None:
         deepen = ["--unshallow"] if (self.folder / "shallow").exists() else []

@@ -30,6 +30,14 @@ def install_without_dependencies(requirements: Sequence[str], target: Path) -> N
     _call([_uv(), "pip", "install", *options, "--target", target, "--", *requirements], environment)
 
 
+def newest_release(requirement: str) -> str:
+    """The version that installing this requirement would give, from the user's own index."""
+    options = ["--quiet", "--no-deps", "--no-header", "--no-annotate", "--python", sys.executable]
+    environment = {"UV_SYSTEM_CERTS": "1"} | os.environ
+    pinned = _call([_uv(), "pip", "compile", *options, "-"], environment, requirement.encode())
+    return pinned.decode().rpartition("==")[2].strip()
+
+
 def _uv() -> str:
     try:
         from uv import find_uv_bin

@@ -109,6 +109,7 @@ def load_bisections(case_data: Path) -> list[Bisection]:
 
 
 def save_bisection(bisection: Bisection, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
     unfinished = path.with_name(f".{path.name}")
     unfinished.write_bytes(msgspec.json.format(msgspec.json.encode(bisection), indent=1) + b"\n")
     unfinished.replace(path)

@@ -1,4 +1,4 @@
-"""Adds measured runs to the recorded ones, in a form small enough for git."""
+"""Adds measured runs and finished bisections to the recorded ones, made small enough for git."""
 
 import gzip
 import shutil
@@ -10,12 +10,13 @@ from stepdiff.measure.archive import unpack_runs
 from stepdiff.measure.folders import build_once
 from stepdiff.read.snapshot import reduce_snapshot
 from stepdiff.read.trace import reduce_trace
+from stepdiff.records.bisection import bisection_files, load_bisection, save_bisection
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import RUN_FILE, load_runs
 
 
 def keep_runs(source: Path, data: Path) -> list[Path]:
-    """From a folder such as data/local, or from an archive. Returns the folders that are new."""
+    """From a folder such as data/local, or from an archive. Returns the runs that are new."""
     if source.is_file():
         with tempfile.TemporaryDirectory() as scratch:
             unpack_runs(source, Path(scratch))
@@ -24,18 +25,25 @@ def keep_runs(source: Path, data: Path) -> list[Path]:
 
 
 def _keep_folder(folder: Path, data: Path, shown_as: Path) -> list[Path]:
-    runs = [stored for case in sorted(folder.glob("[!.]*/")) for stored in load_runs(case)]
+    cases = sorted(folder.glob("[!.]*/"))
+    runs = [stored.folder for case in cases for stored in load_runs(case)]
+    bisections = {path: load_bisection(path) for case in cases for path in bisection_files(case)}
+    for path, bisection in bisections.items():
+        runs += [s.folder for s in load_runs(path.parent) if s.folder.name in bisection.runs]
     if not runs:
-        raise InputError(f"{shown_as}: holds no CASE/RUN/{RUN_FILE}")
-    targets = {data / s.folder.parent.name / s.folder.name: s.folder for s in runs}
+        raise InputError(f"{shown_as}: holds no CASE/RUN/{RUN_FILE}, and no finished bisection")
+    targets = {data / source.relative_to(folder): source for source in runs}
     try:
-        return [
+        added = [
             build_once(target, partial(_copy_reduced, source))
             for target, source in targets.items()
             if not target.exists()
         ]
+        for path, bisection in bisections.items():
+            save_bisection(bisection, data / path.relative_to(folder))
     except OSError as error:
         raise InputError(f"{error.filename or data}: {error.strerror}") from error
+    return added
 
 
 def _copy_reduced(source: Path, target: Path) -> None:

@@ -1,0 +1,65 @@
+"""stepdiff bisect: find the version at which memory, time or status changes."""
+
+import argparse
+from pathlib import Path
+from typing import get_args
+
+import msgspec
+
+from stepdiff.case import find_project, parse_request, requested_cases
+from stepdiff.case.request import MAX_ROUNDS
+from stepdiff.case.versions import anchored
+from stepdiff.cli.output import print_json, print_text
+from stepdiff.records.bisection import Measure
+from stepdiff.records.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    version = "a release, a git ref, URL@ref or the path of a checkout"
+    add("case", metavar="CASE")
+    add("--good", required=True, metavar="VERSION", help=f"one end: {version}")
+    add("--bad", required=True, metavar="VERSION", help="the other; either may be the newer")
+    add("--on", choices=get_args(Measure), help="what changes; default: the case's question")
+    add("--commits", action="store_true", help="walk commits even between two releases")
+    add("--arm", default="", help="whose arguments and patches to run; default: the candidate's")
+    add("--world", help="auto (the default), node, shared, solo or cpu")
+    add("--setting", default="", help="default: the world's usual one")
+    add("--max-rounds", type=int, default=10, metavar="N", help="for one timing; default: 10")
+    add("--data", type=Path, metavar="DIR", help="where the runs go; default: data/local")
+    add("--json", action="store_true", help="print one JSON object")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    # Here, so that --help does not wait for numpy.
+    from stepdiff.report.bisect_text import bisection_text
+    from stepdiff.workflows.bisect import Question, bisect_case
+
+    if not 2 <= arguments.max_rounds <= MAX_ROUNDS:
+        raise InputError(f"--max-rounds is {arguments.max_rounds}; allowed: 2 to {MAX_ROUNDS}")
+    good, bad = (anchored(end.strip(), Path.cwd()) for end in (arguments.good, arguments.bad))
+    if not (good and bad):
+        raise InputError("--good and --bad each need a version")
+    project = find_project()
+    request = parse_request(cases=[arguments.case], world=arguments.world)
+    case, *others = requested_cases(project, request)
+    if others:
+        raise InputError(f"bisect takes one case; allowed: {', '.join(project.case_names)}")
+    question = Question(
+        good=good,
+        bad=bad,
+        on=arguments.on or case.question,
+        arm=arguments.arm,
+        setting=arguments.setting,
+        commits=arguments.commits,
+        max_rounds=arguments.max_rounds,
+    )
+    found = bisect_case(
+        project, case, question, request, (arguments.data or project.local).resolve()
+    )
+    if arguments.json:
+        extra = {"answer": found.bisection.answer, "diff": found.diff, "record": str(found.record)}
+        print_json(msgspec.to_builtins(found.bisection) | extra)
+    else:
+        print_text(f"{bisection_text(found.bisection, found.diff)}\n\nRecorded in {found.record}")
+    return 0

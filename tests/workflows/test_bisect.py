@@ -1,0 +1,148 @@
+"""Real launches, on a repository with a planted regression of each kind."""
+
+import json
+
+import pytest
+from toy import commit, git, make_project, publish_wheel, use_upstream
+
+from stepdiff.cli import main
+from stepdiff.records.bisection import load_bisections
+from stepdiff.records.run import load_runs
+
+CORE = "megatron/core/__init__.py"
+CASE = """
+script = "train.py"
+megatron = "main"
+steps = 5
+rounds = 2
+gib = 0.5
+[arms.baseline]
+[arms.candidate]
+"""
+TRAIN = """\
+import torch
+import megatron.core
+
+weight = torch.nn.Parameter(torch.ones(4))
+optimizer = torch.optim.SGD([weight], lr=0.1)
+while True:
+    megatron.core.forward(weight).backward()
+    optimizer.step()
+"""
+
+
+def core(size=1000, seconds=0.01, check="pass", top=""):
+    source = f"""\
+import time
+import torch
+{top}
+def workspace():
+    return torch.ones({size})
+
+def wait():
+    time.sleep({seconds})
+
+def validate():
+    {check}
+
+def forward(weight):
+    validate()
+    wait()
+    return (weight.sum() * workspace()).sum()
+"""
+    return {CORE: source}
+
+
+@pytest.fixture
+def upstream(tmp_path, monkeypatch):
+    return use_upstream(monkeypatch, tmp_path)
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch, upstream):
+    project = make_project(tmp_path / "my prøject", CASE, TRAIN)
+    monkeypatch.chdir(project.root)
+    return project
+
+
+def bisect(good, bad, on, *more):
+    return main(
+        ["bisect", "toy", "--good", good, "--bad", bad, "--on", on, "--world", "cpu", *more]
+    )
+
+
+def test_memory_inside_a_merged_branch_then_resumed_and_kept(project, upstream, capfd):
+    repository = upstream[0]
+    base = commit(repository, core())
+    git(repository, "checkout", "-q", "-b", "topic")
+    culprit = commit(repository, core(size=90000))
+    commit(repository, {"notes": "later"})
+    git(repository, "checkout", "-q", "main")
+    git(repository, "merge", "-q", "--no-ff", "-m", "merge", "topic")
+
+    assert bisect(base, "main", "memory", "--json") == 0
+    found = json.loads(capfd.readouterr().out)
+    assert (found["after"]["version"]["commit"], found["between"]) == (culprit, [])
+    assert found["blamed"] == found["edited"] == f"{CORE}:workspace"
+    assert "-    return torch.ones(1000)\n+    return torch.ones(90000)\n" in found["diff"]
+    assert sum(row["share"] for row in found["ledger"]) == pytest.approx(found["change"])
+    assert not load_runs(project.local / "toy")
+
+    made = set((project.local / "toy/bisect").glob("*/"))
+    assert bisect("main", base, "memory") == 0
+    text = capfd.readouterr().out
+    assert text.startswith("Peak memory rises by ") and f"at {culprit[:10]}." in text
+    assert "+    return torch.ones(90000)" in text and "KiB" not in text
+    assert set((project.local / "toy/bisect").glob("*/")) == made
+
+    assert main(["keep"]) == 0
+    kept = load_bisections(project.data / "toy")
+    assert len(kept) == 2 and kept == load_bisections(project.local / "toy")
+    assert sorted(s.folder.name for s in load_runs(project.data / "toy/bisect")) == kept[0].runs
+    records = "".join(path.read_text() for path in (project.data / "toy/bisect").glob("*.json"))
+    assert "torch.ones" not in records and str(repository.parent) not in records
+
+
+def test_status_over_releases_skips_one_that_fails_for_another_reason(project, upstream, capfd):
+    refusing = core(check="assert False, 'planted refusal'")
+    releases = {"0.1": refusing, "0.2": core(top="import missing_module"), "0.3": refusing}
+    for release, files in (releases | {"0.4": core()}).items():
+        publish_wheel(upstream[1], release, files)
+    assert bisect("0.1", "0.4", "status", "--json") == 0
+    found = json.loads(capfd.readouterr().out)
+    assert found["answer"] == "The run begins to work at 0.4."
+    sides = {trial["version"]["name"]: trial["side"] for trial in found["trials"]}
+    assert sides == {"0.1": "good", "0.2": "skipped", "0.3": "good", "0.4": "bad"}
+    assert found["blamed"] == f"{CORE}:validate" and "-    assert False" in found["diff"]
+
+    assert bisect("0.1", "0.3", "status") == 2
+    assert "neither end runs" in capfd.readouterr().err
+
+
+def test_time_that_falls(project, upstream, capfd):
+    slow = commit(upstream[0], core(seconds=0.3))
+    culprit = commit(upstream[0], core(seconds=0.05))
+    commit(upstream[0], {"notes": "later"})
+    assert bisect(slow, "main", "time", "--max-rounds", "3", "--json") == 0
+    found = json.loads(capfd.readouterr().out)
+    assert found["after"]["version"]["commit"] == culprit and found["change"] < 0
+    assert found["blamed"] == f"{CORE}:wait" and "+    time.sleep(0.05)" in found["diff"]
+    assert sum(row["share"] for row in found["ledger"]) == pytest.approx(found["change"])
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["main", "main", "memory"], "the same version"),
+        (["main", "nowhere", "memory"], "no commit, branch or tag nowhere"),
+        (["main~1", "main", "time", "--arm", "other"], "no arm other; allowed: baseline"),
+        (["main~1", "main", "time", "--setting", "other"], "no setting other"),
+        (["main~1", "main", "time", "--max-rounds", "1"], "allowed: 2 to"),
+    ],
+)
+def test_a_wrong_question_is_refused_before_anything_runs(project, upstream, capfd, words, message):
+    for size in (1, 2):
+        commit(upstream[0], core(size))
+    assert bisect(*words) == 2
+    assert message in capfd.readouterr().err
+    assert not project.local.exists()
