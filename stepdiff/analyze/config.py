@@ -16,6 +16,7 @@ Origin = Literal["version", "given", "resolved", "environment", "observed"]
 Settings = dict[Origin, dict[str, Value]]
 
 _LISTS_ALL = ("given", "resolved", "environment")  # so that a missing name is a difference
+_TUNING = re.compile(r"(CUDA|NCCL|NVTE|TORCH|PYTORCH|CUBLAS|CUDNN|OMP|UB)_")
 _NESTED_SECRET = re.compile(
     r"""(?<![\w.-])([\w.-]{1,100})(["']?\s{0,3}[:=]\s{0,3}["']?)([^\s"',;&)}]+)"""
 )
@@ -46,7 +47,8 @@ def settings_of(side: Sequence[Series], launches: Sequence[Launch] = ()) -> Sett
             found.setdefault("environment", without_secrets({**run.environment, **run.env}))
     for launch in launches:
         found.setdefault("given", without_secrets(launch.arguments))
-        found.setdefault("environment", without_secrets(launch.environment))
+        tuning = {name: value for name, value in launch.exported.items() if _TUNING.match(name)}
+        found.setdefault("environment", without_secrets(tuning))
         sizes = {canonical(name): value for name, value in launch.launcher.items()}
         add("observed", {n: sizes[n] for n in ("nnodes", "nproc_per_node") if n in sizes})
     return found

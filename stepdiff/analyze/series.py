@@ -43,8 +43,9 @@ def log_paths(folder: Path) -> list[Path]:
 
 
 def log_series(log: Log, name: str = "", run: Run | None = None) -> Series:
+    """Takes the log over and corrects it in place: it may be too large to copy."""
     starts = _start_rows(log)
-    log, restored = _restore_second_lines(log, starts)
+    restored = _restore_second_lines(log, starts)
     steady = log.step_ms > 0
     timed = steady.copy()
     steady[starts] = False
@@ -88,7 +89,7 @@ def _usual_ms(log: Log, row: int) -> float:
     return float(np.median(times)) if len(times) else math.nan
 
 
-def _restore_second_lines(log: Log, starts: list[int]) -> tuple[Log, list[int]]:
+def _restore_second_lines(log: Log, starts: list[int]) -> list[int]:
     """Megatron-LM from 0.16 logs a process's first step, and counts it again in the next line.
 
     With --log-interval 1 that ends at 0.19. Logs do not name their version, so the figures decide.
@@ -100,15 +101,13 @@ def _restore_second_lines(log: Log, starts: list[int]) -> tuple[Log, list[int]]:
             own_ms = _own_time_if_averaged(log, row)
             if own_ms is not None:
                 found[row + 1] = own_ms
-    if not found:
-        return log, []
-    step_ms, loss = log.step_ms.copy(), log.lm_loss.copy()
+    step_ms, loss = log.step_ms, log.lm_loss
     for row, own_ms in found.items():
         step_ms[row] = own_ms
         # A longer interval's mean includes its first step in every version, so it stays.
         if log.iteration[row] - log.iteration[row - 1] == 1 and math.isfinite(loss[row - 1]):
             loss[row] = 2 * loss[row] - loss[row - 1]
-    return replace(log, step_ms=step_ms, lm_loss=loss), log.iteration[list(found)].tolist()
+    return log.iteration[list(found)].tolist()
 
 
 def _own_time_if_averaged(log: Log, row: int) -> float | None:

@@ -127,18 +127,20 @@ class _Found:
                 self.logs[file] = record
 
     def series(self) -> list[Series]:
-        """Hands the logs over, so that only their corrected columns stay in memory."""
         in_runs: dict[Path, list[Path]] = defaultdict(list)
-        for file in self.logs:
+        loose = {}
+        for file, log in self.logs.items():
             if self.run_of(file):
                 in_runs[file.parent].append(file)
+            else:
+                loose[file] = log
         series = [
             self._series(in_runs[folder], folder, run) for folder, run in self.runs.items() if run
         ]
-        return series + [self._series(group, group[0], None) for group in group_launches(self.logs)]
+        return series + [self._series(group, group[0], None) for group in group_launches(loose)]
 
     def _series(self, files: list[Path], name: Path, run: Run | None) -> Series:
-        log = merge_logs([self.logs.pop(file) for file in files]) if files else Log.empty()
+        log = merge_logs([self.logs[file] for file in files]) if files else Log.empty()
         if not run and not log.has_readings:
             self.skipped.insert(0, InputError(f"{name}: {why_no_readings(log)}"))
         return log_series(log, str(name), run)

@@ -25,7 +25,7 @@ _NSIGHT = (
     "an Nsight Systems report, which stepdiff does not read. For a PyTorch trace, run with "
     "--profile --use-pytorch-profiler."
 )
-_FLAG = re.compile(r"(?:^|[\s\"'(])--[a-z][\w-]+|\.py\s+\+*[\w.]+=")
+_FLAG = re.compile(r"(?:^|[\s\"'(])--[a-z]|\.py\s+\+*[\w.]+=|torchrun\s")
 _SHELL_SUFFIXES = {".sh", ".bash", ".slurm", ".sbatch", ".sub"}
 
 

@@ -2,18 +2,20 @@
 
 import re
 from pathlib import Path
+from typing import NamedTuple
 
-from stepdiff.read.launch_shell import Shell
+from stepdiff.read.launch_shell import Command, Shell
 from stepdiff.read.launch_values import (
     TooComplex,
     is_only_marks,
     marked_names,
     shown,
+    with_placeholders_hidden,
     without_marks,
 )
 from stepdiff.read.text import open_text
 from stepdiff.records.errors import InputError
-from stepdiff.records.launch import Launch, Value, parse_flags
+from stepdiff.records.launch import Launch, parse_flags
 
 MAX_SCRIPT_BYTES = 2**20
 
@@ -23,8 +25,14 @@ _LAUNCHER_FLAG = re.compile(
     r"|redirects|log.dir|role|module|no.python|use.env|hostfile|num.(gpus|nodes))(=.*)?"
 )
 _HOLDS_FLAGS = re.compile(r"(?i)(args?|arguments|opts?|options?|flags?|params|extra|cmd)(_|$)")
-_TUNING_VARIABLE = re.compile(r"(CUDA|NCCL|NVTE|TORCH|PYTORCH|CUBLAS|CUDNN|OMP|UB)_\w+")
 _FENCED = re.compile(r"^ {0,3}```.*\n((?:(?! {0,3}```).*\n)*)", re.MULTILINE)
+
+
+class _Start(NamedTuple):
+    before: list[str]  # the launcher and its flags
+    script: str
+    after: list[str]
+    command: Command
 
 
 def read_launch(path: Path) -> Launch:
@@ -38,32 +46,34 @@ def read_launch(path: Path) -> Launch:
             f"{path}: the script nests, loops or expands beyond what can be followed without "
             "running it. Give the run's log, which lists every argument."
         ) from error
-    launches = [split for words in shell.commands if (split := _split_at_script(words))]
-    strays = [words for words in shell.commands if words and words[0].startswith("--")]
-    if not launches and strays:  # a paste of the flags alone
-        launches, strays = [([], "", [word for words in strays for word in words])], []
-    if not launches:
-        raise InputError(f"{path}: no command in it starts a Python script with arguments")
-    before, script, after = max(reversed(launches), key=lambda split: len(split[2]))
+    starts = [start for command in shell.commands if (start := _start_in(command))]
+    strays = [command for command in shell.commands if "".join(command.words[:1])[:2] == "--"]
+    if not starts and strays:  # a paste of the flags alone
+        flags = [word for command in strays for word in command.words]
+        starts, strays = [_Start([], "", flags, strays[0])], []
+    if not starts:
+        raise InputError(f"{path}: no command in it starts a Python script")
+    before, script, after, command = max(reversed(starts), key=lambda start: len(start.after))
 
     notes = [f"it sources {name}, which was not read" for name in shell.sourced]
-    if others := {tuple(words) for _, name, words in launches if name == script} - {tuple(after)}:
-        notes.append(f"it can start {len(others) + 1} different commands; the fullest was read")
+    if (count := len({tuple(start.after) for start in starts if start.script == script})) > 1:
+        notes.append(f"it can start {count} different commands; the fullest was read")
     if strays:
-        notes.append(f"{shown(strays[0][0])} begins a line after the command's end, and is lost")
+        flag = shown(strays[0].words[0]).partition("=")[0]
+        notes.append(f"{flag} begins a line after the command's end, and is lost")
     if shell.has_syntax_error:
         notes.append("part of it is not valid shell, so arguments may be missing")
     names = {*marked_names("".join([*before, script, *after])), *shell.assumed_unset}
+    by_env = dict(word.split("=", 1) for word in before if re.match(r"[A-Za-z_]\w*=", word))
+    words = _known_words(after)
     return Launch(
-        arguments=_flags(after),
+        arguments=parse_flags(words),
         unresolved=sorted(name or "$(...)" for name in names),
         script=shown(script),
-        launcher=_flags(before),
-        environment={
-            name: shown(" ".join(values))
-            for name, values in shell.variables.items()
-            if _TUNING_VARIABLE.fullmatch(name) and values
-        },
+        words=words,
+        launcher=parse_flags(_known_words(before)),
+        exported={name: shown(value) for name, value in (command.environment | by_env).items()},
+        directory=shown(command.directory),
         notes=notes,
     )
 
@@ -73,12 +83,15 @@ def _as_typed(text: str) -> str:
     text = without_marks(text).replace("\xa0", " ").replace("\0", "")
     if not text.startswith("#!") and (blocks := _FENCED.findall(text + "\n")[::2]):
         text = "".join(blocks)
-    text = re.sub(r"(?m)^\$ ", "", text)
+    text = with_placeholders_hidden(re.sub(r"(?m)^\$ ", "", text))
+    text = re.sub(
+        r"`#[^`\n]*`", "", text
+    )  # a comment among continued lines; the parser trips on it
     return re.sub(r"\\[ \t]+\n", "\\\\\n", text) + "\n"
 
 
-def _split_at_script(words: list[str]) -> tuple[list[str], str, list[str]] | None:
-    """The launcher's words, the training script, and its arguments."""
+def _start_in(command: Command) -> _Start | None:
+    words = command.words
     scripts = [at for at, word in enumerate(words) if word.endswith(".py") and "=" not in word]
     scripts.sort(key=lambda at: words[at].endswith(("distributed/launch.py", "distributed/run.py")))
     launchers = [at for at, word in enumerate(words) if _LAUNCHER.fullmatch(word)]
@@ -90,10 +103,11 @@ def _split_at_script(words: list[str]) -> tuple[list[str], str, list[str]] | Non
     else:
         return None
     after = words[at + 1 :]
-    return (words[:at], words[at], after) if parse_flags(after) else None
+    is_start = parse_flags(after) or (scripts and launchers and launchers[0] < at)
+    return _Start(words[:at], words[at], after, command) if is_start else None
 
 
-def _flags(words: list[str]) -> dict[str, Value]:
+def _known_words(words: list[str]) -> list[str]:
     kept: list[str] = []
     flag = ""
     for word in words:
@@ -103,4 +117,4 @@ def _flags(words: list[str]) -> dict[str, Value]:
         # An unknown `$EXTRA_ARGS` stands for more flags, not for the last flag's value.
         if not is_only_marks(word) or (expects_value and not _HOLDS_FLAGS.search(names)):
             kept.append(word)
-    return parse_flags(map(shown, kept))
+    return list(map(shown, kept))

@@ -1,22 +1,26 @@
 """Follows a script's syntax tree to the commands it would start. Nothing is ever run."""
 
+import posixpath
 import re
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 from itertools import takewhile
+from typing import NamedTuple
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 from stepdiff.read.launch_tests import decide, negated, words_of_test
 from stepdiff.read.launch_values import (
+    agreed,
     arithmetic,
     as_if_unset,
     marked_names,
     named_after,
     shown,
     unknown,
+    with_element,
 )
 from stepdiff.read.launch_words import Words, text_of
 
@@ -25,10 +29,19 @@ _SHELLS = ("bash", "sh", "zsh")
 Outcome = bool | None  # None: it cannot be known without running something
 
 
+class Command(NamedTuple):
+    words: list[str]
+    environment: dict[str, str]  # what it inherits from the script
+    directory: str
+
+
 class Shell(Words):
     def __init__(self) -> None:
         super().__init__()
-        self.commands: list[list[str]] = []
+        self.commands: list[Command] = []
+        self.exported: set[str] = set()
+        self.exports_all = False
+        self.directory = ""
         self.functions: dict[str, Node] = {}
         self.assumed_unset: set[str] = set()
         self.sourced: list[str] = []
@@ -66,10 +79,13 @@ class Shell(Words):
             case "variable_assignment":
                 self._assign(node)
                 return True
+            case "declaration_command" if re.match(r"export\s|\w+\s+-\w*x", text_of(node)):
+                self._statements(node.children)
+                self.exported |= {_name_in(child) for child in node.named_children}
             case "command":
                 return self._command(node)
             case "test_command" | "compound_statement" if text_of(node).startswith("(("):
-                return self._calculation(self._arithmetic_text(node))
+                return self._calculation(re.sub(r"\$\{?(\w+)\}?", r"\1", text_of(node)[2:-2]))
             case "test_command":
                 return decide(words_of_test(node, self), self.assumed_unset)
             case "negated_command":
@@ -87,23 +103,27 @@ class Shell(Words):
             case "unset_command":
                 for child in node.named_children:
                     self.variables[text_of(child)] = []
-            case "redirected_statement" if found := re.match(
-                r"(?:IFS=\S* )?read .*?(\w+)\s*<<", text_of(node)
-            ):
-                self.variables[found[1]] = [self._here_text(node)]
             case "redirected_statement":
-                return self._statements(node.children[:1])
-            case _ if node.type == "while_statement" and re.search(
-                r"getopts|\$[#1]", text_of(node.children[1])
-            ):
+                return self._redirected(node)
+            case "while_statement" if re.search(r"getopts|\$[#1]", text_of(node.children[1])):
                 pass  # it parses the script's own arguments, and there are none
             case _:
                 return self._statements(node.children)
         return None
 
+    def _redirected(self, node: Node) -> Outcome:
+        command = text_of(node)
+        if found := re.match(r"(?:IFS=\S* )?read [^\n<]*?(\w+)\s*<<", command):
+            self.variables[found[1]] = [self._here_text(node)]
+        elif re.match(r"(?:sbatch|bash|ssh|cat *>)[^\n<]*<<", command):  # a job, written inline
+            self.follow(self._here_text(node) + "\n")
+        else:
+            return self._statements(node.children[:1])
+        return None
+
     def _assign(self, node: Node) -> None:
         target, value = node.children[0], node.child_by_field_name("value")
-        name = text_of(target).partition("[")[0]
+        name = _name_in(target)
         appends = any(child.type == "+=" for child in node.children)
         old = self.variables.get(name, []) if appends or target.type == "subscript" else []
         if value is not None and value.type == "array":
@@ -112,21 +132,30 @@ class Shell(Words):
         else:
             text = self.value(value) if value is not None else ""
             if target.type == "subscript":
-                new = _with_element(old, text_of(target), text, name)
+                new = with_element(old, text_of(target), text, name)
             else:
                 new = ["".join(old[:1]) + text, *old[1:]]
         self.spend(len(new) // 50)
+        if self.exports_all:
+            self.exported.add(name)
         self.variables[name] = [named_after(name, word) for word in new]
 
     def _words(self, command: Node) -> list[str]:
         skipped = ("variable_assignment", "comment", "file_redirect", "herestring_redirect")
-        return self.fields([child for child in command.children if child.type not in skipped])
+        nodes = [child for child in command.children if child.type not in skipped]
+        if command.parent and command.parent.type == "redirected_statement":
+            # The parser takes the words after `> file` for more files.
+            for redirect in command.parent.children[1:]:
+                nodes += redirect.children_by_field_name("destination")[1:]
+        return self.fields(nodes)
 
     def _command(self, node: Node) -> Outcome:
-        words = self._words(node)
-        for child in node.children:
+        assigned = []
+        for child in node.children:  # first, as the parser may put earlier lines' assignments here
             if child.type == "variable_assignment":
                 self._assign(child)
+                assigned.append(_name_in(child))
+        words = self._words(node)
         name, rest = "".join(words[:1]), words[1:]
         if name in self.functions:
             outer, self.positional = self.positional, rest
@@ -142,13 +171,19 @@ class Shell(Words):
             self.positional = self.positional[1:]
         elif name in ("source", "."):
             self.sourced += [shown(word) for word in rest[:1]]
+        elif name in ("cd", "pushd") and rest:
+            self.directory = posixpath.join(self.directory, rest[-1])[-4096:]
+        elif name == "set" and re.match(r"-[a-z]*a|\+a|[-+]o allexport", " ".join(rest)):
+            self.exports_all = rest[0][0] == "-"
         elif name == "eval":
             self.follow(" ".join(rest))
         elif name not in ("echo", "printf"):
-            self._start(words)
+            # `X=1 command` exports X; on a line of its own, `X=1` does not.
+            line = re.split(r"(?<!\\)\n(?=\s*\S)", text_of(node))[-1]
+            self._start(words, {name for name in assigned if f"{name}=" in line})
         return None
 
-    def _start(self, words: list[str]) -> None:
+    def _start(self, words: list[str], own_variables: set[str]) -> None:
         """srun, docker and ssh often hand the real command to another shell, as one string."""
         for at, word in enumerate(words[1:-1], 1):
             if re.fullmatch(r"-[a-z]*c", word) and any(
@@ -157,10 +192,10 @@ class Shell(Words):
                 return self.follow(" ".join(words[at + 1 :]))
         if words and re.search(r"\.py\s+--", words[-1]):
             return self.follow(words[-1])
-        self.commands.append(words)
-
-    def _arithmetic_text(self, node: Node) -> str:
-        return re.sub(r"\$\{?(\w+)\}?", r"\1", text_of(node)[2:-2])
+        names = sorted((self.exported | own_variables) & self.variables.keys())
+        self.spend(len(names) // 20)
+        inherited = {name: self.variables[name][0] for name in names if self.variables[name]}
+        self.commands.append(Command(words, inherited, self.directory))
 
     def _calculation(self, text: str) -> Outcome:
         if step := re.fullmatch(r"\s*(\w+)\s*(?:([-+*/]?)=(?!=)(.*)|([-+])\4\s*)", text, re.DOTALL):
@@ -233,7 +268,6 @@ class Shell(Words):
                 self._statement(body)
 
     def _either(self, branches: Sequence[Callable[[], object]]) -> None:
-        """Follows every branch. A variable stays known as far as they agree on it."""
         before, results = self.variables, []
         for branch in branches:
             self.spend(len(before) // 20)
@@ -242,21 +276,8 @@ class Shell(Words):
             results.append(self.variables)
         self.variables = dict(before)
         for name in {name for result in results for name in result}:
-            self.variables[name] = _agreed(name, [result.get(name, []) for result in results])
+            self.variables[name] = agreed(name, [result.get(name, []) for result in results])
 
 
-def _agreed(name: str, values: list[list[str]]) -> list[str]:
-    if all(value == values[0] for value in values):
-        return values[0]
-    is_array = any(len(value) > 1 for value in values)
-    words = values if is_array else ["".join(value).split() for value in values]
-    agreeing = takewhile(lambda column: len(set(column)) == 1, zip(*words, strict=False))
-    common = [*(column[0] for column in agreeing), unknown(name)]
-    return common if is_array else [" ".join(common)]
-
-
-def _with_element(old: list[str], target: str, value: str, name: str) -> list[str]:
-    index = re.search(r"\[(\d{1,9})\]", target)
-    if not index or int(index[1]) > len(old):
-        return [unknown(name)]
-    return [*old[: int(index[1])], value, *old[int(index[1]) + 1 :]]
+def _name_in(assignment: Node) -> str:
+    return re.split(r"[\[+=]", text_of(assignment), maxsplit=1)[0]

@@ -7,12 +7,16 @@ import ast
 import operator
 import re
 from collections.abc import Callable
+from itertools import takewhile
 from typing import Any
 
 UNSET, UNKNOWN, _END = "\ue000", "\ue001", "\ue002"  # from the environment; from running something
 MAX_VALUE_CHARS = 2**20
 
 _MARK = re.compile(f"[{UNSET}{UNKNOWN}]([^{_END}]*){_END}")
+_PLACEHOLDER = re.compile(r"(?<![<\w])</?[A-Za-z][\w ./:-]{0,80}[\w/]>")
+_HIDE = str.maketrans("<> ", "\ue003\ue004\ue005")
+_REVEAL = str.maketrans("\ue003\ue004\ue005", "<> ")
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -65,12 +69,36 @@ def named_after(variable: str, text: str) -> str:
     return re.sub(f"(?<=[{UNSET}{UNKNOWN}])\\d*(?={_END})", variable, text)
 
 
+def with_placeholders_hidden(script: str) -> str:
+    """Posted scripts say `--save <your folder>`, which the shell would take for redirections."""
+    return _PLACEHOLDER.sub(lambda found: found[0].translate(_HIDE), script)
+
+
 def shown(text: str) -> str:
+    text = text.translate(_REVEAL)
     return _MARK.sub(lambda mark: f"${{{mark[1]}}}" if mark[1] else "$(...)", text)
 
 
 def without_marks(text: str) -> str:
     return re.sub(f"[{UNSET}{UNKNOWN}{_END}]", "", text)
+
+
+def agreed(name: str, values: list[list[str]]) -> list[str]:
+    """A variable after branches of which any may have run: known as far as they agree."""
+    if all(value == values[0] for value in values):
+        return values[0]
+    is_array = any(len(value) > 1 for value in values)
+    words = values if is_array else ["".join(value).split() for value in values]
+    agreeing = takewhile(lambda column: len(set(column)) == 1, zip(*words, strict=False))
+    common = [*(column[0] for column in agreeing), unknown(name)]
+    return common if is_array else [" ".join(common)]
+
+
+def with_element(old: list[str], target: str, value: str, name: str) -> list[str]:
+    index = re.search(r"\[(\d{1,9})\]", target)
+    if not index or int(index[1]) > len(old):
+        return [unknown(name)]
+    return [*old[: int(index[1])], value, *old[int(index[1]) + 1 :]]
 
 
 def arithmetic(expression: str, value_of: Callable[[str], str]) -> str:

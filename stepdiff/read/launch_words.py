@@ -170,6 +170,8 @@ class Words:
             return parts
         if action in (":+", "+"):
             return operand() if has_value else []
+        if action == ":" and (index or name) in ("@", "*"):
+            return [_Part(unknown(name), kind)]
         if action and action[-1] not in "-=?":
             values = [_edited(value, action, _joined(operand()), name) for value in values]
         return list(self._spread([" ".join(values)] if index == "*" else values, kind))

@@ -11,8 +11,8 @@ import numpy as np
 
 from stepdiff.read import log_table
 from stepdiff.read.log_facts import Facts
+from stepdiff.read.log_layout import layout_of
 from stepdiff.read.log_lines import (
-    INTACT_LINE,
     ITERATION_START,
     MAX_ENTRY_CHARS,
     MEMORY_START,
@@ -99,7 +99,7 @@ def _in_order(memory: dict[tuple[int, int | None], MemoryReading]) -> list[Memor
 
 def _pieces(path: Path) -> Iterator[str]:
     """Clean text, cut only where no wrapped line is under way."""
-    held = ""
+    held, pieces = "", 0
     with open_text(path) as stream:
         while block := stream.read(max(PIECE_CHARS, len(held))):
             held += block
@@ -112,15 +112,19 @@ def _pieces(path: Path) -> Iterator[str]:
             if len(block) < PIECE_CHARS:
                 break
             cut = _safe_cut(held)
-            yield _cleaned(held[:cut])
-            held = held[cut:]
-    yield _cleaned(held)
+            yield _cleaned(held[:cut] + "\n")
+            held, pieces = held[cut:], pieces + 1
+    # A file of one line was pasted, not cut off, so its last value is whole.
+    yield _cleaned(held if pieces or "\n" in held else held + "\n")
 
 
 def _safe_cut(text: str) -> int:
     tail = max(0, len(text) - MAX_ENTRY_CHARS)
     entry = ITERATION_START.search(text, tail) or MEMORY_START.search(text, tail)
-    return text.rfind("\n", 0, entry.start() if entry else len(text)) + 1
+    if not entry:
+        return text.rfind("\n") + 1
+    bracket = text.rfind("[", max(0, entry.start() - 40), entry.start())  # its clock or its rank
+    return entry.start() if bracket < 0 or "|" in text[bracket : entry.start()] else bracket
 
 
 def _cleaned(text: str) -> str:
@@ -146,28 +150,23 @@ class _Scanner:
         self.start_rows: list[int] = []
         self.skipped: dict[int, int] = {}
         self.nans: dict[int, int] = {}
-        self.planned = 0
         self.unread = 0
         self.last_piece = ""
 
     def add(self, text: str) -> None:
         # Intact iteration lines leave in one step, each leaving a zero behind to mark its place.
-        parts = INTACT_LINE.split(text)
-        stride = INTACT_LINE.groups + 1
+        layout = layout_of(text)
+        parts, stride = layout.split(text), layout.groups + 1
         rest = "\0".join(parts[::stride])
-        groups = [parts[index::stride] for index in range(1, stride)]
+        printed = {name: parts[index::stride] for name, index in layout.groupindex.items()}
         if len(self.table) < STAMPED_LINES:
             self._add_stamps(text)
-        self._add_iterations(groups, rest)
+        self._add_iterations(printed, rest)
         self._add_memory(rest)
         self.facts.add(text, rest)
-        if len(parts) > 1 or "iteration" in rest:
-            self.planned = (
-                int(found[2]) if (found := ITERATION_START.search(text)) else self.planned
-            )
         self.last_piece = text or self.last_piece
 
-    def _add_iterations(self, groups: list[list], rest: str) -> None:
+    def _add_iterations(self, printed: dict[str, list[str]], rest: str) -> None:
         lines: list[IterationLine] = []
         positions = []
         for start in ITERATION_START.finditer(rest):
@@ -179,14 +178,13 @@ class _Scanner:
         beginnings = [found.start() for found in _TRAINING_BEGINS.finditer(rest)]
         for position, intact in zip(beginnings, _intact_before(rest, beginnings), strict=True):
             self.start_rows.append(len(self.table) + intact + bisect_left(positions, position))
-        columns = log_table.intact_columns(groups)
+        columns = log_table.intact_columns(printed)
         self.table.extend(log_table.with_lines(columns, _intact_before(rest, positions), lines))
 
-        iterations, *_, skipped, nans = groups
-        for counts, printed in ((self.skipped, skipped), (self.nans, nans)):
-            if printed.count("0") < len(printed):
-                pairs = zip(iterations, printed, strict=True)
-                counts.update((int(at), int(n)) for at, n in pairs if n not in ("0", None))
+        for counts, name in ((self.skipped, "skipped"), (self.nans, "nans")):
+            if (texts := printed.get(name, [])).count("0") < len(texts):
+                pairs = zip(printed["iteration"], texts, strict=True)
+                counts.update((int(at), int(count)) for at, count in pairs if count != "0")
         self.skipped.update((line.iteration, line.skipped) for line in lines if line.skipped)
         self.nans.update((line.iteration, line.nans) for line in lines if line.nans)
 
@@ -227,7 +225,6 @@ class _Scanner:
             grad_norm=columns["grad_norm"],
             starts=columns["iteration"][np.flatnonzero(flags & log_table.STARTS)].tolist(),
             stamps=self.stamps,
-            planned_iterations=self.planned,
             skipped_steps=sum(self.skipped.values()),
             nan_steps=sum(self.nans.values()),
             memory=_in_order(self.memory),

@@ -2,27 +2,23 @@
 
 import math
 import re
+from functools import cache
 from typing import NamedTuple
 
 from stepdiff.records.log import MemoryReading
 
 MAX_ENTRY_CHARS = 4096  # of one iteration or memory line, however it is wrapped
 
-# The fast path: a line exactly as Megatron prints it. It must reach the last field that we read,
-# or, in releases that lack that field, be followed at once by another iteration line.
-_PRINTED = r"\d+\.\d+(?:E[+-]\d\d)?"
-INTACT_LINE = re.compile(
-    r"iteration +(\d{1,9})/ *\d+ \|"
-    r"(?: consumed [a-z]+:[ \d/().%]+\|)*"
-    r" elapsed time per iteration \((m?)s\): (\d+\.\d+) \|"
-    r"(?: (?!lm loss|grad n|number of)[^|:\n]+:[^|:\nt]+\|)*"
-    rf"(?: lm loss: ({_PRINTED}) \|"
-    r"(?: (?!lm loss|grad n|number of)[^|:\n]+:[^|:\nt]+\|)*)?"
-    rf"(?: grad norm: ({_PRINTED}) \|"
-    r"(?: (?!lm loss|grad n|number of)[^|:\n]+:[^|:\nt]+\|)*)?"
-    r"(?: number of skipped iterations: +(\d{1,9}) \| number of nan iterations: +(\d{1,9}) \|"
-    r"|(?=\n[^|\n]{0,200}iteration +\d+/))"
-)
+# The fields that are read, in lower case and without spaces.
+KEYS = {
+    "ms": r"elapsedtimeperiteration\(ms\)",
+    "seconds": r"elapsedtimeperiteration\(s\)",
+    "lm_loss": r"lm[-_]?loss",
+    "other_loss": "loss",
+    "grad_norm": r"grad[-_]?norm",
+    "skipped": "numberofskippediterations",
+    "nans": "numberofnaniterations",
+}
 
 _GAP = r"[\s>]{0,40}"  # where a paste may have been reflowed and quoted
 ITERATION_START = re.compile(rf"iteration:?{_GAP}(\d{{1,9}}){_GAP}/{_GAP}(\d{{1,12}}){_GAP}\|")
@@ -33,7 +29,9 @@ _RANK = re.compile(rf"\[Rank{_GAP}(\d{{1,9}})\]{_GAP}\(?$")
 _NEXT_ENTRY = re.compile(rf"{ITERATION_START.pattern}|validation\s+loss")
 _NEXT_MEMORY = re.compile(r"memory\s*\([MG]i?B\)")
 _STAMP_AT_END = re.compile(r"\s*(\[[\d\s:.,T-]{19,32}\]\s*|\[Rank \d+\] \()?$")
-_NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf)"
+_NUMBER = r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|nan|inf)"
+_MEMORY_KEY = "(?:mem-)?{}(?:-gigabytes)?"
+_LAST_MEMORY_KEY = _MEMORY_KEY.format("max-?(?:reserved|cached)")
 _UNIT_BYTES = {"MB": 2**20, "MiB": 2**20, "GB": 10**9, "GiB": 2**30}
 
 
@@ -58,16 +56,25 @@ class _Fields:
 
     def number(self, key: str) -> float | None:
         """A value must visibly end, at a bar or a line's end: else it may have been cut short."""
-        found = re.search(rf"\|(?:{key}):?({_NUMBER})\|", self.joined) or re.search(
-            rf"(?:^|\|)(?:{key}):?({_NUMBER})(?:[|\n\[]|\\n|\.\.\.)", self.by_line, re.MULTILINE
-        )
+        closed, at_line_end = _patterns(key)
+        found = closed.search(self.joined) or at_line_end.search(self.by_line)
         return float(found[1]) if found else None
+
+
+@cache
+def _patterns(key: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
+    closing = r"[|\[]" if key == _LAST_MEMORY_KEY else r"\|"  # the next line may be glued to it
+    return (
+        re.compile(rf"\|{key}:?({_NUMBER}){closing}"),
+        re.compile(rf"[|\n]{key}:?({_NUMBER})(?:[|\n]|\\n|\.\.\.)"),
+    )
 
 
 def _prefix_before(text: str, position: int) -> str:
     """What a launcher or a quotation put before this entry, and so before its wrapped parts."""
     before = text[max(0, position - 200) : position].rpartition("\n")[2]
-    return _STAMP_AT_END.sub("", before, count=1)
+    prefix = _STAMP_AT_END.sub("", before, count=1)
+    return prefix if prefix.endswith((":", ")", "]")) else ""
 
 
 def _entry(text: str, start: int, end_pattern: re.Pattern[str]) -> str:
@@ -80,24 +87,19 @@ def iteration_line(text: str, start: re.Match[str]) -> IterationLine | None:
     """The line that begins at `start`, however untidy, or None if it holds no value."""
     entry = _entry(text, start.end() - 1, _NEXT_ENTRY)
     fields = _Fields(entry, _prefix_before(text, start.start()))
-    step_ms = fields.number(r"elapsedtimeperiteration\(ms\)")
-    if step_ms is None and (seconds := fields.number(r"elapsedtimeperiteration\(s\)")) is not None:
-        step_ms = round(seconds * 1000, 6)
-    loss = fields.number(r"lm[-_]?loss")
-    if loss is None:
-        loss = fields.number("loss")
-    norm = fields.number(r"grad[-_]?norm")
+    found = {name: x for name, key in KEYS.items() if (x := fields.number(key)) is not None}
+    step_ms = round(found["seconds"] * 1000, 6) if "seconds" in found else found.get("ms")
+    loss, norm = found.get("lm_loss", found.get("other_loss")), found.get("grad_norm")
     if step_ms is None and loss is None and norm is None:
         return None
-    nans = fields.number("numberofnaniterations")
     return IterationLine(
         int(start[1]),
         _finite(step_ms),
         _finite(loss),
         _finite(norm),
-        skipped=_count(fields.number("numberofskippediterations")),
-        nans=_count(nans),
-        closed=nans is not None,
+        skipped=_count(found.get("skipped")),
+        nans=_count(found.get("nans")),
+        closed="nans" in found,
         whole_fields=entry.partition("\n")[0].rstrip().endswith("|"),
     )
 
@@ -106,10 +108,13 @@ def memory_line(text: str, start: re.Match[str]) -> MemoryReading | None:
     fields = _Fields(_entry(text, start.end(), _NEXT_MEMORY), _prefix_before(text, start.start()))
 
     def size(key: str) -> int | None:
-        value = _finite(fields.number(rf"(?:mem-)?{key}(?:-gigabytes)?")) * _UNIT_BYTES[start[2]]
+        value = _finite(fields.number(key)) * _UNIT_BYTES[start[2]]
         return round(value) if 0 <= value < 2**62 else None
 
-    allocated, peak = size("allocated"), size("max-?allocated")
+    allocated, peak = (
+        size(_MEMORY_KEY.format("allocated")),
+        size(_MEMORY_KEY.format("max-?allocated")),
+    )
     if allocated is None or peak is None:
         return None
     rank = _RANK.search(text, max(0, start.start() - 100), start.start())
@@ -118,8 +123,8 @@ def memory_line(text: str, start: re.Match[str]) -> MemoryReading | None:
         int(start[1]),
         allocated,
         peak,
-        size("(?:reserved|cached)"),
-        size("max-?(?:reserved|cached)"),
+        size(_MEMORY_KEY.format("(?:reserved|cached)")),
+        size(_LAST_MEMORY_KEY),
     )
 
 

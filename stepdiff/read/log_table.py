@@ -1,7 +1,6 @@
 """Collect iteration lines as columns, and settle doubled lines and restarts."""
 
 from array import array
-from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,28 +13,25 @@ _TYPES = {"iteration": "i", "step_ms": "d", "lm_loss": "d", "grad_norm": "d", "f
 Columns = dict[str, NDArray]
 
 
-def intact_columns(groups: Sequence[list]) -> Columns:
-    """Columns from the groups of INTACT_LINE, where None is a field that was not printed."""
-    iteration, milli, elapsed, loss, norm, _, nans = groups
-    step_ms = _floats(elapsed)
-    if "" in milli:
-        step_ms = np.where(np.array(milli) == "", np.round(step_ms * 1000, 6), step_ms)
-    closed = [CLOSED * (count is not None) for count in nans] if None in nans else CLOSED
+def intact_columns(printed: dict[str, list[str]]) -> Columns:
+    """From the groups of a layout's pattern."""
+    rows = len(printed["iteration"])
+
+    def floats(*names: str) -> NDArray:
+        texts = next((printed[name] for name in names if name in printed), None)
+        if texts is None:
+            return np.full(rows, np.nan)
+        values = np.fromiter(map(float, texts), np.float64, rows)
+        values[np.isinf(values)] = np.nan
+        return values
+
     return {
-        "iteration": np.fromiter(map(int, iteration), np.int32, len(iteration)),
-        "step_ms": step_ms,
-        "lm_loss": _floats(loss),
-        "grad_norm": _floats(norm),
-        "flags": np.full(len(iteration), closed, np.uint8),
+        "iteration": np.fromiter(map(int, printed["iteration"]), np.int32, rows),
+        "step_ms": np.round(floats("seconds") * 1000, 6) if "seconds" in printed else floats("ms"),
+        "lm_loss": floats("lm_loss", "other_loss"),
+        "grad_norm": floats("grad_norm"),
+        "flags": np.full(rows, CLOSED * ("nans" in printed), np.uint8),
     }
-
-
-def _floats(texts: list) -> NDArray:
-    if None in texts:
-        texts = [text or "nan" for text in texts]
-    values = np.fromiter(map(float, texts), np.float64, len(texts))
-    values[np.isinf(values)] = np.nan
-    return values
 
 
 def with_lines(columns: Columns, before: list[int], lines: list[IterationLine]) -> Columns:

@@ -11,8 +11,10 @@ class Launch(Struct):
     arguments: dict[str, Value]  # by flag, without its dashes
     unresolved: list[str] = []  # variables with no known value; they stay as ${NAME}
     script: str = ""
+    words: list[str] = []  # all that follow the script, in order
     launcher: dict[str, Value] = {}  # torchrun's own flags
-    environment: dict[str, str] = {}  # exported variables that affect speed or memory
+    exported: dict[str, str] = {}  # the variables that the command inherits, secrets included
+    directory: str = ""  # where its `cd` commands lead
     notes: list[str] = []
 
 

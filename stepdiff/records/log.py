@@ -26,7 +26,6 @@ class Log(Struct, kw_only=True, eq=False):
     grad_norm: Floats
     starts: list[int] = []  # iterations that are known to be a process's first line
     stamps: dict[int, float] = {}  # the clock in seconds, for the first iterations printed
-    planned_iterations: int = 0
     skipped_steps: int = 0
     nan_steps: int = 0
     memory: list[MemoryReading] = []  # sorted by iteration, then rank

@@ -7,8 +7,9 @@ _INVISIBLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2
 _MARKUP = re.compile(
     r"[\\`*\[\]|~$]"
     r"|(?<![^\W_])_|_(?![^\W_])"  # an underscore inside a word is no emphasis
-    r"|^[-+](?!\d)|^[=#]|#(?=#*$)|(?<=^\d)[.)](?= )|(?<=^\d\d)[.)](?= )"
+    r"|^[-+](?!\d)|^[=#]|#(?=#*$)"
 )
+_LIST_NUMBER = re.compile(r"^(\d+)([.)](?: |$))")
 # GitHub makes links of these even after a backslash; a zero-width space parts them.
 _AUTOLINK = re.compile(r"(?<=@)(?=\w)|(?<=#)(?=\d)|(?<=:)(?=//)|(?<=www)(?=\.)")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
@@ -22,7 +23,7 @@ def plain_text(text: str) -> str:
 def markdown_text(text: str) -> str:
     """Inert in a paragraph, a heading, a list item and a table cell."""
     escaped = _MARKUP.sub(r"\\\g<0>", plain_text(text).strip()).translate(_ENTITIES)
-    return _AUTOLINK.sub("&#8203;", escaped)
+    return _AUTOLINK.sub("&#8203;", _LIST_NUMBER.sub(r"\1\\\2", escaped))
 
 
 def markdown_code(text: str) -> str:

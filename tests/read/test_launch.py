@@ -1,0 +1,116 @@
+import pytest
+from logs import write
+
+from stepdiff.read.launch import read_launch
+from stepdiff.records.errors import InputError
+
+RUN = "torchrun --nproc_per_node 8 pretrain_gpt.py"
+
+
+@pytest.fixture
+def read(tmp_path):
+    return lambda script: read_launch(write(tmp_path / "run.sh", script.replace("RUN", RUN)))
+
+
+# Each expected value is what bash passes.
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        (
+            "RUN --a 1 --b --c=x --d 1 2 --e -3 --a 5",
+            {"a": "5", "b": True, "c": "x", "d": ["1", "2"], "e": "-3"},
+        ),
+        ('A="\n --x 1 \\\n --y"\nA+=" --z 2"\nRUN $A', {"x": "1", "y": True, "z": "2"}),
+        (
+            'A=(--x "a b" # no\n #--off\n)\nA+=(--y "")\nRUN "${A[@]}" --n ${#A[@]}',
+            {"x": "a b", "y": "", "n": "4"},
+        ),
+        (
+            ": ${A:=5}\nB=${B:-${C:-7}}\nRUN --a $A --b $B ${D:+--no} --e ${1:-x}",
+            {"a": "5", "b": "7", "e": "x"},
+        ),
+        (
+            "N=8 M=${M:-$((N*2))}\n((N+=1))\nRUN --a $((M/3)) $((-7/2)) $(expr $N + 1) $((N?1:0))",
+            {"a": ["5", "-3", "10", "1"]},
+        ),
+        ('A=1\nRUN --a \'$A\' "\\$A" "$A $A" a\\ b', {"a": ["$A", "$A", "1 1", "a b"]}),
+        (
+            "P=/a/b.c\nRUN --a ${P##*/} ${P%.*} ${P/b/x} ${P:1:1}",
+            {"a": ["b.c", "/a/b", "/a/x.c", "a"]},
+        ),
+        ("S=7B\ncase $S in 1B) H=1;; 7B|8B) H=2;; *) H=3;; esac\nRUN --h $H", {"h": "2"}),
+        (
+            'S=2\nif [ $S = 1 ]; then H=1; elif [[ $S -gt 1 && -z "$X" ]]; then H=2;'
+            " else H=3; fi\nRUN --h $H",
+            {"h": "2"},
+        ),
+        ('ON=false\n$ON && A=--on\n[ -n "$X" ] || B=--b\nRUN ${A:-} $B', {"b": True}),
+        ('go() { local n=$1; shift; RUN --n $n "$@"; }\ngo 3 --k', {"n": "3", "k": True}),
+        ('for i in 1 2; do D="${D:-} d$i"; done\nRUN --data-path $D', {"data-path": ["d1", "d2"]}),
+        ('C="RUN --a 1"\necho $C --no\neval $C 2>&1 | tee log', {"a": "1"}),
+        ('C="RUN --a 1"\nsrun --mpi=pmix bash -c "cd /x; $C --b"', {"a": "1", "b": True}),
+        ("N=2\nsbatch <<EOF\nsrun RUN --a $N\nEOF\n", {"a": "2"}),
+        ("A=$(cat <<EOF\n--x 1\nEOF\n)\nRUN $A > log --y", {"x": "1", "y": True}),
+        ("python -m torch.distributed.run --nnodes 1 -m pkg.train --a 1", {"a": "1"}),
+        (
+            "python prepare.py --n 1\npython train.py model.layers=4 --a 1",
+            {"model.layers": "4", "a": "1"},
+        ),
+        ("RUN --a 1 \\\n `# why` \\\n --b 2", {"a": "1", "b": "2"}),
+    ],
+)
+def test_arguments_are_those_that_bash_would_pass(read, script, expected):
+    launch = read(script)
+    assert (launch.arguments, launch.unresolved, launch.notes) == (expected, [], [])
+
+
+def test_a_script_pasted_into_a_bug_report(read):
+    launch = read("It's slow:\n```bash\n$ RUN \\ \n  --save <your folder> \\\n  --bf16\n```\nWhy?")
+    assert launch.arguments == {"save": "<your folder>", "bf16": True}
+
+
+def test_what_cannot_be_resolved_is_named(read):
+    launch = read(
+        "CKPT=$1\nNOW=$(date +%s)\nUNUSED=$OTHER\n"
+        "RUN --save $CKPT --name run-$NOW --n $((GPUS * 2)) --bf16 $EXTRA_ARGS"
+    )
+    assert launch.arguments == {
+        "save": "${CKPT}",
+        "name": "run-${NOW}",
+        "n": "${GPUS}",
+        "bf16": True,
+    }
+    assert launch.unresolved == ["CKPT", "EXTRA_ARGS", "GPUS", "NOW"]
+
+
+def test_a_branch_that_cannot_be_decided_is_not_guessed(read):
+    launch = read('A="--a 1"\nN=1\nif [ -d x ]; then A="$A --load x"; N=2; fi\nRUN $A --n $N')
+    assert (launch.arguments, launch.unresolved) == ({"a": "1", "n": "${N}"}, ["A", "N"])
+
+
+def test_flags_that_bash_would_lose_are_pointed_out(read):
+    launch = read("source env.sh\nRUN --a 1 \\\n # --b \\\n --c 3")
+    assert launch.arguments == {"a": "1"}
+    assert "env.sh" in launch.notes[0] and "--c" in launch.notes[1]
+
+
+def test_what_a_rerun_needs(read):
+    launch = read("export A=1\nB=2\nC=3\nexport C\ncd x\ncd y\nD=4 env E=5 RUN data -c 1 --a")
+    assert launch.exported == {"A": "1", "C": "3", "D": "4", "E": "5"}
+    assert (launch.directory, launch.words) == ("x/y", ["data", "-c", "1", "--a"])
+    assert launch.launcher["nproc_per_node"] == "8"
+
+
+def test_nothing_is_run(read, tmp_path):
+    read(f"touch {tmp_path}/a\nX=$(touch {tmp_path}/b)\nRUN --x $X `touch {tmp_path}/c`")
+    assert [path.name for path in tmp_path.iterdir()] == ["run.sh"]
+
+
+@pytest.mark.parametrize(
+    "script",
+    ["f() { f; }\nf", "A=x\n" + "A=$A$A\n" * 40, "X=" + "${A:-" * 3000 + "}" * 3000],
+    ids=["recursion", "doubling", "nesting"],
+)
+def test_a_script_past_the_limits_is_refused(read, script):
+    with pytest.raises(InputError, match="nests, loops or expands"):
+        read(script)
