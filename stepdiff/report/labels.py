@@ -75,4 +75,4 @@ def world_words(world: World, hardware: str) -> str:
             f"{count(world.ranks, 'real rank')} {'on' if world.devices == 'each' else 'sharing'}"
         )
     scale = "; scaled down" * (world.scale == "reduced")
-    return f"{ranks} {hardware}{scale}{'; no GPU, so ratios only' * world.ratios_only}"
+    return f"{ranks} {hardware}{scale}{'; no GPU' * world.ratios_only}"

@@ -1,5 +1,6 @@
 """The two ledgers as figures and tables, for a case and for two folders alike."""
 
+import gzip
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -29,6 +30,7 @@ from stepdiff.report.text import (
 
 TIME_ROWS, MEMORY_ROWS, CALL_PATHS = 12, 7, 3
 NOTABLE = 0.05  # of the gap: a smaller row is no suspect
+NEGLIGIBLE = 0.0005  # of the step
 _PACE = {"host": "The host", "gpu": "The GPU", "both": "Neither the host nor the GPU alone"}
 
 
@@ -51,7 +53,8 @@ class Pair(NamedTuple):
 def time_ledger_text(
     sheet: Sheet, ledger: TimeLedger, pair: Pair, stacks: tuple[str, str]
 ) -> Markup:
-    rows = ledger.largest(TIME_ROWS)
+    visible = sum(abs(row.delta_ms) > NEGLIGIBLE * ledger.a.step_ms for row in ledger.rows)
+    rows = ledger.largest(min(max(visible, 1), TIME_ROWS))
     unit = pair.scale.unit_for(0)
     first = next(iter(ledger.suspects()), None) if pair.grew else None
     title = _title(first and (first.site, first.delta_ms), ledger.gap_ms, pair.scale)
@@ -73,17 +76,22 @@ def time_ledger_text(
         sides=_time_sides(ledger, pair),
         paths=[row for row in rows if row.site != REMAINDER],
         stacks=[
-            sheet.attach(f"stacks-{side.role}", ".folded", text.encode(errors="replace"))
+            sheet.attach(f"stacks-{side.role}", ".folded.gz", _packed(text))
             for side, text in zip((pair.a, pair.b), stacks, strict=True)
         ],
     )
 
 
+def _packed(text: str) -> bytes:
+    """Megatron's stacks come to megabytes as text."""
+    return gzip.compress(text.encode(errors="replace"), mtime=0)
+
+
 def _title(first: tuple[str, float] | None, gap: float, scale: Scale) -> str:
     if not first:
-        return f"No site is to blame for a gap of {scale(gap).signed}"
+        return f"The rows add up to {scale(gap).signed}, and none is blamed"
     name, delta = shorten(short_site(first[0]), 80), first[1]
-    return f"The largest row, {name}, equals {delta / gap:.0%} of the gap"
+    return f"Largest row: {name}, with {delta / gap:.0%} of the gap"
 
 
 def _time_row(row: TimeRow, ledger: TimeLedger, pair: Pair, unit: Unit) -> list[object]:
@@ -107,7 +115,7 @@ def calls(number: float) -> str:
 
 
 def _pace(sheet: Sheet, ledger: TimeLedger, pair: Pair) -> Markup | str:
-    if not (ledger.a.gpu and ledger.b.gpu):
+    if pair.scale.baseline or not (ledger.a.gpu and ledger.b.gpu):
         return ""
     busy = f"{ledger.b.gpu.busy_ms / ledger.b.step_ms:.0%}"
     title = f"{_PACE[ledger.b.pace]} sets the pace: the GPU is busy for {busy} of the step"
@@ -210,8 +218,9 @@ def _timeline(sheet: Sheet, ledger: MemoryLedger, pair: Pair) -> Markup | str:
     if ledger.gap_bytes:
         within = abs(ledger.gap_bytes - held) > abs(held)
         kind = "arises within the step" if within else "is already there between steps"
-        title = f"The gap {kind}: {pair.scale(ledger.gap_bytes).signed} at the peak"
-        title += f", {pair.scale.unit_for(ledger.gap_bytes).show(held, True)} between steps"
+        show = pair.scale.unit_for(ledger.gap_bytes).show
+        title = f"The gap {kind}: {show(ledger.gap_bytes, True)} at the peak"
+        title += f", {show(held, True)} between steps"
     sides = [(pair.a, a.peak_step), (pair.b, b.peak_step)]
     return sheet.figure("memory-over-a-step", timeline_chart(sides, pair.scale, title, pair.where))
 

@@ -60,7 +60,7 @@ def short_site(name: str) -> str:
     path, colon, function = name.rpartition(":")
     if not colon or not path.endswith(".py"):
         return name
-    folders = 2 if path.endswith(("__init__.py", "utils.py")) else 1
+    folders = 2 if path.endswith(("/__init__.py", "/utils.py")) else 1
     return f"{'/'.join(path.split('/')[-folders:])}:{function}"
 
 

@@ -56,6 +56,11 @@ def wrapped(text: str, width: int, lines: int = 2) -> str:
     return textwrap.fill(words, width, max_lines=lines, placeholder=" ...", break_on_hyphens=False)
 
 
+def percent(share: float, _position: int) -> str:
+    """A tick on an axis of changes."""
+    return f"{round(100 * share, 6):+g}%" if abs(share) > 1e-9 else "0"
+
+
 def canvas(height: float) -> Figure:
     return Figure(figsize=(WIDTH, height))
 
@@ -87,7 +92,7 @@ def note_beside(axes: Axes, row: float, text: str) -> None:
 
 def finish(figure: Figure, title: str, where: str) -> Chart:
     figure.suptitle(wrapped(title, 70, 3), x=0.012, ha="left", fontsize=11, fontweight="bold")
-    figure.supxlabel(wrapped(where, 118), x=0.012, ha="left", fontsize=7.5, color=MUTED)
+    figure.supxlabel(wrapped(where, 126), x=0.012, ha="left", fontsize=7.5, color=MUTED)
     pixels, size = FigureCanvasAgg(figure).print_to_buffer()
     # A palette makes the file a third of the size.
     image = Image.frombytes("RGBA", size, pixels).convert("RGB")

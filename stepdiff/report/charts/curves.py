@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from itertools import cycle
 
 import numpy as np
-from matplotlib.ticker import FormatStrFormatter, MaxNLocator, PercentFormatter
+from matplotlib.ticker import FormatStrFormatter, MaxNLocator
 
 from stepdiff.analyze.series import Series
 from stepdiff.analyze.sweeps import Point
-from stepdiff.report.charts.canvas import INK, canvas, finish, styled, wrapped
+from stepdiff.report.charts.canvas import INK, canvas, finish, percent, styled, wrapped
 from stepdiff.report.labels import COLOURS, Label
 from stepdiff.report.sheet import Chart
 
@@ -73,7 +73,7 @@ def sweep_chart(
     axes.set_xticks(range(len(releases)), names, rotation=45 * (len(releases) > 9), color=INK)
     axes.set_xlabel("Release" + "; * a missing point is a run that failed" * bool(failed))
     axes.set_ylabel(f"{what}\nagainst the baseline")
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(percent)
     axes.grid(axis="y")
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
     return finish(figure, title, where)

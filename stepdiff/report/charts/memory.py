@@ -64,6 +64,6 @@ def timeline_chart(
     axes.grid(axis="y")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.set_xlabel("Progress through the step, counted in allocations and frees")
-    axes.set_ylabel(f"Allocated, {wrapped(unit.label, 20)}")
+    axes.set_ylabel(wrapped(f"Allocated, {unit.label}", 24))
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0)
     return finish(figure, title, where)

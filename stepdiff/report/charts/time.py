@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
-from matplotlib.ticker import PercentFormatter
 
 from stepdiff.analyze.amounts import Change, Scale
 from stepdiff.analyze.time_ledger import GpuSplit
 from stepdiff.records.log import Floats
-from stepdiff.report.charts.canvas import INK, finish, note_beside, rows_canvas, styled
+from stepdiff.report.charts.canvas import INK, finish, note_beside, percent, rows_canvas, styled
 from stepdiff.report.labels import COLOURS, Label
 from stepdiff.report.sheet import Chart
 
@@ -26,6 +25,7 @@ def steps_chart(
     unit = scale.unit_for(slowest)
     edge, is_cut = OFF_THE_SCALE * slowest / unit.size, False
     for row, (arm, processes) in enumerate(arms):
+        axes.axhline(row + 0.5, color="#d1d9e0", lw=0.6)
         gap = 0.7 / len(processes)
         for number, steps in enumerate(processes):
             y = row + gap * (number - (len(processes) - 1) / 2)
@@ -51,7 +51,9 @@ def changes_chart(arms: Sequence[tuple[Label, Change]], title: str, where: str) 
             axes.plot([change.low, change.high], [row, row], color=arm.colour, lw=2.5)
         axes.plot(change.value, row, "o", color=arm.colour, ms=8)
         note_beside(axes, row, change.value.signed)
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    widest = 1 + max(abs(change.value) for _, change in arms)  # a wild interval runs off the edge
+    axes.set_xlim(right=min(axes.get_xlim()[1], widest), left=max(axes.get_xlim()[0], -1))
+    axes.xaxis.set_major_formatter(percent)
     axes.locator_params(axis="x", nbins=6, steps=[1, 2, 5, 10])
     axes.set_xlabel("Step time against the baseline, with its 95% interval")
     return finish(figure, title, where)

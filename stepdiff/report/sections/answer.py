@@ -27,7 +27,7 @@ def answer(findings: Findings) -> Markup:
     beside = [runs for runs in sets[1:] if runs.set.origin != lead.set.origin]
     return paragraphs(
         verdict(lead),
-        *_failed_sides(findings),
+        *_failed_sides(findings, lead),
         cause,
         _stale_note(findings) if not told else "",
         *map(_beside, beside[:1]),
@@ -67,13 +67,17 @@ def _fix(runs: Evidence) -> Markup | None:
     )
 
 
-def _failed_sides(findings: Findings) -> list[Markup]:
-    """Only a side that never ran well. Other failures are listed with the runs."""
+def _failed_sides(findings: Findings, lead: Evidence | None = None) -> list[Markup]:
+    """Failures that bear on the answer: this machine's, and those in runs as faithful as the ones
+    that give it. The others are listed with the runs."""
+    last = findings.evidence.index(lead) if lead else len(findings.evidence)
     notes = []
-    for runs in findings.evidence:
+    for position, runs in enumerate(findings.evidence):
+        if position > last and runs.set.origin == "recorded":
+            continue
         for side in (runs.baseline, runs.candidate):
-            if not runs.set.of(side) and (failures := runs.set.failures(side)):
-                run = failures[-1]
+            lost = [run for run in runs.set.failures(side) if not runs.set.of(side, run.purpose)]
+            for run in lost[-1:]:
                 what = md("**{}: {}** in {}.", title(runs, side), run.status, place(runs.set))
                 notes.append(md("{} {}", what, code(run.error)))
     return notes

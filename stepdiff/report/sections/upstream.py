@@ -66,7 +66,7 @@ def upstream(findings: Findings, sheet: Sheet) -> Markup:
     rows = [_row(findings, quote) for quote in reported.quotes]
     sources = dict.fromkeys(runs for _, runs in rows if runs)
     timed = [r for q, (_, r) in zip(reported.quotes, rows, strict=True) if q.figure.endswith("_ms")]
-    header = ["Baseline to candidate", "Quoted", "Change", "Ours", "Change", "Our world"]
+    header = ["Baseline to candidate", "Quoted", "Quoted change", "Ours", "Our change", "Our world"]
     return render(
         "upstream",
         upstream=reported,
