@@ -1,0 +1,47 @@
+"""stepdiff new: make a runnable copy of the investigation, with a case of your own."""
+
+import argparse
+import shlex
+from pathlib import Path
+
+from stepdiff.case.versions import anchored
+from stepdiff.cli.output import print_json, print_text
+from stepdiff.records.errors import InputError
+from stepdiff.workflows.new import new_project
+from stepdiff.workflows.new_case import Wishes
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folder", type=Path, metavar="DIR", help="with --script, this may be an existing project")
+    add("--script", type=Path, metavar="FILE", help="add a case from this launch script")
+    add("--name", default="", help="of that case; default: the launch script's")
+    add("--question", choices=("time", "memory"), default="time", help="default: time")
+    add("--baseline", default="", metavar="VERSION", help="the Megatron of its baseline")
+    add("--candidate", default="", metavar="VERSION", help="the Megatron of its candidate")
+    add("--json", action="store_true", help="print one JSON object")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    versions = (anchored(v.strip(), Path.cwd()) for v in (arguments.baseline, arguments.candidate))
+    wishes = Wishes(arguments.name, arguments.question, *versions)
+    if wishes != Wishes() and not arguments.script:
+        raise InputError("--name, --question, --baseline and --candidate go with --script")
+    project, draft = new_project(arguments.folder, arguments.script, wishes)
+    if arguments.json:
+        print_json(
+            {
+                "folder": str(project.root),
+                "case": str(draft.file) if draft else None,
+                "unresolved": draft.unresolved if draft else [],
+                "notes": draft.notes if draft else [],
+            }
+        )
+        return 0
+    lines = [f"The project is in {project.root}"]
+    if draft:
+        lines += [f"The new case is {draft.file}", *(f"  Check: {note}" for note in draft.notes)]
+    only = f" -r cases {shlex.quote(draft.file.parent.name)}" if draft else ""
+    lines += ["Next:", f"  cd {shlex.quote(str(arguments.folder))}"]
+    print_text("\n".join([*lines, f"  papermill run_all.ipynb report.ipynb{only}"]))
+    return 0
