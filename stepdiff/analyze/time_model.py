@@ -99,7 +99,7 @@ def _cost_by_node(profile: Profile, costs_us: np.ndarray) -> np.ndarray:
     """Half of a call's cost falls before its event starts or after it ends: on its caller."""
     on_caller = profile.entered * costs_us[0] / 2
     moved = np.bincount(profile.parent, on_caller, len(on_caller)) - on_caller
-    return (profile.calls @ costs_us + moved) / 1000
+    return ((profile.calls * costs_us).sum(1) + moved) / 1000
 
 
 def _weigh_by_host(fast: Estimate, slow: Estimate, sites: int) -> None:

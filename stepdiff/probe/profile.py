@@ -27,6 +27,7 @@ class ProfileRecorder:
         self.profiler: Any = None
         self.marker: Any = None
         self.call_costs: dict[str, float] = {}
+        self.preempted_ns = 0
 
     def start(self) -> None:
         if self.first_step > self.last_step:
@@ -36,14 +37,17 @@ class ProfileRecorder:
         if self.marker is not None:
             self.marker.__exit__(None, None, None)
             self.marker = None
+            self.preempted_ns += _preempted_ns()
         if step + 1 == self.first_step:
             self._start_profiler()
         if self.first_step <= step + 1 <= self.last_step:
+            self.preempted_ns -= _preempted_ns()
             self.marker = record_function(f"ProfilerStep#{step + 1}")
             self.marker.__enter__()
 
     def save(self, folder: Path, rank: int) -> None:
         self.profiler.add_metadata_json("stepdiff_call_costs", json.dumps(self.call_costs))
+        self.profiler.add_metadata_json("stepdiff_preempted_ns", str(self.preempted_ns))
         self.profiler.stop()
         plain = folder / f"trace.rank{rank}.json"
         self.profiler.export_chrome_trace(str(plain))
@@ -66,6 +70,14 @@ class ProfileRecorder:
             "operator": max(added["operator"] - added["builtin"], 0.0),
             "runtime": max(added.get("runtime", 0.0) - added["operator"], 0.0),
         }
+
+
+def _preempted_ns() -> int:
+    """How long this thread has been ready to run with no core free, where Linux says."""
+    try:
+        return int(Path("/proc/thread-self/schedstat").read_text().split()[1])
+    except (OSError, IndexError, ValueError):
+        return 0
 
 
 def _time_calls(on_gpu: bool) -> dict[str, float]:

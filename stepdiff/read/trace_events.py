@@ -68,6 +68,7 @@ class Events:
     names: list[str]
     rank: int | None
     call_costs: CallCosts | None
+    preempted_ns: int  # within the steps; only stepdiff's own profiles say
 
 
 class _Args(Struct, gc=False):
@@ -94,6 +95,7 @@ class _Document(Struct):
     events: list[_Event] = field(default_factory=list, name="traceEvents")
     distributed: _Distributed | None = field(default=None, name="distributedInfo")
     call_costs: CallCosts | None = field(default=None, name="stepdiff_call_costs")
+    preempted_ns: int = field(default=0, name="stepdiff_preempted_ns")
 
 
 _OPENING = re.compile(rb'^\s*\[|"traceEvents"\s*:\s*\[')
@@ -111,10 +113,11 @@ def decode_events(stream: Readable, head: bytes = b"") -> Events:
     """`head` is what has been read from the stream already."""
     sorts: dict[_Sort, int] = defaultdict(count().__next__)
     pieces = []
-    rank, costs, total = None, None, 0
+    rank, costs, preempted_ns, total = None, None, 0, 0
     for document in _documents(stream, head):
         rank = document.distributed.rank if document.distributed else rank
         costs = document.call_costs or costs
+        preempted_ns = document.preempted_ns or preempted_ns
         if (total := total + len(document.events)) > MAX_EVENTS:
             raise NotATrace(f"more than {MAX_EVENTS:,} events; profile fewer steps")
         pieces.append(_columns(document.events, sorts))
@@ -136,7 +139,7 @@ def decode_events(stream: Readable, head: bytes = b"") -> Events:
         raise NotATrace("corrupt: a time that is not a number")
     start_ns = np.rint(start.clip(-MAX_SPAN_US, MAX_SPAN_US) * 1000).astype(np.int64)
     end_ns = start_ns + np.rint(dur.clip(max=MAX_SPAN_US) * 1000).astype(np.int64)
-    return Events(kind, name, thread, start_ns, end_ns, link, names, rank, costs)
+    return Events(kind, name, thread, start_ns, end_ns, link, names, rank, costs, preempted_ns)
 
 
 def _columns(events: list[_Event], sorts: dict[_Sort, int]) -> tuple[np.ndarray, ...]:

@@ -6,9 +6,10 @@ from stepdiff.read.trace_events import Events, Kind, NotATrace
 from stepdiff.read.trace_gpu import GpuWork, gpu_work, in_gloo, waits
 from stepdiff.read.trace_names import STEP_MARKER, Names, classify, numbered, short_kernel_name
 from stepdiff.read.trace_timeline import Timeline, build_timeline
-from stepdiff.read.trace_tree import Nodes, fold, optimizer_steps, own_time, phases
+from stepdiff.read.trace_tree import Nodes, fold, optimizer_steps, own_time, phases, preemptions
 from stepdiff.records.trace import ROOT, Calls, CallTree, Gpu, Launches, Trace
 
+BUSY_MACHINE = 0.02  # of the steps, spent waiting for a core
 MAX_NODE_STEPS = 20_000_000  # for the median, each node's time in each step is held at once
 
 
@@ -26,7 +27,7 @@ def summarise(events: Events) -> Trace:
     steps = len(windows)
     if not steps:
         windows, steps = _whole_recording(events), max(optimizer_steps(phase), 1)
-    span_us = float(np.diff(windows).sum()) / 1000
+    span_us = (int(np.diff(windows).sum()) - events.preempted_ns) / 1000
     if span_us <= 0:
         raise NotATrace("a trace in which no time passes")
     work = gpu_work(events, timeline, windows)
@@ -89,11 +90,19 @@ def _tree(
     def count(wanted: np.ndarray) -> list[int]:
         return np.bincount(nodes.of_event[wanted & counted], minlength=size).tolist()
 
+    def each_step(values: np.ndarray) -> np.ndarray:
+        return np.array([np.bincount(nodes.of_event[a:b], values[a:b], size) for a, b in bounds])
+
     waited = waits(events, timeline, names)
-    wait = np.array([np.bincount(nodes.of_event[a:b], waited[a:b], size) for a, b in bounds])
-    host = (np.array([own_time(timeline, nodes, *window) for window in windows]) - wait).clip(min=0)
-    calls = np.array([np.bincount(nodes.of_event[a:b], minlength=size) for a, b in bounds])
-    # A collection or a preemption lands anywhere, in one step. Where every step made the same
+    wait = each_step(waited)
+    host = np.array([own_time(timeline, nodes, *window) for window in windows]) - wait
+    if events.preempted_ns > BUSY_MACHINE * np.diff(windows).sum():
+        host -= each_step(
+            preemptions(timeline, nodes, counted & (waited == 0), events.preempted_ns)
+        )
+    host = host.clip(min=0)
+    calls = each_step(counted)
+    # A garbage collection lands anywhere, in one step. Where every step made the same
     # calls, the median leaves it out; work that some steps skip keeps its mean.
     regular = np.ptp(calls, axis=0) <= calls.max(axis=0) // 10
     typical = np.where(regular, np.median(host, axis=0), host.mean(axis=0)) * len(windows)

@@ -8,6 +8,8 @@ from stepdiff.read.trace_events import Kind, NotATrace
 from stepdiff.read.trace_names import BACKWARD, FORWARD, NO_PHASE, OPTIMIZER, OTHER, Names
 from stepdiff.read.trace_timeline import MAX_DEPTH, Timeline
 
+SHORTEST_PREEMPTION_NS = 100_000
+
 
 @dataclass
 class Nodes:
@@ -83,6 +85,24 @@ def own_time(timeline: Timeline, nodes: Nodes, start: int, end: int) -> np.ndarr
     total = np.bincount(nodes.of_event[inside], spent, size)
     in_children = np.bincount(nodes.of_event[timeline.parent[inside]], spent * (inside > 0), size)
     return (total - in_children).clip(min=0)
+
+
+def preemptions(
+    timeline: Timeline, nodes: Nodes, candidate: np.ndarray, total_ns: int
+) -> np.ndarray:
+    """Finds where `total_ns` without a core fell: in calls far longer than others of their kind."""
+    spent = timeline.end - timeline.start
+    own = spent - np.bincount(timeline.parent[1:], spent[1:], len(spent))
+    kind = nodes.of_event.astype(np.int64) * (timeline.name.max() + 1) + timeline.name
+    long = np.flatnonzero(candidate & (own > SHORTEST_PREEMPTION_NS))
+    alike = np.flatnonzero(candidate & np.isin(kind, kind[long], kind="sort"))
+    alike = alike[np.lexsort((own[alike], kind[alike]))]
+    first, after = (np.searchsorted(kind[alike], kind[long], side) for side in ("left", "right"))
+    excess = own[long] - own[alike[(first + after - 1) // 2]]
+    excess[excess < SHORTEST_PREEMPTION_NS] = 0
+    lost = np.zeros(len(own))
+    lost[long] = excess * min(total_ns / max(excess.sum(), 1), 1)
+    return lost
 
 
 def _differentiated(

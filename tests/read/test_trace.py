@@ -165,6 +165,22 @@ def test_a_pause_in_one_step_is_left_out_but_occasional_work_is_not(read):
     assert owners["app/a.py:occasional"] == pytest.approx(owners["app/a.py:steady"], rel=0.01)
 
 
+def test_time_without_a_core_is_taken_from_the_calls_that_it_stretched(read):
+    run = Recording()
+    for step in range(3):
+        with run.step():
+            for call in range(20):
+                with run.call("app/a.py:short"):
+                    run.work(50 + 4000 * (call == step))
+            with run.call("app/a.py:long"):
+                run.work(3000)
+    assert microseconds(read(run))["app/a.py:short"] == pytest.approx(5000, abs=5)
+    trace = read(run.document() | {"stepdiff_preempted_ns": 3 * 4_000_000})
+    expected = {"app/a.py:short": 1000, "app/a.py:long": 3000}
+    assert microseconds(trace) == pytest.approx(expected, abs=5)
+    assert trace.step_us == pytest.approx(4000, abs=5)
+
+
 def test_only_communication_with_no_compute_beside_it_is_exposed(read):
     run = Recording()
     with run.step(), run.call("app/a.py:main"):
