@@ -76,7 +76,11 @@ def bisect_case(
         blamed=next(iter(blame.sites), ""),
         edited=source.edited,
         changed_files=source.files,
-        warnings=[*_doubts(made, trials.made[before], trials.made[after]), *blame.warnings],
+        warnings=[
+            *_doubts(made, trials.made[before], trials.made[after]),
+            *blame.warnings,
+            *source.warnings,
+        ],
         trials=made,
         runs=sorted(bench.used),
         setting=job.setting.name,

@@ -10,22 +10,26 @@ from msgspec import Struct
 
 SHORT_DIFF_LINES = 80
 _Numbered = tuple[int, list[str]]  # a function's first line number, and its lines
+_Pairs = dict[str, tuple[_Numbered, _Numbered]]  # before and after, by qualified name
+_ABSENT: _Numbered = (0, [])
 
 
 class SourceChange(Struct, frozen=True):
     files: list[str]
     edited: str  # the first of the sites whose source differs
     diff: str  # of that function; if there is none, of all the files, provided that is short
+    warnings: tuple[str, ...] = ()
 
 
 def source_change(before: Path, after: Path, sites: Iterable[str]) -> SourceChange:
     files = _changed_files(before, after)
     for site in sites:
         path, _, function = site.rpartition(":")
-        if path in files and (diff := _function_diff(before, after, path, function)):
-            return SourceChange(files, site, diff)
+        pairs = _namesakes(before / path, after / path, function) if path in files else {}
+        if diff := _file_diff(path, pairs):
+            return SourceChange(files, site, diff, _doubt(site, pairs))
     whole = "".join(
-        _file_diff(path, [((1, _lines(before / path)), (1, _lines(after / path)))])
+        _file_diff(path, {"": ((1, _lines(before / path)), (1, _lines(after / path)))})
         for path in files
     )
     return SourceChange(files, "", whole if whole.count("\n") <= SHORT_DIFF_LINES else "")
@@ -37,28 +41,38 @@ def _changed_files(before: Path, after: Path) -> list[str]:
     return sorted([*different, *on_one_side])
 
 
-def _function_diff(before: Path, after: Path, path: str, function: str) -> str:
+def _namesakes(before: Path, after: Path, function: str) -> _Pairs:
     """A site has no class, so every function of that name in the file is compared."""
     try:
-        old, new = (_functions(top / path, function.rpartition(".")[2]) for top in (before, after))
+        old, new = (_functions(file, function.rpartition(".")[2]) for file in (before, after))
     except (SyntaxError, ValueError, RecursionError):
-        return ""
-    absent: _Numbered = (0, [])
-    pairs = [(old.get(name, absent), new.get(name, absent)) for name in old | new]
-    return _file_diff(path, pairs)
+        return {}
+    return {name: (old.get(name, _ABSENT), new.get(name, _ABSENT)) for name in old | new}
 
 
-def _functions(file: Path, name: str) -> dict[tuple[object, ...], _Numbered]:
+def _doubt(site: str, pairs: _Pairs) -> tuple[str, ...]:
+    changed = [name for name, (old, new) in pairs.items() if old[1] != new[1]]
+    if len(changed) == len(pairs):
+        return ()
+    return (
+        f"{len(pairs)} functions go by the name {site}, and the recordings do not say which one"
+        f" ran. Only {', '.join(changed)} changed.",
+    )
+
+
+def _functions(file: Path, name: str) -> dict[str, _Numbered]:
     lines = _lines(file)
-    found: dict[tuple[object, ...], _Numbered] = {}
+    found: dict[str, _Numbered] = {}
 
     def visit(node: ast.AST, scope: tuple[str, ...]) -> None:
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
             scope = (*scope, node.name)
             if node.name == name:
                 first = min(part.lineno for part in (node, *node.decorator_list))
-                namesakes = sum(key[:-1] == scope for key in found)
-                found[*scope, namesakes] = first, lines[first - 1 : node.end_lineno]
+                key = ".".join(scope)
+                while key in found:  # a property's setter, or one for each branch of an `if`
+                    key += "'"
+                found[key] = first, lines[first - 1 : node.end_lineno]
         for child in ast.iter_child_nodes(node):
             visit(child, scope)
 
@@ -66,13 +80,14 @@ def _functions(file: Path, name: str) -> dict[tuple[object, ...], _Numbered]:
     return found
 
 
-def _file_diff(path: str, pairs: list[tuple[_Numbered, _Numbered]]) -> str:
+def _file_diff(path: str, pairs: _Pairs) -> str:
     """A unified diff whose line numbers are those of the files."""
     lines = []
-    for (old_start, old), (new_start, new) in pairs:
+    for name, ((old_start, old), (new_start, new)) in pairs.items():
         for hunk in difflib.SequenceMatcher(None, old, new, autojunk=False).get_grouped_opcodes():
             (_, a, _, b, _), (_, _, a_end, _, b_end) = hunk[0], hunk[-1]
-            lines.append(f"@@ -{old_start + a},{a_end - a} +{new_start + b},{b_end - b} @@")
+            place = f"-{old_start + a},{a_end - a} +{new_start + b},{b_end - b}"
+            lines.append(f"@@ {place} @@ {name}".rstrip())
             for kind, a, a_end, b, b_end in hunk:
                 lines += [(" " if kind == "equal" else "-") + line for line in old[a:a_end]]
                 lines += ["+" + line for line in new[b:b_end] if kind != "equal"]

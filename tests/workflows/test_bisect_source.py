@@ -30,14 +30,16 @@ def test_only_the_blamed_function_is_shown_with_the_lines_of_its_file(tmp_path):
     found = change(tmp_path, "return []", "return [1]", extra="OTHER = 2\n")
     assert (found.files, found.edited) == (["net.py"], "net.py:allocate")
     assert found.diff == (
-        "--- a/net.py\n+++ b/net.py\n@@ -8,3 +8,3 @@\n     @staticmethod\n     def allocate():\n"
+        "--- a/net.py\n+++ b/net.py\n@@ -8,3 +8,3 @@ Arena.allocate\n"
+        "     @staticmethod\n     def allocate():\n"
         "-        return []\n+        return [1]\n"
     )
+    assert found.warnings[0].endswith("Only Arena.allocate changed.")
 
 
 def test_an_unchanged_function_gives_way_to_its_caller(tmp_path):
     found = change(tmp_path, "Pool().allocate()", "Pool().allocate() * 2")
-    assert found.edited == "net.py:step" and "SIZE" not in found.diff
+    assert found.edited == "net.py:step" and "SIZE" not in found.diff and not found.warnings
 
 
 def test_an_edit_off_the_call_path_is_shown_if_short(tmp_path):
