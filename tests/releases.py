@@ -1,0 +1,19 @@
+"""Released megatron-core wheels, from the project's own cache."""
+
+from pathlib import Path
+
+from stepdiff.case import find_project
+from stepdiff.case.recipe import patch_diff
+from stepdiff.measure.sources import MEGATRON, Sources, link_tree
+from stepdiff.measure.tools import apply_diff
+
+
+def release(version):
+    return Sources(find_project(Path(__file__).parents[1]).cache).fetch(MEGATRON, version).folder
+
+
+def patched(version, patches, folder):
+    link_tree(release(version), folder)
+    for patch in patches:
+        assert apply_diff(patch_diff(patch), folder), patch.name
+    return folder
