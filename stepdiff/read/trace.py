@@ -2,11 +2,9 @@
 
 import codecs
 import gzip
-import multiprocessing
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
@@ -43,6 +41,9 @@ def read_traces(paths: Sequence[Path]) -> list[Trace]:
     # Only a forked reader starts without importing numpy again, and only Linux forks safely.
     if len(paths) <= 2 or sys.platform != "linux":
         return [read_trace(path) for path in paths]
+    import multiprocessing  # slow to import, and most comparisons need neither
+    from concurrent.futures import ProcessPoolExecutor
+
     readers = min(len(paths), len(os.sched_getaffinity(0)), MAX_READERS)
     pool = ProcessPoolExecutor(readers, multiprocessing.get_context("fork"))
     try:

@@ -68,7 +68,7 @@ def _marked_steps(events: Events, marker: np.ndarray, timeline: Timeline) -> np.
 
 def _whole_recording(events: Events) -> np.ndarray:
     known = events.kind != Kind.OTHER
-    return np.array([[events.start[known].min(), events.end[known].max()]])
+    return np.array([[events.start[known].min(initial=0), events.end[known].max(initial=0)]])
 
 
 def _tree(
