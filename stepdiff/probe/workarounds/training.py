@@ -12,7 +12,7 @@ import torch
 from stepdiff.probe.imports import after_import
 from stepdiff.probe.plan import Plan
 
-Workaround = Callable[[Any, Plan], None]
+Workaround = Callable[..., None]  # takes the module and the plan
 RENAMED_KEYWORDS = {
     "hybrid_context_parallel": "dynamic_context_parallel",
     "hybrid_cp_group_func": "dynamic_cp_group_func",
