@@ -1,0 +1,56 @@
+"""What each of two ranks does in the tests of the memory patches."""
+
+import torch
+import torch.distributed as dist
+from arguments import parse_arguments
+from gpt import build_model
+from megatron.core import parallel_state
+from megatron.core.tensor_parallel import model_parallel_cuda_manual_seed
+from sharding import distribute
+
+MODEL = """--bf16 --swiglu --disable-bias-linear --normalization RMSNorm --hidden-size 16
+--num-attention-heads 2 --position-embedding-type rope --vocab-size 128 --num-experts 8
+--untie-embeddings-and-output-weights --ddp-bucket-size 2000"""
+FSDP = "--use-megatron-fsdp --data-parallel-sharding-strategy"
+SHARDINGS = {
+    "posted": f"{FSDP} optim_grads",
+    "with flag": f"{FSDP} optim_grads --overlap-grad-reduce",
+    "optim": f"{FSDP} optim",
+    "sharded weights": f"{FSDP} optim_grads_params",
+}
+
+
+def buckets():
+    """For each sharding, the elements that are reduced together."""
+    parallel_state.initialize_model_parallel(create_gloo_process_groups=False)
+    model_parallel_cuda_manual_seed(0)
+    seen = {}
+    for name, flags in SHARDINGS.items():
+        args = parse_arguments(f"{MODEL} {flags}".split())
+        buffer = distribute(build_model(args), args).param_and_grad_buffer
+        sizes = [sum(p.numel() for p in group.params) for group in buffer.parameter_groups]
+        together = {tuple(group) for group in buffer.bucket_to_bucket_group.values()}
+        seen[name] = sorted(sum(sizes[bucket] for bucket in group) for group in together)
+    return seen
+
+
+def cross_entropy():
+    """With the vocabulary split over the ranks: is it chunked, and are loss and gradient equal?"""
+    from megatron.core.ops.loss import cross_entropy as module
+
+    group, seen = dist.group.WORLD, []
+    for dtype, tokens in [(torch.bfloat16, 37), (torch.float16, 3), (torch.float32, 37)]:
+        torch.manual_seed(0)
+        logits = (4 * torch.randn(tokens, 2, 600)).to(dtype).chunk(2, -1)[dist.get_rank()]
+        target, weights = torch.randint(600, (tokens, 2)), torch.rand(2, tokens).t()
+        before, after = (logits.contiguous().requires_grad_() for _ in range(2))
+        old = module._VocabParallelCrossEntropy.apply(before.clone(), target, 0.0, group, None)
+        new = module.vocab_parallel_cross_entropy(after.clone(), target, tp_group=group)
+        torch.autograd.backward([old, new], [weights, weights])
+        equal = torch.equal(old, new) and torch.equal(before.grad, after.grad)
+        seen.append(["Chunked" in new.grad_fn.name(), equal])
+    return seen
+
+
+def buckets_and_cross_entropy():
+    return buckets() | {"cross entropy": cross_entropy()}
