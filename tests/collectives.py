@@ -1,0 +1,62 @@
+"""Every rank passes the same input to each collective, as fake peers are taken to."""
+
+import torch
+import torch.distributed as dist
+import torch.distributed._functional_collectives as functional
+from torch.distributed import all_gather_into_tensor, reduce_scatter_tensor
+
+
+def own(count=4):
+    return torch.arange(1.0, count + 1, device="cuda")
+
+
+def unfilled(count):
+    return torch.full((count,), -7.0, device="cuda")
+
+
+def results():
+    size, world, seen = dist.get_world_size(), dist.group.WORLD, {}
+
+    def note(name, output, collective, *args, **kwargs):
+        collective(output, *args, **kwargs)
+        seen[name] = output
+
+    for op in ("SUM", "AVG", "MAX"):
+        note(f"all_reduce {op}", own(), dist.all_reduce, getattr(dist.ReduceOp, op))
+    note("reduce", own(), dist.reduce, 0)
+    note("broadcast", own(), dist.broadcast, 0)
+    note("all_gather", unfilled(4 * size), all_gather_into_tensor, own())
+    buffer = torch.cat([own()] * size)
+    note("all_gather in place", buffer, all_gather_into_tensor, buffer.chunk(size)[dist.get_rank()])
+    note("reduce_scatter", unfilled(2), reduce_scatter_tensor, own(2 * size))
+    note("all_to_all", unfilled(2 * size), dist.all_to_all_single, own(2 * size))
+    sent = [3] + [1] * (size - 1)
+    received = [sent[dist.get_rank()]] * size
+    note("uneven", unfilled(sum(received)), dist.all_to_all_single, own(sum(sent)), received, sent)
+
+    with dist._coalescing_manager(world):
+        note("coalesced all_gather", unfilled(4 * size), all_gather_into_tensor, own())
+    with dist._coalescing_manager(world, async_ops=True) as pending:
+        note("coalesced reduce_scatter", unfilled(2), reduce_scatter_tensor, own(2 * size))
+    pending.wait()
+
+    seen["functional all_reduce"] = functional.all_reduce(own(), "sum", world)
+    seen["functional all_gather"] = functional.all_gather_tensor(own(), 0, world)
+    seen["functional scatter"] = functional.reduce_scatter_tensor(own(2 * size), "sum", 0, world)
+    seen["functional all_to_all"] = functional.all_to_all_single(own(2 * size), None, None, world)
+
+    side = dist.new_group(backend="gloo")
+    dist.barrier(side)
+    dist.monitored_barrier(side)
+    objects = [None] * size
+    dist.all_gather_object(objects, {"shape": [2, 3]}, group=side)
+    return {name: tensor.tolist() for name, tensor in seen.items()} | {"objects": objects}
+
+
+def gradient_after_gathering_into_a_saved_tensor():
+    weight = own(2 * dist.get_world_size())
+    batch = torch.ones_like(weight, requires_grad=True)
+    loss = (weight * batch).sum()
+    all_gather_into_tensor(weight, weight[:2])
+    loss.backward()
+    return batch.grad.tolist()
