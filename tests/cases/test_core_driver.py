@@ -32,9 +32,13 @@ def test_ddp_and_both_fsdp_versions_train_alike():
 
 
 def test_fake_peers_read_nothing_uninitialised(tmp_path):
-    """In deterministic mode torch fills new tensors with NaN."""
+    """These widths leave padding in rank 0's shard, which deterministic mode fills with NaN."""
     flags = """--megatron-fsdp-version 2 --data-parallel-sharding-strategy optim_grads_params
-    --multi-latent-attention --expert-model-parallel-size 2 --deterministic-mode"""
+    --multi-latent-attention --expert-model-parallel-size 2 --deterministic-mode
+    --outer-dp-sharding-strategy optim --num-distributed-optimizer-instances 4 --qk-layernorm
+    --hidden-size 32 --ffn-hidden-size 88 --moe-ffn-hidden-size 16 --moe-layer-freq [0,1]
+    --num-attention-heads 2 --q-lora-rank 16 --kv-lora-rank 16 --qk-head-dim 16
+    --qk-pos-emb-head-dim 8 --v-head-dim 16"""
     done = as_rank_0_of_8("0.21.0", flags, tmp_path)
     assert done.returncode == 0, done.stderr
     (tmp_path / "train.log").write_text(done.stdout)
