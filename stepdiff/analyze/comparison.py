@@ -91,7 +91,7 @@ def gate_failures(comparison: Comparison, limit: float) -> list[str]:
     time, memory = comparison.time, comparison.memory
     failures = []
     if (how := failure(comparison.b)) and not failure(comparison.a):
-        failures.append(f"B {how}")
+        failures.append(f"a run of B {how}")
     # With several runs a side, a rise that noise could explain does not fail a build.
     if time and time.change > limit and (time.interval_ms is None or time.interval_ms[0] > 0):
         failures.append(f"step time is {time.change:.1%} higher")

@@ -78,7 +78,7 @@ def setting(settings: Settings, name: str) -> Value | None:
     origins: tuple[Origin, ...] = ("version", "resolved", "observed", "given", "environment")
     for origin in origins:
         for spelled, value in settings.get(origin, {}).items():
-            if canonical(spelled) == name:
+            if canonical(spelled).rpartition(".")[2] == name:  # Bridge's have a section
                 return value
     return None
 

@@ -165,14 +165,17 @@ def _about_mixture(side: Side) -> Iterator[str]:
         "worlds": {run.world for run in runs},
         "kinds of hardware": {run.hardware.name for run in runs},
         "global batch sizes": {
-            size for one in side.series if (size := one.log.facts.get("global_batch_size"))
+            size for one in timed(side.series) if (size := one.log.facts.get("global_batch_size"))
         },
     }
     for kind, names in kinds.items():
         if len(names) > 1:
             yield f"the folder mixes {len(names)} {kind} ({', '.join(sorted(names)[:4])})"
-    if runs and not any(run.purpose == "timing" for run in runs) and not side.snapshot:
-        yield "profile and snapshot runs give no step times, because recording slows them"
+    for run in [] if timed(side.series) else runs:
+        if run.purpose != "timing":
+            yield f"a {run.purpose} run gives no step times, because recording slows it"
+        elif not run.where.valid_for("time"):
+            yield f"ranks of the {run.world} world wait for one device, so it gives no step times"
 
 
 def _about_run(series: Series) -> Iterator[str]:
@@ -183,8 +186,6 @@ def _about_run(series: Series) -> Iterator[str]:
         yield f"a run failed and was left out ({run.status}{': ' * bool(reason)}{reason})"
         return
     if run:
-        if run.purpose == "timing" and not run.where.valid_for("time"):
-            yield f"ranks of the {run.world} world wait for one device, so it gives no step times"
         if run.where.ratios_only:
             yield "it ran scaled down with no GPU, so only the ratios of times and bytes count"
         elif run.where.peers == "fake" and len(series.step_ms):

@@ -1,6 +1,7 @@
 """stepdiff compare A B"""
 
 import math
+import os
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
@@ -20,6 +21,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="print a short text for a public issue, with no paths or host names",
     )
     parser.add_argument(
+        "--report", type=Path, metavar="DIR", help="also write the full report, with figures, there"
+    )
+    parser.add_argument(
         "--fail-over",
         type=_percentage,
         metavar="5%",
@@ -28,13 +32,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    # Imported here, so that --help does not wait for numpy.
+    # Imported here, so that --help does not wait for numpy, whose BLAS threads would only idle.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from stepdiff.analyze.comparison import gate_failures
     from stepdiff.cli.output import print_json, print_text
     from stepdiff.report.compare_json import comparison_json
     from stepdiff.report.compare_markdown import comparison_markdown
     from stepdiff.report.compare_text import comparison_text
-    from stepdiff.workflows.compare import compare
+    from stepdiff.workflows.compare import compare, write_report
 
     comparison = compare(arguments.a, arguments.b)
     limit = arguments.fail_over
@@ -43,6 +48,9 @@ def run(arguments: Namespace) -> int:
         raise InputError(
             f"{arguments.a} and {arguments.b}: --fail-over needs step times or memory on both sides"
         )
+    if arguments.report:
+        write_report(comparison, arguments.report)
+        print(f"stepdiff: wrote {arguments.report / 'report.html'}", file=sys.stderr)
     if arguments.json:
         gate = None if limit is None else {"limit": limit, "failures": failures}
         print_json({**comparison_json(comparison), "gate": gate})

@@ -1,5 +1,6 @@
 """stepdiff read FILE"""
 
+import os
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
@@ -10,7 +11,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    # Imported here, so that --help does not wait for numpy.
+    # Imported here, so that --help does not wait for numpy, whose BLAS threads would only idle.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from stepdiff.cli.output import print_json, print_text
     from stepdiff.read.kind import read_file
     from stepdiff.report.reading import reading_json, reading_text

@@ -138,7 +138,7 @@ class _Checked(io.RawIOBase):
 
 
 def _too_large(path: Path, limit: int) -> InputError:
-    return InputError(f"{path}: larger than the limit of {limit / 2**20:,.0f} MiB, decompressed")
+    return InputError(f"{path}: larger than the limit of {limit / 2**20:,g} MiB, decompressed")
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 
 import msgspec
@@ -18,8 +19,8 @@ MAX_FILES = 20_000
 
 _NEVER_DATA = {".py", ".pyc", ".ipynb", ".html", ".patch", ".diff"}  # they may quote a log
 _ENDINGS = re.compile(r"(\.(log|txt|out|err|stdout|stderr|gz|bz2|xz|zst|zip))+$")
-_RANK = re.compile(r"(?i)(?<![a-z])(rank|gpu|proc|task)[-_.=]?\d+|(?<=attempt_\d/)\d+")
-_NODE = re.compile(r"(?i)[-_.]?(?<![a-z])(node|worker|host)[-_.=]?\d+|std(out|err)$")
+_RANK = re.compile(r"(?i)(?<![a-z])(rank|proc)[-_.=]?\d+|(?<=attempt_\d/)\d+")
+_NODE = re.compile(r"(?i)[-_.]?(?<![a-z])(node|worker|host|gpu|task)[-_.=]?\d+|std(out|err)$")
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -82,9 +83,15 @@ def _same_launch(a: Path, b: Path, logs: dict[Path, Log]) -> bool:
         has_jitter = len(set(x.step_ms[:100].tolist())) > 3  # which no second run would repeat
         if has_jitter or _launch_name(a) == _launch_name(b):
             return True
-    return a != b and _RANK.sub("#", a.as_posix()) == _RANK.sub("#", b.as_posix())
+    return _any_rank(a) == _any_rank(b)
 
 
+@lru_cache(MAX_FILES)
+def _any_rank(path: Path) -> str:
+    return _RANK.sub("#", path.as_posix())
+
+
+@lru_cache(MAX_FILES)
 def _launch_name(path: Path) -> str:
     return _NODE.sub("", _RANK.sub("", _ENDINGS.sub("", path.as_posix())))
 
@@ -92,5 +99,6 @@ def _launch_name(path: Path) -> str:
 def _nearest(path: Path, leaders: list[Path]) -> Path | None:
     name = _launch_name(path)
     shared = {x: len(os.path.commonprefix([name + "/", _launch_name(x) + "/"])) for x in leaders}  # noqa: RUF071
-    best = [leader for leader in leaders if shared[leader] == max(shared.values())]
+    most = max(shared.values(), default=0)
+    best = [leader for leader in leaders if shared[leader] == most]
     return best[0] if len(best) == 1 else None

@@ -17,7 +17,7 @@ from stepdiff.read.text import open_text
 from stepdiff.records.errors import InputError
 from stepdiff.records.launch import Launch, parse_flags
 
-MAX_SCRIPT_BYTES = 2**20
+MAX_SCRIPT_BYTES = 2**18
 
 _LAUNCHER = re.compile(r"(.*/)?(torchrun|deepspeed|python[\d.]*|accelerate|ft_launcher)")
 _LAUNCHER_FLAG = re.compile(

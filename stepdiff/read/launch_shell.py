@@ -8,9 +8,9 @@ from functools import partial
 from itertools import takewhile
 from typing import NamedTuple
 
-import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Node
 
+from stepdiff.read.launch_syntax import parse_shell
 from stepdiff.read.launch_tests import decide, negated, words_of_test
 from stepdiff.read.launch_values import (
     agreed,
@@ -24,7 +24,6 @@ from stepdiff.read.launch_values import (
 )
 from stepdiff.read.launch_words import Words, text_of
 
-_BASH = Language(tree_sitter_bash.language())
 _SHELLS = ("bash", "sh", "zsh")
 Outcome = bool | None  # None: it cannot be known without running something
 
@@ -49,7 +48,7 @@ class Shell(Words):
 
     def follow(self, script: str) -> None:
         self.spend(len(script) // 20)
-        root = Parser(_BASH).parse(script.encode()).root_node
+        root = parse_shell(script)
         self.has_syntax_error |= root.has_error
         self._statement(root)
 

@@ -173,6 +173,7 @@ class Words:
         if action == ":" and (index or name) in ("@", "*"):
             return [_Part(unknown(name), kind)]
         if action and action[-1] not in "-=?":
+            self.spend(sum(map(len, values)))
             values = [_edited(value, action, _joined(operand()), name) for value in values]
         return list(self._spread([" ".join(values)] if index == "*" else values, kind))
 

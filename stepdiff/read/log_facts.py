@@ -9,11 +9,18 @@ _ARGUMENT_RULE = re.compile(r"--- (end of )?arguments ---")
 _ARGUMENT = re.compile(
     r"(?<![\w.-])(?:([A-Za-z_]\w{0,99}) \.+(?: |$)|([a-z]\w{47,99})  )(.*)", re.MULTILINE
 )
+_BRIDGE_SUMMARY = re.compile(
+    r"Configuration Summary \(Non-Default[^\n]*\n[^\n]*\n((?:(?![^\n]*={70})[^\n\0]*\n){1,2000})"
+)
+_BRIDGE_ENTRY = re.compile(
+    r"\[([a-z_]+)\](?: Non-default values|:$)|  ([a-z_]\w*): (.*?)(?:  \(Mcore default: .*)?$",
+    re.MULTILINE,
+)
 _FACTS = {
     "world_size": re.compile(r"using world size: (\d+)"),
     "data_parallel_size": re.compile(r"data-parallel[ -]size: (\d+)"),
     "global_batch_size": re.compile(r"global\s+batch\s+size:\s*(\d+)\s*\|"),
-    "parameters": re.compile(r"number of parameters on [^\n:]{0,60}rank (?:\(0, 0\)|0): (\d+)"),
+    "parameters": re.compile(r"number of parameters on [^\n:]{0,60}rank \(?[0, ]{1,12}\)?: (\d+)"),
     "gpu": re.compile(r"NVIDIA ((?:GeForce )?(?:RTX ?)?[A-Z]{0,2}\d{1,4}S?)\b"),
 }
 _VERSION = re.compile(r"ersion[ .:=]{1,40}v?(\d{1,4}\.\d[\w.+]{0,60})")
@@ -57,6 +64,12 @@ class Facts:
         for name, pattern in _FACTS.items():
             if name not in self.facts and (found := pattern.search(text)):
                 self.facts[name] = found[1]
+        if summary := _BRIDGE_SUMMARY.search(rest):
+            section = ""
+            for heading, name, value in _BRIDGE_ENTRY.findall(summary[1][:100_000]):
+                section = heading or section
+                if name:
+                    self.arguments[f"{section}.{name}"] = value.strip("'")
         for found in _VERSION.finditer(rest):
             if package := _PACKAGE.search(rest, max(0, found.start() - 30), found.start()):
                 name = re.sub(r"[-_ .]", "", package[1].lower())

@@ -11,16 +11,17 @@ from stepdiff.report.compare_words import Table, config_table, suspect_sentence,
 from stepdiff.report.escape import markdown_code, markdown_text
 
 CONFIG_ROWS = 20
+LONGEST_PROSE = 400
 HIDDEN = "(left out)"
 
 _PRIVATE_NAME = re.compile(
-    r"(?i)(^|_)(paths?|dirs?|files?|folder|home|root|prefix|host(name)?s?|addr(ess)?|ip|url|uri|"
+    r"(?i)^(wandb|mlflow|comet|master|rdzv)_|(^|_)(paths?|dirs?|files?|folder|home|root|prefix|host(name)?s?|addr(ess)?|ip|url|uri|"
     r"endpoint|server|ifname|nodes?(list)?|name|project|entity|user|account|email|tags?|id|"
     r"save|load|model|checkpoint|cluster|partition|script|comment|description)$"
 )
 # A number, or a word with none of the dots, slashes, colons and at-signs that name a place.
 _PUBLIC_WORD = re.compile(
-    r"[-+]?\d*\.?\d+([eE][-+]?\d+)?|(torch|[A-Z]\w*)\.\w+|expandable_segments:\w+|[A-Za-z_][\w+*]*"
+    r"[-+]?(\d+(\.\d+)?|\.\d+)([eE][-+]?\d+)?|(torch|[A-Z]\w*)\.\w+|expandable_segments:\w+|[A-Za-z_][\w+*]*"
     r"|[a-z_]+(-[a-z_]+)+|[\d*+]+"
 )
 _PLACE_IN_PROSE = re.compile(r"""[^\s"'(]*[/\\@][^\s"',)]*|\b[\w-]+(\.[\w-]+)*\.[A-Za-z][\w-]*\b""")
@@ -59,16 +60,21 @@ def _public(row: ConfigRow) -> ConfigRow:
 
 def _public_value(row: ConfigRow, value: Value | None) -> Value | None:
     """A value is shown only if it is of a form that cannot name a place or a person."""
-    if value is None or isinstance(value, bool) or value in ("None", "True", "False"):
+    if value is None or isinstance(value, bool) or value in ("None", "True", "False", ""):
         return value
     text = " ".join(value) if isinstance(value, list) else value
+    if len(text) > LONGEST_PROSE:
+        return HIDDEN
     if row.origin == "version" or row.name in ("gpu", "hardware"):
         return HIDDEN if re.search(r"[/\\:]", text) else value
     words = re.findall(r"""[^\s,\[\]()'"]+""", text)
-    is_private = _PRIVATE_NAME.search(canonical(row.name)) and not text.isdecimal()
+    is_private = (
+        _PRIVATE_NAME.search(canonical(row.name).replace(".", "_")) and not text.isdecimal()
+    )
     return HIDDEN if is_private or not all(map(_PUBLIC_WORD.fullmatch, words)) else value
 
 
 def _public_prose(warning: str) -> str:
     """A failed run's last words can name anything, so only its status stays."""
-    return _PLACE_IN_PROSE.sub(HIDDEN, re.sub(r"(left out \([^:)]*): .*", r"\1).", warning))
+    warning = re.sub(r"(left out \([^:)]*): .*", r"\1).", warning[:LONGEST_PROSE])
+    return _PLACE_IN_PROSE.sub(HIDDEN, warning)

@@ -27,6 +27,8 @@ def comparison_text(comparison: Comparison) -> str:
 
 def _table(table: Table) -> list[str]:
     rows = [table.header, *table.rows] if table.rows else []
+    if table.header[0] == "site":  # sites are long, and would push the figures off the screen
+        rows = [(*row[1:-1], f"{row[0]}  ({row[-1]})" if row[-1] else row[0]) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     return [*[table.title] * bool(table.title), *lines, *_wrapped(table.note, "  ")]

@@ -27,7 +27,7 @@ class Table(NamedTuple):
 def verdict(comparison: Comparison) -> list[str]:
     """The answer, a sentence for each quantity."""
     sides = (("A", comparison.a), ("B", comparison.b))
-    sentences = [f"{name} {how}." for name, side in sides if (how := failure(side))]
+    sentences = [f"A run of {name} {how}." for name, side in sides if (how := failure(side))]
     if comparison.time:
         sentences.append(_time_verdict(comparison.time))
     if memory := comparison.memory:
@@ -51,7 +51,7 @@ def _time_verdict(time: TimeDifference) -> str:
     if time.verdict == "same":
         return f"Step time is the same, within {SAME_WITHIN:.0%}."
     if time.verdict == "unsure":
-        return f"Step time is unsure: {Share(time.change).signed} could be noise."
+        return f"Unsure about step time: {Share(time.change).signed} could be noise."
     direction = "more" if time.change > 0 else "less"
     return f"B is {time.verdict}: its step takes {Share(abs(time.change))} {direction} time."
 
@@ -156,11 +156,12 @@ def _memory_table(ledger: MemoryLedger, ratios_only: bool) -> Table:
 
 
 def config_table(config: list[ConfigRow], most: int) -> Table:
-    """Arguments that only one version has are counted, because a release adds hundreds."""
+    """If there are too many, those that only one version has go first: a release adds hundreds."""
     shown = [row for row in config if row.origin != "resolved" or None not in (row.a, row.b)]
+    shown = config if len(config) <= most else shown
     notes = []
     if one_sided := len(config) - len(shown):
-        notes.append(f"{one_sided} more exist on one side only, so the versions differ.")
+        notes.append(f"{one_sided} more are listed by one side only.")
     if len(shown) > most:
         notes.append(f"{len(shown) - most} more differ; --json lists all.")
     rows: list[tuple[str, ...]] = [(row.name, _value(row.a), _value(row.b)) for row in shown[:most]]
@@ -169,7 +170,7 @@ def config_table(config: list[ConfigRow], most: int) -> Table:
 
 def suspect_sentence(suspect: Suspect) -> str:
     return (
-        f"In {suspect.side}, by its {' and '.join(suspect.matched)}: {suspect.cause.title}. "
+        f"In {suspect.side} (matching {', '.join(suspect.matched)}): {suspect.cause.title}. "
         f"{suspect.cause.remedy}"
     )
 
@@ -178,4 +179,4 @@ def _value(value: Value | None) -> str:
     if value is None or value is True:
         return "set" if value else "not set"
     text = " ".join(value) if isinstance(value, list) else str(value)
-    return text if len(text) <= LONGEST_VALUE else f"...{text[-LONGEST_VALUE:]}"
+    return (text or "empty") if len(text) <= LONGEST_VALUE else f"...{text[-LONGEST_VALUE:]}"

@@ -73,9 +73,9 @@ def test_the_whole_text(stepdiff, a, b):
         "  Time is from 3 run(s) of A and 3 of B. Memory is the fullest rank's after iteration 2.\n"
         "\n"
         "Arguments and versions that differ\n"
-        "      A    B\n"
-        "  lr  0.1  0.2\n"
-        "  1 more exist on one side only, so the versions differ.\n"
+        "         A        B\n"
+        "  added  not set  1\n"
+        "  lr     0.1      0.2\n"
     )
     assert "--use-pytorch-profiler" in advice and "--record-memory-history" in advice
 
@@ -340,6 +340,14 @@ def test_a_script_may_quote_a_log_and_a_log_its_script(stepdiff, a):
     script = "#!/bin/bash\ntorchrun t.py --a 1\n"
     assert stepdiff("read", write(a, f"{script}#{iteration_line(1)}"), "--json")["kind"] == "launch"
     assert stepdiff("read", write(a, script + training_log()), "--json")["kind"] == "log"
+
+
+def test_a_report_is_written_or_the_missing_extra_is_named(stepdiff, a, b, tmp_path, monkeypatch):
+    words = ["compare", write_runs(a, [100, 101]), write_runs(b, [120, 121]), "--json", "--report"]
+    assert stepdiff(*words, tmp_path / "out")["time"]["verdict"] == "slower"
+    assert "B is slower" in (tmp_path / "out" / "report.html").read_text("utf-8")
+    monkeypatch.setitem(sys.modules, "stepdiff.report.comparison", None)
+    assert "stepdiff[report]" in stepdiff(*words, tmp_path / "other", status=2)
 
 
 def test_comparing_two_logs_imports_nothing_heavy(a):

@@ -108,8 +108,8 @@ def test_nothing_is_run(read, tmp_path):
 
 @pytest.mark.parametrize(
     "script",
-    ["f() { f; }\nf", "A=x\n" + "A=$A$A\n" * 40, "X=" + "${A:-" * 3000 + "}" * 3000],
-    ids=["recursion", "doubling", "nesting"],
+    ["f() { f; }\nf", "A=x\n" + "A=$A$A\n" * 40, "X=" + "${A:-" * 3000 + "}" * 3000, "a|" * 2000],
+    ids=["recursion", "doubling", "nesting", "pipeline"],
 )
 def test_a_script_past_the_limits_is_refused(read, script):
     with pytest.raises(InputError, match="nests, loops or expands"):

@@ -211,6 +211,18 @@ def test_arguments_versions_and_machine(read):
     assert (log.facts["world_size"], log.facts["gpu"]) == ("16", "H100")
 
 
+@pytest.mark.parametrize("prefix", ["", "[default0]:"])
+def test_bridge_lists_its_configuration_by_section(read, prefix):
+    rule = "=" * 70
+    text = (
+        f"{rule}\nConfiguration Summary (Non-Default Values vs Megatron Core)\n{rule}\n\n"
+        "[ddp] Non-default values (vs Mcore Config):\n  mode: 'a'  (Mcore default: 'b')\n\n"
+        f"[train]:\n  global_batch_size: 16\n\n{rule}\n  later: 1\n{iteration_line(1)}"
+    )
+    log = read("".join(prefix + line for line in text.splitlines(True)))
+    assert log.arguments == {"ddp.mode": "a", "train.global_batch_size": "16"}
+
+
 def test_the_first_nodes_log_is_told_why_it_cannot_serve(read):
     with pytest.raises(InputError, match=r"train\.log: no iteration lines.* of 32 .*last node"):
         read("using world size: 32, data-parallel size: 32\n" + BEGINS)
