@@ -8,11 +8,9 @@ Flags are spelled as in Megatron-LM. Without --use-megatron-fsdp this is the DDP
 
 import argparse
 import os
-from contextlib import ExitStack
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
-from unittest import mock
 
 Settings = dict[str, Any]
 
@@ -257,18 +255,23 @@ def bridge_config(flags: argparse.Namespace) -> Any:
     )
 
 
-def validate(config: Any, ranks: int) -> None:
-    """Everything Bridge checks before it starts the process group and builds the model."""
+def validate(flags: argparse.Namespace, ranks: int) -> None:
+    """Everything Bridge checks before it starts the process group and builds the model.
+
+    This needs no GPU, but Transformer Engine does not load without the driver's libcuda.
+    """
     import torch
+
+    os.environ.update(RANK="0", WORLD_SIZE=str(ranks))
+    if not torch.cuda.is_available():  # both libraries ask which GPU they would dispatch on
+        print("There is no GPU here: assuming an H100.")
+        h100 = SimpleNamespace(name="NVIDIA H100", major=9, minor=0)
+        torch.cuda.get_device_properties = lambda device=None: h100
+        torch.cuda.current_device = lambda: 0
+
     from megatron.bridge.training.config import runtime_config_update
 
-    with ExitStack() as assumed:
-        assumed.enter_context(mock.patch.dict(os.environ, RANK="0", WORLD_SIZE=str(ranks)))
-        if not torch.cuda.is_available():  # Bridge asks the GPU whether it can run hybridep
-            print("There is no GPU here: assuming an H100.")
-            h100 = SimpleNamespace(name="NVIDIA H100", major=9, minor=0)
-            assumed.enter_context(mock.patch("torch.cuda.get_device_properties", return_value=h100))
-        runtime_config_update(config)
+    runtime_config_update(bridge_config(flags))
     print(f"Bridge accepts these settings for {ranks} ranks. No model was built.")
 
 
@@ -278,7 +281,7 @@ def main() -> None:
     if flags.moe_token_dispatcher_type == "flex":
         os.environ.setdefault("NVTE_CUTEDSL_FUSED_GROUPED_MLP", "1")
     if flags.validate_only:
-        validate(bridge_config(flags), flags.validate_only)
+        validate(flags, flags.validate_only)
         return
 
     from megatron.bridge.training.gpt_step import forward_step
