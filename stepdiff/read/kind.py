@@ -72,7 +72,7 @@ def read_log_or_launch(path: Path) -> Log | Launch:
     """
     head = read_head(path)
     text = head.decode(encoding_of(head), "replace").lstrip()
-    is_script = text.startswith("#!") or bool(_SHELL_SUFFIXES & set(path.suffixes))
+    is_script = text.startswith("#!") or path.suffix in _SHELL_SUFFIXES
     log = scan_log(path)
     quotes_only = len(head) < 2**16 and all(
         line.lstrip().startswith("#")

@@ -342,6 +342,11 @@ def test_a_script_may_quote_a_log_and_a_log_its_script(stepdiff, a):
     assert stepdiff("read", write(a, script + training_log()), "--json")["kind"] == "log"
 
 
+def test_a_log_named_after_its_script_is_a_log(stepdiff, a):
+    log = write(a / "train.sh.o123", "using world size: 32\n")
+    assert "last node" in stepdiff("read", log, status=2)
+
+
 def test_a_report_is_written_or_the_missing_extra_is_named(stepdiff, a, b, tmp_path, monkeypatch):
     words = ["compare", write_runs(a, [100, 101]), write_runs(b, [120, 121]), "--json", "--report"]
     assert stepdiff(*words, tmp_path / "out")["time"]["verdict"] == "slower"
