@@ -2,15 +2,21 @@
 
 import argparse
 import json
+import os
 from pathlib import Path
 
 from stepdiff.case import find_project, requested_cases
 from stepdiff.cli.options import add_request_arguments, request_from, selection_from
 from stepdiff.measure.archive import pack_runs
+from stepdiff.measure.cluster import ENDPOINT, NODE, NODES, cluster_from
 from stepdiff.workflows.measure import plan_case, run_jobs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "To span machines, start the same command once on each: with srun, or with"
+        f" {NODES}=N, {NODE}=0..N-1 and {ENDPOINT}=HOST:PORT of node 0."
+    )
     add_request_arguments(parser)
     add = parser.add_argument
     add("--rounds", metavar="N", help="timing rounds; default: each case's own number")
@@ -28,6 +34,8 @@ def run(arguments: argparse.Namespace) -> int:
     cases = requested_cases(project, request)
     plans = [(case, plan_case(project, case, request, selection)) for case in cases]
     runs = [run for case, jobs in plans for run in run_jobs(jobs, case, data, request.remeasure)]
+    if cluster_from(os.environ).node:  # node 0 has the runs, and speaks for all
+        return 0
     if arguments.archive:
         pack_runs(runs, arguments.archive)
     if arguments.json:

@@ -18,9 +18,14 @@ LOG_FILE = "train.log"
 _ON_THIS_MACHINE = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
 
 
-def torchrun_command(job: Job) -> list[str]:
+def torchrun_command(job: Job, port: int = 0) -> list[str]:
+    """`port` is that of the rendezvous on node 0, where there are several nodes."""
+    cluster = job.machine.cluster
     torchrun = [sys.executable, "-m", "torch.distributed.run"]
-    placement = [f"--nproc_per_node={job.world.processes}", "--nnodes=1", *_ON_THIS_MACHINE]
+    size = [f"--nproc_per_node={job.machine.processes_of(job.world)}", f"--nnodes={cluster.nodes}"]
+    # The static rendezvous keeps each rank on the same node in every run.
+    across = [f"--node-rank={cluster.node}", f"--rdzv-endpoint={cluster.endpoint(port)}"]
+    placement = [*size, *(["--rdzv-backend=static", *across] if port else _ON_THIS_MACHINE)]
     return [*torchrun, *placement, "-m", "--", "stepdiff.probe", str(job.script), *job.args]
 
 
@@ -40,22 +45,27 @@ def probe_plan(job: Job, folder: Path, takes_turns: bool) -> Plan:
 
 
 class Launch:
-    def __init__(self, job: Job, folder: Path, takes_turns: bool = False) -> None:
+    def __init__(self, job: Job, folder: Path, takes_turns: bool = False, port: int = 0) -> None:
+        node = job.machine.cluster.node
         self.job = job
         self.folder = folder
+        self.log = folder / (f"train.node{node}.log" if node else LOG_FILE)
+        self.command = torchrun_command(job, port)
         self.date = datetime.now(UTC)
         self.timed_out = False
+        self.was_stopped = False
         self.seconds = 0.0  # at work, so without the wait for its turn
         self._last_look = time.monotonic()
         self._reaper = Reaper()
         plan = json.dumps(dataclasses.asdict(probe_plan(job, folder, takes_turns)))
         environment = process_environment(job.env, job.overlay.folder, job.world.devices != "none")
         marks = {VARIABLE: plan} | self._reaper.environment
-        with (folder / LOG_FILE).open("ab") as log:
+        loopback = {} if port else {"GLOO_SOCKET_IFNAME": "lo"}
+        with self.log.open("ab") as log:
             self._process = subprocess.Popen(
-                torchrun_command(job),
+                self.command,
                 cwd=job.workdir,
-                env={"GLOO_SOCKET_IFNAME": "lo"} | environment | marks,
+                env=loopback | environment | marks,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -86,6 +96,7 @@ class Launch:
         return self.exit_code is not None
 
     def kill(self) -> None:
+        self.was_stopped |= self._process.poll() is None
         self._process.kill()
         self._process.wait()
         self._reaper.reap()

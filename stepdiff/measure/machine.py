@@ -15,6 +15,7 @@ import psutil
 from msgspec import Struct
 from msgspec.structs import replace
 
+from stepdiff.measure.cluster import Cluster, cluster_from
 from stepdiff.records.run import Hardware
 from stepdiff.records.world import World
 
@@ -25,12 +26,18 @@ class Machine(Struct, frozen=True):
     hardware: Hardware
     software: dict[str, str]
     host_bytes: int
+    cluster: Cluster = Cluster()
+
+    def processes_of(self, world: World) -> int:
+        """Those that run on this machine."""
+        return world.processes // self.cluster.nodes
 
     def used_by(self, world: World) -> Hardware:
         """The part of the hardware that a run in this world touches."""
         if world.devices == "none":
             return Hardware(cpu=self.hardware.cpu, cores=self.hardware.cores)
-        return replace(self.hardware, gpus=world.processes if world.devices == "each" else 1)
+        gpus = self.processes_of(world) if world.devices == "each" else 1
+        return replace(self.hardware, gpus=gpus)
 
 
 def this_machine() -> Machine:
@@ -38,8 +45,10 @@ def this_machine() -> Machine:
     for name in _BASE_PACKAGES:
         with contextlib.suppress(metadata.PackageNotFoundError):
             software[name] = metadata.version(name)
+    if (cluster := cluster_from(os.environ)).nodes > 1:
+        software["nodes"] = str(cluster.nodes)  # so that a run on fewer nodes is never reused
     hardware = replace(_visible_gpus(), cpu=_cpu_name(), cores=psutil.cpu_count() or 1)
-    return Machine(hardware, software, psutil.virtual_memory().total)
+    return Machine(hardware, software, psutil.virtual_memory().total, cluster)
 
 
 def missing_modules(names: Iterable[str]) -> list[str]:

@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+from collections.abc import Collection
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -12,12 +13,14 @@ from msgspec.structs import replace
 
 from stepdiff.measure.environment import speed_variables
 from stepdiff.measure.jobs import Job
-from stepdiff.measure.launch import LOG_FILE, Launch, torchrun_command
+from stepdiff.measure.launch import Launch
 from stepdiff.measure.scrub import Scrubber
 from stepdiff.probe.plan import FACTS, GO, READY
 from stepdiff.records.run import FORMAT, Rank, Run
 from stepdiff.records.secrets import redact_args, redact_mapping
 
+STOPPED = "stopped"  # of one node's part in a run, because another node failed
+_ANY_MACHINE = {"localhost", "127.0.0.1", "::1", ""}
 _ERROR_CHARS = 400
 _LOG_TAIL_BYTES = 2**18
 _EXCEPTION = re.compile(
@@ -38,6 +41,19 @@ class Facts(Struct):
     ended: float
 
 
+class _ScrubberOfHosts(Scrubber):
+    """A node's log also names the nodes that it talked to."""
+
+    def __init__(self, job: Job, run_folder: Path, hosts: Collection[str]) -> None:
+        super().__init__(job, run_folder)
+        names = sorted(set(hosts) - _ANY_MACHINE, key=len, reverse=True)
+        self._hosts = names and re.compile(rf"(?<![\w-])({'|'.join(map(re.escape, names))})(?!\w)")
+
+    def __call__(self, text: str) -> str:
+        text = super().__call__(text)
+        return self._hosts.sub("<host>", text) if self._hosts else text
+
+
 def unlaunched_run(job: Job, round_id: int, status: str) -> Run:
     return Run(
         format=FORMAT,
@@ -53,6 +69,7 @@ def unlaunched_run(job: Job, round_id: int, status: str) -> Run:
         peers=job.world.peers,
         scale=job.world.scale,
         ranks=job.world.ranks,
+        nodes=job.machine.cluster.nodes,
         steps=job.steps,
         script=job.script.name,
         args=redact_args(job.args),
@@ -68,20 +85,25 @@ def unlaunched_run(job: Job, round_id: int, status: str) -> Run:
     )
 
 
-def conclude(launch: Launch, round_id: int) -> Run:
-    """Leaves only the scrubbed log and the recordings in the launch's folder."""
+def headline(run: Run) -> str:
+    outcome = f"{run.status}: {run.error}" if run.error else run.status
+    return f"{run.arm}, {run.purpose}, {run.world} ({run.setting}): {outcome}"
+
+
+def conclude(launch: Launch, round_id: int, hosts: Collection[str] = ()) -> Run:
+    """Leaves only the recordings and the log, scrubbed of `hosts` too, in the launch's folder."""
     job, folder = launch.job, launch.folder
     facts = _take_facts(folder)
     status, error = _judge(launch, facts)
     if os.strerror(errno.ENOSPC) in error:  # the machine's fault, and so no result of the arm
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder.parent))
-    scrub = Scrubber(job, folder)
-    scrub.rewrite(folder / LOG_FILE)
+    scrub = _ScrubberOfHosts(job, folder, hosts)
+    scrub.rewrite(launch.log)
     return replace(
         unlaunched_run(job, round_id, status),
         error=scrub(error).partition("\n")[0][:_ERROR_CHARS],
         steps=min((rank.steps for rank in facts), default=0),
-        command=["torchrun", *map(scrub, torchrun_command(job)[3:])],
+        command=["torchrun", *map(scrub, launch.command[3:])],
         versions=facts[0].versions if facts else {},
         stand_ins=list(dict.fromkeys(name for rank in facts for name in rank.stand_ins)),
         date=_stamp(launch.date),
@@ -110,10 +132,12 @@ def _judge(launch: Launch, facts: list[Facts]) -> tuple[str, str]:
         return "timed out", f"still running after {job.case.timeout_s:g} s (timeout_s in case.toml)"
     if shadowed := [line for rank in facts for line in rank.shadowed]:
         return "wrong version", f"{shadowed[0]}, not from the arm's overlay"
+    if launch.was_stopped and not any(rank.error for rank in facts):
+        return STOPPED, "stopped after another node's failure"
     if launch.exit_code:
         error = _first_failure(launch, facts)
         return "out of memory" if "out of memory" in error else "crashed", error
-    if len(facts) < job.world.processes:
+    if len(facts) < job.machine.processes_of(job.world):
         return "crashed", "the script left without letting the probe finish"
     if job.overlay.megatron.requested and "megatron-core" not in facts[0].versions:
         return "wrong version", "the arm names a Megatron version, but the script imported none"
@@ -124,18 +148,22 @@ def _judge(launch: Launch, facts: list[Facts]) -> tuple[str, str]:
 
 
 def _first_failure(launch: Launch, facts: list[Facts]) -> str:
-    with (launch.folder / LOG_FILE).open("rb") as log:
+    if (launch.exit_code or 0) < 0 and not launch.was_stopped:
+        return f"torchrun was killed by signal {-(launch.exit_code or 0)}"
+    machine = launch.job.machine
+    first_rank = machine.cluster.node * machine.processes_of(launch.job.world)
+    with launch.log.open("rb") as log:
         log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
         tail = log.read().decode(errors="replace")
     death = _DEATH.search(tail)
     if death and int(death[1]) < 0:  # what the other ranks then raise is only its echo
-        return f"rank {death[2]} was killed by signal {-int(death[1])}"
+        return f"rank {first_rank + int(death[2])} was killed by signal {-int(death[1])}"
     if failed := [rank for rank in facts if rank.error]:
         return min(failed, key=lambda rank: rank.ended).error
     if exception := _EXCEPTION.search(tail):
         return exception[1]
     if death:
-        return f"rank {death[2]} exited with status {death[1]}"
+        return f"rank {first_rank + int(death[2])} exited with status {death[1]}"
     return f"torchrun exited with status {launch.exit_code}"
 
 

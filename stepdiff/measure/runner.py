@@ -7,11 +7,13 @@ from pathlib import Path
 from stepdiff.measure.folders import Unfinished, locked
 from stepdiff.measure.jobs import Job
 from stepdiff.measure.launch import Launch
-from stepdiff.measure.outcome import conclude, unlaunched_run
+from stepdiff.measure.outcome import conclude, headline, unlaunched_run
 from stepdiff.measure.progress import Progress
 from stepdiff.measure.schedule import Batch
+from stepdiff.measure.team import Team
 from stepdiff.records.run import Run, save_run
 
+LOST = ".lost"  # in the data folder: runs that a node's loss cut short, which are made again
 _POLL_S = 0.05
 
 
@@ -21,9 +23,10 @@ class Runner:
     Those that need a quiet machine then wait inside their first step, and take turns.
     """
 
-    def __init__(self, data: Path, progress: Progress) -> None:
+    def __init__(self, data: Path, progress: Progress, team: Team | None = None) -> None:
         self.data = data
         self.progress = progress
+        self.team = team
         self._round = 0
         self._live: dict[Launch, Unfinished] = {}
         self._failed: set[str] = set()
@@ -38,7 +41,9 @@ class Runner:
             try:
                 queue = [job for job in jobs if not self._stored_without_launch(job)]
                 while queue or self._live:
-                    if batch.needs_quiet:
+                    if self.team:
+                        self._run_on_all_nodes(queue.pop(0), self.team)
+                    elif batch.needs_quiet:
                         self._take_turns(queue)
                     else:
                         self._keep_busy(queue)
@@ -47,6 +52,18 @@ class Runner:
                     launch.kill()
                     unfinished.discard()
                 self._live.clear()
+
+    def _run_on_all_nodes(self, job: Job, team: Team) -> None:
+        unfinished = Unfinished(self.data / job.case.name)
+
+        def set_aside(run: Run) -> None:
+            (self.data / LOST / run.case).mkdir(parents=True, exist_ok=True)
+            self._store(run, unfinished, LOST)
+
+        try:
+            self._store(team.lead(job, unfinished.path, self._round, set_aside), unfinished)
+        finally:
+            unfinished.discard()
 
     def _take_turns(self, queue: list[Job]) -> None:
         while queue and self._has_room_for(queue[0]):
@@ -88,17 +105,16 @@ class Runner:
         self._store(conclude(launch, self._round), self._live[launch])
         del self._live[launch]
 
-    def _store(self, run: Run, unfinished: Unfinished) -> None:
+    def _store(self, run: Run, unfinished: Unfinished, under: str = "") -> None:
         save_run(run, unfinished.path)
         name = f"{run.world}-{run.setting}-{run.purpose}-{run.round}-{run.arm}"
-        unfinished.finish_as(self.data / run.case / name)
+        unfinished.finish_as(self.data / under / run.case / name)
         if not run.ok:
             self._failed.add(run.fingerprint)
-        outcome = f"{run.status}: {run.error}" if run.error else run.status
-        self.progress.finished(f"{run.arm}, {run.purpose}, {run.world} ({run.setting}): {outcome}")
+        self.progress.finished(headline(run))
 
 
-def run_batches(batches: Sequence[Batch], data: Path, title: str) -> None:
-    runner = Runner(data, Progress(title, sum(len(batch.jobs) for batch in batches)))
+def run_batches(batches: Sequence[Batch], data: Path, title: str, team: Team | None = None) -> None:
+    runner = Runner(data, Progress(title, sum(len(batch.jobs) for batch in batches)), team)
     for batch in batches:
         runner.run(batch)

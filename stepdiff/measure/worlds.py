@@ -22,7 +22,7 @@ class Stage(Struct, frozen=True):
 def usual_world_names(case: Case, machine: Machine) -> list[WorldName]:
     """The most faithful worlds that the machine's devices allow."""
     gpus = machine.hardware.gpus
-    if gpus >= case.settings[FULL].ranks:
+    if gpus >= case.settings[FULL].ranks or machine.cluster.nodes > 1:
         return ["node"]
     if not gpus:
         return ["cpu"]
@@ -30,20 +30,31 @@ def usual_world_names(case: Case, machine: Machine) -> list[WorldName]:
     return ["solo", "shared"] if has_shared else ["solo"]
 
 
-def stages_in(name: WorldName, case: Case, depth: Depth, only: Collection[str] = ()) -> list[Stage]:
+def stages_in(
+    name: WorldName, case: Case, depth: Depth, only: Collection[str] = (), has_gpus: bool = True
+) -> list[Stage]:
+    """Without GPUs, the `node` world takes up the `cpu` world's settings that have real ranks."""
     if unknown := [setting for setting in only if setting not in case.settings]:
         raise InputError(
             f"{case.name} has no setting {unknown[0]}; allowed: {', '.join(case.settings)}"
         )
     own = [setting for setting in case.settings.values() if setting.world == name]
     settings = [case.settings[FULL], *own] if name == "node" or not own else own
+    on_gloo = name == "node" and not has_gpus
+    if on_gloo:
+        real = [s for s in case.settings.values() if (s.world, s.peers) == ("cpu", "real")]
+        settings = real or [case.settings[FULL]]
     if only:
         settings = [case.settings[setting] for setting in only]
     return [
-        Stage(setting, _world(name, setting))
+        Stage(setting, _gloo_world(setting) if on_gloo else _world(name, setting))
         for setting in settings
         if only or setting.depth in ("quick", depth)
     ]
+
+
+def _gloo_world(setting: Setting) -> World:
+    return World("node", "none", "real", setting.scale, setting.ranks)
 
 
 def _world(name: WorldName, setting: Setting) -> World:
@@ -69,6 +80,11 @@ def runnable(stages: list[Stage], case: Case, machine: Machine) -> list[Stage]:
 
 
 def _obstacle(stage: Stage, machine: Machine) -> str:
+    nodes, ranks = machine.cluster.nodes, stage.world.ranks
+    if nodes > 1 and stage.world.name != "node":
+        return f"only the node world spans machines, and {nodes} were given"
+    if ranks % nodes:
+        return f"ranks = {ranks} in case.toml cannot be shared evenly by {nodes} nodes"
     wanted, gpus = machine.used_by(stage.world).gpus, machine.hardware.gpus
     if wanted > gpus:
         return f"it needs {wanted} GPU{'s' * (wanted > 1)}, and this machine shows {gpus}"

@@ -1,18 +1,22 @@
-"""Measures a case on this machine: what `stepdiff run` and the first notebook do."""
+"""Measures a case, here or across nodes: what `stepdiff run` and the first notebook do."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec import Struct
 
 from stepdiff.case import Case, Project, Request
+from stepdiff.measure.cluster import cluster_from
 from stepdiff.measure.jobs import Job, arms_of, purposes_of
 from stepdiff.measure.machine import Machine, this_machine
+from stepdiff.measure.meeting import refusing_together
 from stepdiff.measure.overlays import overlay_for
 from stepdiff.measure.progress import say
 from stepdiff.measure.runner import run_batches
 from stepdiff.measure.schedule import batches_for
 from stepdiff.measure.sources import Sources
+from stepdiff.measure.team import Team, team_for
 from stepdiff.measure.worlds import Stage, runnable, stages_in, usual_world_names
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import StoredRun, load_runs
@@ -40,12 +44,17 @@ class Measured(Struct, frozen=True):
 def measure_case(project: Project, case: Case, request: Request) -> Measured:
     if request.world == "recorded":
         return Measured()
+    cluster = cluster_from(os.environ)
+    if cluster.node:
+        with refusing_together(cluster):
+            raise InputError("only node 0 writes the report; start `stepdiff run` on the others")
     try:
         jobs = plan_case(project, case, request)
     except InputError as error:
         # The recorded runs cannot answer for a version that the user chose.
         moved = request.version or request.baseline or request.candidate or request.bridge_version
-        if request.world != "auto" or moved or not (project.data / case.name).is_dir():
+        asked = request.world != "auto" or moved or cluster.nodes > 1
+        if asked or not (project.data / case.name).is_dir():
             raise
         say(f"{error}. The recorded runs are used instead.")
         return Measured(fallback=str(error))
@@ -57,8 +66,11 @@ def plan_case(
 ) -> list[list[Job]]:
     """The jobs of each stage. All that can be refused is refused here, before anything starts."""
     machine = this_machine()
-    stages = runnable(_stages(case, request, selection, machine), case, machine)
-    return _jobs(project, case, request, selection, stages, machine)
+    if machine.cluster.nodes == 1 and os.environ.get("SLURM_JOB_NUM_NODES", "1") != "1":
+        say("only this node of the allocation is used; to use all, start stepdiff with srun")
+    with refusing_together(machine.cluster):
+        stages = runnable(_stages(case, request, selection, machine), case, machine)
+        return _jobs(project, case, request, selection, stages, machine)
 
 
 def prepare_case(project: Project, case: Case, request: Request, selection: Selection) -> set[Path]:
@@ -70,24 +82,38 @@ def prepare_case(project: Project, case: Case, request: Request, selection: Sele
 
 
 def run_jobs(jobs: list[list[Job]], case: Case, data: Path, remeasure: bool) -> list[StoredRun]:
-    wanted = {job.fingerprint for stage in jobs for job in stage}
-
-    def stored_runs() -> list[StoredRun]:
-        return [s for s in load_runs(data / case.name) if s.run.fingerprint in wanted]
-
+    """Across nodes every node calls this, and the runs end on node 0 alone."""
+    every = [job for stage in jobs for job in stage]
     try:
-        if remeasure:
-            _set_aside(stored_runs(), data / SUPERSEDED / case.name)
-        finished = [stored.run for stored in stored_runs()]
-        batches = [batch for stage in jobs for batch in batches_for(stage, finished, case.rounds)]
-        to_make = sum(len(batch.jobs) for batch in batches)
-        say(f"{case.name}: {to_make} runs to make, {len(finished)} reused")
-        run_batches(batches, data, case.name)
+        if not every or (cluster := every[0].machine.cluster).nodes == 1:
+            return _make_runs(jobs, case, data, remeasure)
+        with team_for(cluster, every) as team:
+            if cluster.node == 0:
+                return _make_runs(jobs, case, data, remeasure, team)
+            team.follow()
+            return []
     except OSError as error:
         raise InputError(
             f"{error.filename or data}: {error.strerror}. Finished runs are kept: mend this, and"
             " run the same command again to resume."
         ) from error
+
+
+def _make_runs(
+    jobs: list[list[Job]], case: Case, data: Path, remeasure: bool, team: Team | None = None
+) -> list[StoredRun]:
+    wanted = {job.fingerprint for stage in jobs for job in stage}
+
+    def stored_runs() -> list[StoredRun]:
+        return [s for s in load_runs(data / case.name) if s.run.fingerprint in wanted]
+
+    if remeasure:
+        _set_aside(stored_runs(), data / SUPERSEDED / case.name)
+    finished = [stored.run for stored in stored_runs()]
+    batches = [batch for stage in jobs for batch in batches_for(stage, finished, case.rounds)]
+    to_make = sum(len(batch.jobs) for batch in batches)
+    say(f"{case.name}: {to_make} runs to make, {len(finished)} reused")
+    run_batches(batches, data, case.name, team)
     return stored_runs()
 
 
@@ -95,10 +121,11 @@ def _stages(case: Case, request: Request, selection: Selection, machine: Machine
     if request.world == "recorded":
         raise InputError("the recorded world runs nothing; allowed: auto, node, shared, solo, cpu")
     names = usual_world_names(case, machine) if request.world == "auto" else [request.world]
+    has_gpus = machine.cluster.has_gpus
     return [
         stage
         for name in names
-        for stage in stages_in(name, case, request.depth, selection.settings)
+        for stage in stages_in(name, case, request.depth, selection.settings, has_gpus)
     ]
 
 
