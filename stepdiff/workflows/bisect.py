@@ -1,5 +1,6 @@
 """Finds the version at which peak memory, step time, or whether the run works, changes."""
 
+import os
 import re
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from msgspec import Struct
 
 from stepdiff.case import Arm, Case, Project, Request
 from stepdiff.case.versions import is_release, public_name
+from stepdiff.measure.cluster import cluster_from
 from stepdiff.measure.history import History, Line, Point, release_line
 from stepdiff.measure.progress import say
 from stepdiff.records.bisection import Bisection, Measure, Trial, save_bisection
@@ -40,6 +42,8 @@ class Found(Struct, frozen=True):
 def bisect_case(
     project: Project, case: Case, question: Question, request: Request, data: Path
 ) -> Found:
+    if cluster_from(os.environ).nodes > 1:
+        raise InputError("bisect runs on one machine; start it on one node, with --world solo")
     arm = _arm(case, question.arm)
     by_release = is_release(question.good) and is_release(question.bad) and not question.commits
     history = None if by_release else History(question.good, question.bad, project.cache)

@@ -36,10 +36,11 @@ def blame_memory(bench: Bench, before: Point, after: Point) -> Blame:
         sites = _raised_in(failed[0])
         return Blame(sites=sites, warnings=[f"There is no ledger: {failed[0].run.status}."])
     files = [_recordings(stored, "snapshot") for stored in runs]
-    fullest = max(
-        (rank for stored in runs for rank in stored.run.per_rank),
-        key=lambda rank: rank.peak_allocated_bytes or 0,
-    ).rank
+    recorded = files[0].keys() & files[1].keys()
+    ranks = [rank for stored in runs for rank in stored.run.per_rank if rank.rank in recorded]
+    if not ranks:
+        return Blame(warnings=["There is no ledger: a snapshot is missing."])
+    fullest = max(ranks, key=lambda rank: rank.peak_allocated_bytes or 0).rank
     ledger = memory_ledger(*(read_snapshot(side[fullest]) for side in files))
     rows = [Row(r.site, r.delta_bytes, r.delta_bytes / ledger.a.peak_bytes) for r in ledger.rows]
     moved = sorted(ledger.rows, key=lambda row: -row.delta_bytes * ledger.gap_bytes)

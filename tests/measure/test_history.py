@@ -2,6 +2,7 @@ import pytest
 from toy import commit, core_source, git, publish_wheel, use_upstream
 
 from stepdiff.measure.history import History, release_line
+from stepdiff.measure.repository import Repository
 from stepdiff.records.errors import InputError
 
 CORE = "megatron/core/__init__.py"
@@ -27,7 +28,12 @@ def test_releases_come_from_the_index_in_either_order(upstream):
         release_line("0.9.0", "0.12.0")
 
 
-def test_commits_go_back_to_the_merge_base_and_on_from_there(upstream, tmp_path):
+@pytest.mark.parametrize("is_local", [True, False])
+def test_commits_go_back_to_the_merge_base_and_on_from_there(
+    upstream, tmp_path, monkeypatch, is_local
+):
+    if not is_local:  # takes the path of a server, whose ends are fetched without their history
+        monkeypatch.setattr(Repository, "is_local", False)
     repository = upstream[0]
     main = [commit(repository, {CORE: core_source(n)}) for n in range(4)]
     git(repository, "checkout", "-q", "-b", "release", main[1])

@@ -130,6 +130,13 @@ def test_time_that_falls(project, upstream, capfd):
     assert sum(row["share"] for row in found["ledger"]) == pytest.approx(found["change"])
 
 
+def test_several_nodes_are_refused(project, monkeypatch, capfd):
+    for name, value in {"NODES": "2", "NODE": "0", "ENDPOINT": "127.0.0.1:29500"}.items():
+        monkeypatch.setenv(f"STEPDIFF_{name}", value)
+    assert bisect("main~1", "main", "time") == 2
+    assert "one machine" in capfd.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
