@@ -1,0 +1,94 @@
+"""What explanation.md asserts. Each public function is checked on the runs at hand."""
+
+from stepdiff.analyze.evidence import Evidence
+
+WRAP = "dbuffer.py:get_dtensor"
+RANGE = "dbuffer.py:_get_owned_range"
+OWNER = "module_utils.py:get_parameter_owner"
+
+
+def the_version_is_the_one_described(runs: Evidence) -> bool:
+    """Both sides are megatron-core 0.21.0, whose source the explanation describes."""
+    runs.time_change("v2")
+    return runs.version("v1") == runs.version("v2") == "0.21.0"
+
+
+def v2_is_slower(runs: Evidence) -> bool:
+    """v2's step is longer than v1's, with a 95% interval that excludes zero."""
+    return runs.is_slower("v2")
+
+
+def the_host_sets_the_pace(runs: Evidence) -> bool:
+    """On both sides the GPU is busy for less than a quarter of the step."""
+    return all(runs.gpu_busy(arm) / runs.step(arm) < 0.25 for arm in ("v1", "v2"))
+
+
+def v2_rebuilds_gradient_dtensors(runs: Evidence) -> bool:
+    """v2 builds gradient DTensors in every step, and that takes over a quarter of the gap."""
+    rebuilds = runs.calls("v1", WRAP) == 0 < runs.calls("v2", WRAP)
+    return rebuilds and runs.time_row(WRAP) > runs.time_gap() / 4 > 0
+
+
+def v2_repeats_its_bookkeeping(runs: Evidence) -> bool:
+    """v2 works out ranges and owners hundreds of times a step; the patches remove 90% of that."""
+    return all(
+        runs.calls("v2", site) > max(200, 10 * runs.calls("v2-patched", site))
+        for site in (RANGE, OWNER)
+    )
+
+
+def v2_makes_fewer_calls(runs: Evidence) -> bool:
+    """v2 makes fewer calls in a step than v1, counting Python's, builtins and operators."""
+    return runs.time_side("v2").calls < runs.time_side("v1").calls
+
+
+def the_first_patch_saves_time(runs: Evidence) -> bool:
+    """Building those DTensors once shortens v2's step, with a 95% interval that excludes zero."""
+    return runs.is_faster("v2-first-patch", "v2")
+
+
+def patched_v2_is_faster_than_v1(runs: Evidence) -> bool:
+    """With every patch, v2 is faster than v1, with a 95% interval that excludes zero."""
+    return runs.is_faster("v2-patched", "v1")
+
+
+def ddp_is_faster_than_v1(runs: Evidence) -> bool:
+    """DDP with the distributed optimizer is faster than v1."""
+    return runs.is_faster("ddp", "v1")
+
+
+def exact_patches_change_no_bit(runs: Evidence) -> bool:
+    """The patches that keep the arithmetic leave every rank's parameters bit-identical."""
+    return runs.same_parameters("v2-exact-patches", "v2")
+
+
+def the_patches_keep_the_grad_norm(runs: Evidence) -> bool:
+    """With every patch, step 1's grad norm stays within 1e-5 at full precision."""
+    return runs.first_grad_norm_deviation("v2-patched", "v2") < 1e-5
+
+
+def the_patches_keep_the_peak(runs: Evidence) -> bool:
+    """With every patch, peak memory stays within 1%."""
+    return abs(runs.peak_change("v2-patched", "v2")) < 0.01
+
+
+def a_flat_mesh_explains_the_reported_saving(runs: Evidence) -> bool:
+    """With experts on a 1-D mesh, and only then, v2's saving is within 5 points of the reported."""
+    quotes = runs.case.upstream.quotes if runs.case.upstream else ()
+    quote = next(quote for quote in quotes if quote.figure == "allocated_bytes")
+    reported = float(quote.candidate or 0) / float(quote.baseline or 1) - 1
+    runs.reserved("v2")  # a GPU's workspaces are part of the reported figures
+    flat, hybrid = (runs.held_change(arm, "v1") for arm in ("v2-flat-experts", "v2"))
+    return abs(flat - reported) < 0.05 < abs(hybrid - reported)
+
+
+def the_rest_of_the_memory_is_a_constant(runs: Evidence) -> bool:
+    """v1, v2 and DDP exceed their expected bytes by the same amount, within 2% of what v1 holds."""
+    rest = [runs.held(arm) - runs.expected(arm) for arm in ("v1", "v2", "ddp")]
+    return min(rest) > 0 and max(rest) - min(rest) < 0.02 * runs.held("v1")
+
+
+def stand_ins_do_not_make_the_gap(runs: Evidence) -> bool:
+    """The stand-ins for other ranks cost v2 no more than they cost v1, plus a tenth of the gap."""
+    ledger = runs.time_ledger()
+    return ledger.b.stand_ins_ms - ledger.a.stand_ins_ms < ledger.gap_ms / 10
