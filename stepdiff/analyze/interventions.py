@@ -47,8 +47,8 @@ class CallChange(Struct, frozen=True):
     sites: list[tuple[str, float, float]]  # before and after; the largest change first
 
 
-def direction(runs: Evidence, arm: str, against: str = "") -> Direction:
-    if runs.case.question == "time":
+def direction(runs: Evidence, arm: str, against: str = "", question: str = "") -> Direction:
+    if (question or runs.case.question) == "time":
         return _DIRECTIONS[runs.time_change(arm, against).verdict]
     change = runs.peak_change(arm, against)
     return "none" if abs(change) <= SAME_PEAK_WITHIN else "up" if change > 0 else "down"

@@ -71,8 +71,7 @@ def world_words(world: World, hardware: str) -> str:
     if world.peers == "fake":
         ranks = f"rank 0 of {world.ranks} alone on"
     else:
-        ranks = (
-            f"{count(world.ranks, 'real rank')} {'on' if world.devices == 'each' else 'sharing'}"
-        )
+        is_shared = world.devices != "each" and world.ranks > 1
+        ranks = f"{count(world.ranks, 'real rank')} {'sharing' if is_shared else 'on'}"
     scale = "; scaled down" * (world.scale == "reduced")
     return f"{ranks} {hardware}{scale}{'; no GPU' * world.ratios_only}"

@@ -60,6 +60,12 @@ def test_a_side_that_crashed_tests_nothing_and_is_shown_first(lab):
     assert "Tried to allocate 2 GiB" in lab.section("runs")
 
 
+def test_a_regression_that_the_case_does_not_ask_about_is_in_the_answer(lab):
+    lab.slow({"old": 0, "new": 0})
+    lab.big({"old": 0, "new": 500})
+    assert "needs 50.0% more memory" in answer(lab.findings())
+
+
 def test_too_few_rounds_test_nothing(lab):
     lab.rounds({"old": 100, "new": 105}, count=1)
     assert states(lab) == ["not tested", "not tested"]

@@ -26,20 +26,30 @@ def answer(findings: Findings) -> Markup:
     ]
     beside = [runs for runs in sets[1:] if runs.set.origin != lead.set.origin]
     return paragraphs(
-        verdict(lead),
+        _verdict(lead, findings.case.question),
         *_failed_sides(findings, lead),
         cause,
         _stale_note(findings) if not told else "",
+        _also_worse(findings),
         *map(_beside, beside[:1]),
         small(" ".join(sources)),
     )
 
 
-def verdict(runs: Evidence) -> Markup:
+def _verdict(runs: Evidence, question: str) -> Markup:
     a, b = label(runs, runs.baseline), label(runs, runs.candidate)
-    if runs.case.question == "time":
+    if question == "time":
         return time_verdict(a, b, runs.time_difference(runs.candidate), runs.ms)
     return memory_verdict(a, b, runs.peak(runs.baseline), runs.peak(runs.candidate), runs.bytes)
+
+
+def _also_worse(findings: Findings) -> Markup | None:
+    """The quantity that the case does not ask about, if that has regressed."""
+    other = "memory" if findings.case.question == "time" else "time"
+    for runs in findings.answering(other)[:1]:
+        if direction(runs, runs.candidate, question=other) == "up":
+            return md("Also, in world {}: {}", runs.set.world.name, _verdict(runs, other))
+    return None
 
 
 def _beside(runs: Evidence) -> Markup:

@@ -95,6 +95,11 @@ def generated_cause(runs: Evidence) -> Markup | None:
 
 
 def _generated(runs: Evidence) -> Markup:
+    if direction(runs, runs.candidate) == "unsure":
+        return md(
+            "These rounds cannot tell the gap from noise, so nothing is blamed. More rounds"
+            " (`-r rounds N`) or a quieter machine will narrow the interval."
+        )
     if direction(runs, runs.candidate) != "up":
         return md("The candidate is not shown to be worse, so there is nothing to explain.")
     suspects = attempt(_suspects, runs)
