@@ -11,7 +11,7 @@ from pathlib import Path
 from stepdiff.measure.environment import process_environment
 from stepdiff.measure.jobs import Job
 from stepdiff.measure.reaper import Reaper
-from stepdiff.probe.plan import GO, READY, VARIABLE, Plan
+from stepdiff.probe.plan import GO, READY, SAVING, VARIABLE, Plan
 
 LOG_FILE = "train.log"
 # Port 0 lets the system pick a free one, so that launches never collide.
@@ -79,6 +79,10 @@ class Launch:
     @property
     def is_waiting(self) -> bool:
         return (self.folder / READY).exists() and not (self.folder / GO).exists()
+
+    @property
+    def is_saving(self) -> bool:
+        return (self.folder / SAVING).exists()
 
     def give_turn(self) -> None:
         self._last_look = time.monotonic()

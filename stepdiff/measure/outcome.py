@@ -15,7 +15,7 @@ from stepdiff.measure.environment import speed_variables
 from stepdiff.measure.jobs import Job
 from stepdiff.measure.launch import Launch
 from stepdiff.measure.scrub import Scrubber
-from stepdiff.probe.plan import FACTS, GO, READY
+from stepdiff.probe.plan import FACTS, GO, READY, SAVING
 from stepdiff.records.run import FORMAT, Rank, Run
 from stepdiff.records.secrets import redact_args, redact_mapping
 
@@ -121,7 +121,7 @@ def _take_facts(folder: Path) -> list[Facts]:
             continue
         finally:
             path.unlink()
-    for signal in (READY, GO):
+    for signal in (READY, GO, SAVING):
         (folder / signal).unlink(missing_ok=True)
     return sorted(facts, key=lambda rank: rank.rank.rank)
 

@@ -69,12 +69,19 @@ class Runner:
         while queue and self._has_room_for(queue[0]):
             self._start(queue.pop(0), takes_turns=True)
         while [launch for launch in self._live if not (launch.has_ended() or launch.is_waiting)]:
-            time.sleep(_POLL_S)
+            self._store_all_ended()
         for launch in list(self._live):
-            launch.give_turn()
-            while not launch.has_ended():
-                time.sleep(_POLL_S)
-            self._store_ended(launch)
+            if launch in self._live:  # it may have been killed while it waited
+                launch.give_turn()
+            while launch in self._live and not self._has_given_way(launch):
+                self._store_all_ended()
+        while self._live:
+            self._store_all_ended()
+
+    def _has_given_way(self, launch: Launch) -> bool:
+        """Saving a trace takes longer than recording it, and disturbs nobody on a spare core."""
+        saving = sum(other.is_saving for other in self._live)
+        return launch.is_saving and saving <= launch.job.machine.hardware.cores // 4
 
     def _keep_busy(self, queue: list[Job]) -> None:
         for job in list(queue):
@@ -82,9 +89,13 @@ class Runner:
             if self._has_room_for(job) and busy < job.machine.hardware.cores:
                 queue.remove(job)
                 self._start(job, takes_turns=False)
+        self._store_all_ended()
+
+    def _store_all_ended(self) -> None:
         time.sleep(_POLL_S)
         for launch in [launch for launch in self._live if launch.has_ended()]:
-            self._store_ended(launch)
+            self._store(conclude(launch, self._round), self._live[launch])
+            del self._live[launch]
 
     def _has_room_for(self, job: Job) -> bool:
         taken = sum(launch.job.share_of_machine for launch in self._live)
@@ -100,10 +111,6 @@ class Runner:
             run = unlaunched_run(job, self._round, status)
             self._store(run, Unfinished(self.data / job.case.name))
         return bool(status)
-
-    def _store_ended(self, launch: Launch) -> None:
-        self._store(conclude(launch, self._round), self._live[launch])
-        del self._live[launch]
 
     def _store(self, run: Run, unfinished: Unfinished, under: str = "") -> None:
         save_run(run, unfinished.path)

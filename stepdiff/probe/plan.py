@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 VARIABLE = "STEPDIFF_PROBE"
 # Files in Plan.folder through which the probe and the runner talk.
-READY, GO, FACTS = "ready", "go", "facts.rank{rank}.json"
+READY, GO, SAVING, FACTS = "ready", "go", "saving", "facts.rank{rank}.json"
 
 
 @dataclass

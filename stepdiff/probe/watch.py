@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 
 from stepdiff.probe import exact, provenance
-from stepdiff.probe.plan import FACTS, GO, READY, Plan
+from stepdiff.probe.plan import FACTS, GO, READY, SAVING, Plan
 from stepdiff.probe.steps import Steps
 
 
@@ -66,6 +66,7 @@ class Watch:
         if step == self.plan.steps:
             self._note_memory()
             if self.recorder:
+                (self.folder / SAVING).touch()
                 self.recorder.save(self.folder, self.rank)
                 self.stop()
             if self.plan.exact:
