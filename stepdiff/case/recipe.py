@@ -65,7 +65,7 @@ def is_run_of(run: Run, case: Case) -> bool:
         run.megatron.requested == public_name(arm_megatron(setting, arm))
         and run.args == redact_args(arm_args(setting, arm))
         and run.env == redact_mapping(arm_env(setting, arm))
-        and run.pins == list(arm.pins)
+        and run.pins == redact_args(arm.pins)
         and [patch.sha256 for patch in run.patches] == [patch_sha256(p) for p in arm.patches]
         and _has_bridge(run, setting.bridge)
     )

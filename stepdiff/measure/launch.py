@@ -56,7 +56,7 @@ class Launch:
         self.was_stopped = False
         self.seconds = 0.0  # at work, so without the wait for its turn
         self._last_look = time.monotonic()
-        self._reaper = Reaper()
+        self._reaper = Reaper(folder)
         plan = json.dumps(dataclasses.asdict(probe_plan(job, folder, takes_turns)))
         environment = process_environment(job.env, job.overlay.folder, job.world.devices != "none")
         marks = {VARIABLE: plan} | self._reaper.environment

@@ -51,6 +51,12 @@ def this_machine() -> Machine:
     return Machine(hardware, software, psutil.virtual_memory().total, cluster)
 
 
+def usable_cores() -> int:
+    """Slurm or taskset may allow fewer than the machine has."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    return len(os.sched_getaffinity(0)) if has_affinity else psutil.cpu_count() or 1
+
+
 def missing_modules(names: Iterable[str]) -> list[str]:
     return [name for name in names if not _is_importable(name)]
 

@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 import msgspec
 
-from stepdiff.measure.cluster import Cluster
+from stepdiff.measure.cluster import ENDPOINT, Cluster
 from stepdiff.measure.progress import say
 from stepdiff.records.errors import InputError
 
@@ -119,7 +119,10 @@ class Meeting:
         except RuntimeError as error:
             cause = str(error).partition("\n")[0]
             where = self.cluster.endpoint(self.cluster.port)
-            raise InputError(f"node 0 cannot listen at {where}: {cause}") from error
+            raise InputError(
+                f"node 0 cannot listen at {where} ({cause}). Give every node a free port in"
+                f" {ENDPOINT}."
+            ) from error
 
     def _join(self) -> Any:
         why = "nothing answers there"

@@ -5,9 +5,11 @@ They do all inherit the launch's mark, in an environment variable.
 """
 
 import contextlib
+import shutil
 import subprocess
 import sys
 import uuid
+from pathlib import Path
 
 import psutil
 
@@ -15,12 +17,15 @@ _MARK = "STEPDIFF_LAUNCH"
 
 
 class Reaper:
-    """A small process that acts when its pipe closes, as it does however the runner ends."""
+    """A small process that acts when its pipe closes, as it does however the runner ends.
 
-    def __init__(self) -> None:
+    If the runner was killed, it also removes `folder`, whose log has not been scrubbed yet.
+    """
+
+    def __init__(self, folder: Path) -> None:
         self.environment = {_MARK: uuid.uuid4().hex}
         self._process = subprocess.Popen(
-            [sys.executable, "-P", __file__, self.environment[_MARK]],
+            [sys.executable, "-P", __file__, self.environment[_MARK], folder],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             start_new_session=True,
@@ -28,7 +33,7 @@ class Reaper:
 
     def reap(self) -> None:
         if self._process.returncode is None:
-            self._process.communicate()
+            self._process.communicate(b"the runner lives")
 
 
 def _kill_marked(mark: str) -> bool:
@@ -42,7 +47,9 @@ def _kill_marked(mark: str) -> bool:
 
 
 if __name__ == "__main__":
-    sys.stdin.read()
+    runner_lives = sys.stdin.read()
     for _ in range(100):  # one may have forked meanwhile
         if not _kill_marked(sys.argv[1]):
             break
+    if not runner_lives:
+        shutil.rmtree(sys.argv[2], ignore_errors=True)

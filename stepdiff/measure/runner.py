@@ -7,6 +7,7 @@ from pathlib import Path
 from stepdiff.measure.folders import Unfinished, locked
 from stepdiff.measure.jobs import Job
 from stepdiff.measure.launch import Launch
+from stepdiff.measure.machine import usable_cores
 from stepdiff.measure.outcome import conclude, headline, unlaunched_run
 from stepdiff.measure.progress import Progress
 from stepdiff.measure.schedule import Batch
@@ -81,7 +82,7 @@ class Runner:
     def _has_given_way(self, launch: Launch) -> bool:
         """Saving a trace takes longer than recording it, and disturbs nobody on a spare core."""
         saving = sum(other.is_saving for other in self._live)
-        return launch.is_saving and saving <= launch.job.machine.hardware.cores // 4
+        return launch.is_saving and saving <= usable_cores() // 4
 
     def _keep_busy(self, queue: list[Job]) -> None:
         for job in list(queue):

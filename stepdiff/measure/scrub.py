@@ -19,8 +19,10 @@ _ANYONES = ("root", "user", "localhost", "")  # these name nobody, and occur in 
 class Scrubber:
     def __init__(self, job: Job, run_folder: Path) -> None:
         variables = dict(os.environ) | job.env
-        self._secrets = [value for name, value in variables.items() if is_secret_name(name)]
-        self._secrets += secrets_in_args(job.args)
+        secrets = [value for name, value in variables.items() if is_secret_name(name)]
+        # A log is scrubbed line by line, and one secret may be the start of another.
+        lines = "\n".join([*secrets, *secrets_in_args(job.args)]).splitlines()
+        self._secrets = sorted(lines, key=len, reverse=True)
         search_path = variables.get("PYTHONPATH", "").split(os.pathsep)
         project = job.case.folder.parents[1]
         users = {job.script.parent: "<script>", job.workdir: "<workdir>"}

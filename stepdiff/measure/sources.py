@@ -24,6 +24,7 @@ from stepdiff.measure.tools import (
 from stepdiff.records.digest import digest
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import Source
+from stepdiff.records.secrets import redact_text
 
 SOURCE_FILE = "source.json"
 _DATASET_HELPERS = "megatron/core/datasets"
@@ -69,7 +70,7 @@ class Sources:
             install_without_dependencies(requirements, folder)
             return Source()
 
-        return self._cached(" ".join(requirements), [requirements, _python()], install)
+        return self._cached(redact_text(" ".join(requirements)), [requirements, _python()], install)
 
     def _release(self, package: Package, release: str, scripts_from: str | None) -> Path:
         def unpack_wheel(folder: Path) -> Source:
