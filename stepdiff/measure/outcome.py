@@ -95,8 +95,9 @@ def conclude(launch: Launch, round_id: int, hosts: Collection[str] = ()) -> Run:
     job, folder = launch.job, launch.folder
     facts = _take_facts(folder)
     status, error = _judge(launch, facts)
-    if os.strerror(errno.ENOSPC) in error:  # the machine's fault, and so no result of the arm
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder.parent))
+    for full in (errno.ENOSPC, errno.EDQUOT):  # the machine's fault, and so no result of the arm
+        if os.strerror(full) in error:
+            raise OSError(full, os.strerror(full), str(folder.parent))
     scrub = _ScrubberOfHosts(job, folder, hosts)
     scrub.rewrite(launch.log)
     return replace(
