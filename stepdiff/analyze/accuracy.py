@@ -29,7 +29,7 @@ def deviation(reference: Series, other: Series) -> Deviation | None:
     for mine, theirs in _common_rows(reference, other):
         count += len(mine)
         norms += _largest(_relative(reference.grad_norm[mine], other.grad_norm[theirs]))
-        alike = _means_alike(reference, mine, other, theirs)
+        alike = _means_alike(reference, other, mine)
         a, b = reference.loss[mine[alike]], other.loss[theirs[alike]]
         relative = _relative(a, b)
         losses += _largest(relative)
@@ -52,7 +52,7 @@ def _common_rows(a: Series, b: Series) -> Iterator[tuple[NDArray, NDArray]]:
         yield start + np.flatnonzero(found), rows[found]
 
 
-def _means_alike(a: Series, rows_a: NDArray, b: Series, rows_b: NDArray) -> NDArray:
+def _means_alike(a: Series, b: Series, rows_a: NDArray) -> NDArray:
     """A printed loss is the mean since the line before, so another --log-interval gives another."""
     interval_a, interval_b = log_interval(a), log_interval(b)
     if interval_a == interval_b or None in (interval_a, interval_b):

@@ -11,9 +11,9 @@ from typing import Literal
 from msgspec import Struct
 
 from stepdiff.analyze.evidence import Evidence, NotTested
+from stepdiff.case.model import CLAIMS_FILE
 from stepdiff.records.errors import InputError
 
-CLAIMS_FILE = "claims.py"
 EXPLANATION_FILE = "explanation.md"
 _MARKER = re.compile(r"^<!--\s*claims:(.*?)-->[ \t]*$", re.MULTILINE)
 

@@ -88,7 +88,7 @@ class Readings:
         return {line.rank or 0: line for line in run.memory if line.iteration == fullest.iteration}
 
     def snapshot_files(self, arm: str) -> dict[int, Path]:
-        files = _by_rank(self.stored(arm, "memory", "snapshot")[-1], "snapshot")
+        files = self.stored(arm, "memory", "snapshot")[-1].recordings("snapshot")
         return files or self._lacks(arm, "snapshot")
 
     def snapshot(self, arm: str, rank: int) -> Snapshot:
@@ -100,16 +100,8 @@ class Readings:
 
     def _read_traces(self, arm: str) -> list[Trace]:
         profiles = self.stored(arm, "time", "profile")
-        paths = [path for stored in profiles for path in _by_rank(stored, "trace").values()]
+        paths = [path for stored in profiles for path in stored.recordings("trace").values()]
         return read_traces(paths) or self._lacks(arm, "trace")
 
     def _lacks(self, arm: str, what: str) -> NoReturn:
         raise NotTested(f"{self.arm(arm).title}: no {what}")
-
-
-def _by_rank(stored: StoredRun, kind: str) -> dict[int, Path]:
-    prefix = f"{kind}.rank"
-    named = {
-        path: path.name[len(prefix) :].split(".")[0] for path in stored.folder.glob(f"{prefix}*")
-    }
-    return dict(sorted((int(rank), path) for path, rank in named.items() if rank.isdecimal()))

@@ -25,7 +25,7 @@ def load_case(folder: Path) -> Case:
     return _Loader(folder.resolve()).case()
 
 
-def control_for(baseline: Arm, question: str) -> Arm:
+def _control_for(baseline: Arm, question: str) -> Arm:
     """A second baseline, which shows what no difference looks like."""
     return replace(
         baseline,
@@ -137,7 +137,7 @@ class _Loader:
                 follows = tables[name].follows or candidate.name
                 self.check_known(f"arms.{name}.follows", [follows], self.arms)
                 self.add_arm(name, role, parent=self.arms[follows])
-        self.arms[CONTROL] = control_for(baseline, self.table.question)
+        self.arms[CONTROL] = _control_for(baseline, self.table.question)
 
     def add_arm(self, name: str, role: Role, parent: Arm | None) -> None:
         key, table = f"arms.{name}", self.table.arms[name]

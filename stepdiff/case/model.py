@@ -10,6 +10,7 @@ from stepdiff.records.run import Purpose, Role
 from stepdiff.records.world import Scale
 
 Depth = Literal["quick", "full"]
+CLAIMS_FILE = "claims.py"
 FULL = "full"  # the setting that the top of case.toml describes
 IN_MEGATRON = "megatron:"  # marks a script that lives in Megatron's repository
 
@@ -100,13 +101,13 @@ class Case(Struct, frozen=True, kw_only=True):
     upstream: Upstream | None = None
     model: dict[str, int | float | str | bool] = {}  # the model's shape, for expected bytes
 
-    def arm_in_role(self, role: Role) -> Arm:
+    def _arm_in_role(self, role: Role) -> Arm:
         return next(arm for arm in self.arms.values() if arm.role == role)
 
     @property
     def baseline(self) -> Arm:
-        return self.arm_in_role("baseline")
+        return self._arm_in_role("baseline")
 
     @property
     def candidate(self) -> Arm:
-        return self.arm_in_role("candidate")
+        return self._arm_in_role("candidate")

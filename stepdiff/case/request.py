@@ -16,7 +16,7 @@ from stepdiff.records.errors import InputError
 WorldChoice = Literal["auto", "node", "shared", "solo", "cpu", "recorded"]
 BRIDGE = "megatron.bridge"
 MAX_ROUNDS = 1000
-_VERSIONS = ("version", "baseline", "candidate", "bridge_version")
+VERSION_PARAMETERS = ("version", "baseline", "candidate", "bridge_version")
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -44,7 +44,7 @@ def parse_request(**raw: Any) -> Request:
         rounds=_rounds(given.get("rounds", 0)),
         depth=_choice("depth", given.get("depth", "quick"), get_args(Depth)),
         remeasure=_TRUTH[_choice("remeasure", given.get("remeasure", False), tuple(_TRUTH))],
-        **{name: _version(name, given.get(name, "")) for name in _VERSIONS},
+        **{name: _version(name, given.get(name, "")) for name in VERSION_PARAMETERS},
     )
     if request.version and (request.baseline or request.candidate):
         raise InputError("version moves every arm: give either it, or baseline and candidate")

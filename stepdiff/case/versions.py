@@ -8,6 +8,7 @@ from stepdiff.records.digest import digest_files
 from stepdiff.records.errors import InputError
 from stepdiff.records.secrets import redact_text
 
+PACKAGE_FOLDERS = ("megatron", "src/megatron")  # Megatron-LM's layout, and Bridge's
 _RELEASE = re.compile(r"\d+\.\d+(\.\d+)*((rc|a|b|\.post|\.dev)\d+)?")
 
 
@@ -37,9 +38,7 @@ def split_url(version: str) -> tuple[str, str]:
 
 def checkout_files(checkout: Path) -> list[Path]:
     """The package and the entry scripts beside it, with any uncommitted edits."""
-    packages = [
-        path for path in (checkout / "megatron", checkout / "src/megatron") if path.is_dir()
-    ]
+    packages = [checkout / name for name in PACKAGE_FOLDERS if (checkout / name).is_dir()]
     if not packages:
         raise InputError(f"{checkout}: not a Megatron checkout, as it has no megatron/ folder")
     files = [*packages[0].rglob("*"), *checkout.glob("*.py")]

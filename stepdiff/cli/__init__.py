@@ -16,10 +16,27 @@ COMMANDS = {
     "bisect": "find the version at which memory, time or status changes",
     "new": "make a runnable copy of the investigation",
 }
+VERSION_HELP = "a release, a git ref, URL@ref or the path of a checkout"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
+    try:
+        arguments = _parse(list(sys.argv[1:] if argv is None else argv))
+        return arguments.run(arguments)
+    except InputError as error:
+        print(f"stepdiff: {error}", file=sys.stderr)
+        return 2
+    except ModuleNotFoundError as error:
+        if error.name != "psutil":
+            raise
+        print("stepdiff: measuring needs the `run` extra: install stepdiff[run]", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("stepdiff: interrupted. Finished runs are kept; rerun to resume.", file=sys.stderr)
+        return 130
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="stepdiff", description="Why is version B slower or bigger than version A?"
     )
@@ -30,12 +47,4 @@ def main(argv: Sequence[str] | None = None) -> int:
             module = importlib.import_module(f"stepdiff.cli.{name}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)
-    arguments = parser.parse_args(words)
-    try:
-        return arguments.run(arguments)
-    except InputError as error:
-        print(f"stepdiff: {error}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        print("stepdiff: interrupted. Finished runs are kept; rerun to resume.", file=sys.stderr)
-        return 130
+    return parser.parse_args(words)

@@ -9,6 +9,7 @@ import msgspec
 from stepdiff.case import find_project, parse_request, requested_cases
 from stepdiff.case.request import MAX_ROUNDS
 from stepdiff.case.versions import anchored
+from stepdiff.cli import VERSION_HELP
 from stepdiff.cli.output import print_json, print_text
 from stepdiff.records.bisection import Measure
 from stepdiff.records.errors import InputError
@@ -16,9 +17,8 @@ from stepdiff.records.errors import InputError
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    version = "a release, a git ref, URL@ref or the path of a checkout"
     add("case", metavar="CASE")
-    add("--good", required=True, metavar="VERSION", help=f"one end: {version}")
+    add("--good", required=True, metavar="VERSION", help=f"one end: {VERSION_HELP}")
     add("--bad", required=True, metavar="VERSION", help="the other; either may be the newer")
     add("--on", choices=get_args(Measure), help="what changes; default: the case's question")
     add("--commits", action="store_true", help="walk commits even between two releases")

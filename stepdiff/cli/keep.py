@@ -1,10 +1,10 @@
 """stepdiff keep: add measured runs to the recorded ones in data/."""
 
 import argparse
-import json
 from pathlib import Path
 
 from stepdiff.case import find_project
+from stepdiff.cli.output import print_json
 from stepdiff.workflows.keep import keep_runs
 
 
@@ -24,7 +24,7 @@ def run(arguments: argparse.Namespace) -> int:
     sources = arguments.sources or [project.local]
     added = [folder for source in sources for folder in keep_runs(source, project.data)]
     if arguments.json:
-        print(json.dumps({"added": [str(folder) for folder in added]}))
+        print_json({"added": [str(folder) for folder in added]})
     else:
         print(f"{len(added)} runs added to {project.data}")
     return 0

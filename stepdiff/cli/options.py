@@ -4,10 +4,9 @@ import argparse
 from typing import get_args
 
 from stepdiff.case import Request, parse_request
+from stepdiff.cli import VERSION_HELP
 from stepdiff.records.run import Purpose
 from stepdiff.workflows.measure import Selection
-
-_VERSION = "a release, a git ref, URL@ref or the path of a checkout"
 
 
 def add_request_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,7 +14,7 @@ def add_request_arguments(parser: argparse.ArgumentParser) -> None:
     add("cases", nargs="*", metavar="CASE", help="default: every case of this project")
     add("--world", help="auto (the default), node, shared, solo or cpu")
     add("--depth", help="quick (the default), or full for every arm and sweep")
-    add("--version", help=f"move every arm to this Megatron: {_VERSION}")
+    add("--version", help=f"move every arm to this Megatron: {VERSION_HELP}")
     add("--baseline", metavar="VERSION", help="move the baseline of one case")
     add("--candidate", metavar="VERSION", help="move the candidate, and the arms that follow it")
     add("--bridge-version", metavar="VERSION", help="default: the installed Megatron-Bridge")

@@ -1,10 +1,10 @@
 """stepdiff prepare: fill the cache, so that `stepdiff run --offline` needs no network."""
 
 import argparse
-import json
 
 from stepdiff.case import find_project, requested_cases
 from stepdiff.cli.options import add_request_arguments, request_from, selection_from
+from stepdiff.cli.output import print_json
 from stepdiff.workflows.measure import prepare_case
 
 
@@ -21,7 +21,7 @@ def run(arguments: argparse.Namespace) -> int:
         for overlay in prepare_case(project, case, request, selection_from(arguments))
     }
     if arguments.json:
-        print(json.dumps({"cache": str(project.cache), "overlays": sorted(map(str, overlays))}))
+        print_json({"cache": str(project.cache), "overlays": sorted(map(str, overlays))})
     else:
         print(f"{len(overlays)} overlays are ready. Take {project.cache} along with the project.")
     return 0

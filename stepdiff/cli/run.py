@@ -1,12 +1,12 @@
 """stepdiff run: measure cases, without Jupyter."""
 
 import argparse
-import json
 import os
 from pathlib import Path
 
 from stepdiff.case import find_project, requested_cases
 from stepdiff.cli.options import add_request_arguments, request_from, selection_from
+from stepdiff.cli.output import print_json
 from stepdiff.measure.archive import pack_runs
 from stepdiff.measure.cluster import ENDPOINT, NODE, NODES, cluster_from
 from stepdiff.workflows.measure import plan_case, run_jobs
@@ -40,7 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
         pack_runs(runs, arguments.archive)
     if arguments.json:
         listed = [{"folder": str(s.folder), "status": s.run.status} for s in runs]
-        print(json.dumps({"runs": listed}))
+        print_json({"runs": listed})
         return 0
     failed = [stored for stored in runs if not stored.run.ok]
     print(f"{len(runs)} runs in {data}, of which {len(failed)} failed")

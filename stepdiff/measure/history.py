@@ -4,8 +4,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from stepdiff.case.versions import is_checkout, is_release, public_name, split_url
-from stepdiff.measure.repository import PACKAGE_FOLDERS, Commit, Repository, UnknownRef
+from stepdiff.case.versions import PACKAGE_FOLDERS, is_checkout, is_release, public_name, split_url
+from stepdiff.measure.repository import Commit, Repository, UnknownRef
 from stepdiff.measure.sources import MEGATRON
 from stepdiff.measure.tools import ToolError, git, newest_release
 from stepdiff.records.bisection import Version

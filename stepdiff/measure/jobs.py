@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from stepdiff.case.model import IN_MEGATRON, Arm, Case, Depth, Setting
+from stepdiff.case.model import CLAIMS_FILE, IN_MEGATRON, Arm, Case, Depth, Setting
 from stepdiff.case.recipe import arm_args, arm_env, runs_in
 from stepdiff.measure.environment import speed_variables
 from stepdiff.measure.machine import Machine
@@ -18,7 +18,6 @@ from stepdiff.records.world import World
 # Step 2 is the first with optimizer state and activations together, and step 3 shows it repeat.
 SNAPSHOT_STEPS = 3
 PROFILE_STEPS = 7  # the last three are recorded
-CLAIMS_FILE = "claims.py"
 
 
 class Job(Struct, frozen=True):

@@ -7,6 +7,7 @@ import tarfile
 from pathlib import Path
 from typing import NamedTuple
 
+from stepdiff.case.versions import PACKAGE_FOLDERS
 from stepdiff.measure.folders import build_once, locked
 from stepdiff.measure.tools import ToolError, git
 from stepdiff.records.digest import digest
@@ -16,7 +17,6 @@ from stepdiff.records.secrets import redact_text
 MEGATRON_URL = "https://github.com/NVIDIA/Megatron-LM"
 BRIDGE_URL = "https://github.com/NVIDIA-NeMo/Megatron-Bridge"
 MIRROR_VARIABLES = {MEGATRON_URL: "STEPDIFF_MEGATRON_MIRROR", BRIDGE_URL: "STEPDIFF_BRIDGE_MIRROR"}
-PACKAGE_FOLDERS = ("megatron", "src/megatron")
 _LISTED = re.compile(r"commit (\w+)\n([^\0]*)\0([^\0]*)\0([^\0]*)\0")
 
 

@@ -117,6 +117,13 @@ class StoredRun(Struct, frozen=True):
     run: Run
     folder: Path
 
+    def recordings(self, kind: Literal["trace", "snapshot"]) -> dict[int, Path]:
+        """By rank, ascending."""
+        prefix = f"{kind}.rank"
+        files = self.folder.glob(f"{prefix}*")
+        ranks = {path: path.name.removeprefix(prefix).partition(".")[0] for path in files}
+        return dict(sorted((int(rank), path) for path, rank in ranks.items() if rank.isdecimal()))
+
 
 def load_run(folder: Path) -> StoredRun:
     path = folder / RUN_FILE

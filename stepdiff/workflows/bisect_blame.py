@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 from msgspec import Struct
 
@@ -18,7 +17,6 @@ from stepdiff.records.run import StoredRun
 from stepdiff.workflows.bisect_bench import Bench
 
 MOST_TIME_ROWS = 12
-_MAX_LOG_BYTES = 2**32
 _FRAME = re.compile(r'File "<overlay>/([^"]+)", line \d+, in (\S+)')
 
 
@@ -35,7 +33,7 @@ def blame_memory(bench: Bench, before: Point, after: Point) -> Blame:
     if failed := [stored for stored in runs if not stored.run.ok]:
         sites = _raised_in(failed[0])
         return Blame(sites=sites, warnings=[f"There is no ledger: {failed[0].run.status}."])
-    files = [_recordings(stored, "snapshot") for stored in runs]
+    files = [stored.recordings("snapshot") for stored in runs]
     recorded = files[0].keys() & files[1].keys()
     ranks = [rank for stored in runs for rank in stored.run.per_rank if rank.rank in recorded]
     if not ranks:
@@ -61,7 +59,7 @@ def blame_time(bench: Bench, before: Point, after: Point, rounds: int) -> Blame:
             " do not differ for sure, so noise may have misled the search."
         )
     runs = [bench.run(point, "profile") for point in (before, after)]
-    traces = [read_traces(list(_recordings(stored, "trace").values())) for stored in runs]
+    traces = [read_traces(list(stored.recordings("trace").values())) for stored in runs]
     if not all(traces):
         failure = next((stored.run.status for stored in runs if not stored.run.ok), "no trace")
         warnings.append(f"There is no ledger, as profiling failed: {failure}.")
@@ -99,7 +97,7 @@ def _raised_in(stored: StoredRun) -> list[str]:
     frames: list[str] = []
     fatal: list[str] = []
     for path in log_paths(stored.folder):
-        with open_text(path, _MAX_LOG_BYTES) as lines:
+        with open_text(path) as lines:
             for line in lines:
                 if "Traceback (most recent call last)" in line:
                     frames = []
@@ -108,13 +106,6 @@ def _raised_in(stored: StoredRun) -> list[str]:
                 elif frames and ending.match(line):
                     fatal = frames
     return fatal[::-1]
-
-
-def _recordings(stored: StoredRun, kind: str) -> dict[int, Path]:
-    files = {
-        rank.rank: stored.folder.glob(f"{kind}.rank{rank.rank}.*") for rank in stored.run.per_rank
-    }
-    return {rank: path for rank, paths in files.items() for path in paths}
 
 
 def _is_code(site: str) -> bool:

@@ -8,13 +8,12 @@ from markupsafe import Markup
 from stepdiff.analyze.findings import Findings
 from stepdiff.analyze.run_sets import RunSet
 from stepdiff.case import Case, Request
+from stepdiff.case.request import VERSION_PARAMETERS
 from stepdiff.case.versions import is_checkout, public_name
 from stepdiff.records.run import Run, Source
 from stepdiff.report.labels import place, where
 from stepdiff.report.sheet import Sheet
 from stepdiff.report.text import block, code, count, details, listed, md, prose, render, table
-
-_VERSIONS = ("version", "baseline", "candidate", "bridge_version")
 
 
 def provenance(findings: Findings, sheet: Sheet) -> Markup:
@@ -44,7 +43,7 @@ def provenance(findings: Findings, sheet: Sheet) -> Markup:
 
 def _command(case: Case, request: Request) -> str:
     words = ["papermill", "run_all.ipynb", "report.ipynb", "-r", "cases", case.name]
-    for name in _VERSIONS:
+    for name in VERSION_PARAMETERS:
         if version := getattr(request, name):
             is_private = is_checkout(version) or public_name(version) != version
             words += ["-r", name, "YOUR_SOURCE" if is_private else version]
