@@ -25,6 +25,7 @@ _LAUNCHER_FLAG = re.compile(
     r"|redirects|log.dir|role|module|no.python|use.env|hostfile|num.(gpus|nodes))(=.*)?"
 )
 _HOLDS_FLAGS = re.compile(r"(?i)(args?|arguments|opts?|options?|flags?|params|extra|cmd)(_|$)")
+_SPACE_AT_END = re.compile(r"\\[ \t]+\n")
 _FENCED = re.compile(r"^ {0,3}```.*\n((?:(?! {0,3}```).*\n)*)", re.MULTILINE)
 
 
@@ -37,10 +38,10 @@ class _Start(NamedTuple):
 
 def read_launch(path: Path) -> Launch:
     with open_text(path, MAX_SCRIPT_BYTES) as stream:
-        text = _as_typed(stream.read())
+        text = stream.read()
     shell = Shell()
     try:
-        shell.follow(text)
+        shell.follow(_as_typed(text))
     except (TooComplex, RecursionError) as error:
         raise InputError(
             f"{path}: the script nests, loops or expands beyond what can be followed without "
@@ -61,6 +62,10 @@ def read_launch(path: Path) -> Launch:
     if strays:
         flag = shown(strays[0].words[0]).partition("=")[0]
         notes.append(f"{flag} begins a line after the command's end, and is lost")
+    if _SPACE_AT_END.search(text):
+        notes.append(
+            "a line ends in a backslash and a space: read as continued, which bash does not"
+        )
     if shell.has_syntax_error:
         notes.append("part of it is not valid shell, so arguments may be missing")
     names = {*marked_names("".join([*before, script, *after])), *shell.assumed_unset}
@@ -84,10 +89,10 @@ def _as_typed(text: str) -> str:
     if not text.startswith("#!") and (blocks := _FENCED.findall(text + "\n")[::2]):
         text = "".join(blocks)
     text = with_placeholders_hidden(re.sub(r"(?m)^\$ ", "", text))
-    text = re.sub(
-        r"`#[^`\n]*`", "", text
-    )  # a comment among continued lines; the parser trips on it
-    return re.sub(r"\\[ \t]+\n", "\\\\\n", text) + "\n"
+    text = re.sub(r"`#[^`\n]*`", "", text)  # a comment among continued lines
+    if not text.startswith("#!"):
+        text = re.sub(r"(?<=[A-Za-z])'(?=(s|t|m|d|re|ve|ll) )", "", text)  # prose opens no quote
+    return _SPACE_AT_END.sub("\\\\\n", text) + "\n"
 
 
 def _start_in(command: Command) -> _Start | None:

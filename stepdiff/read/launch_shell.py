@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from tree_sitter import Node
 
-from stepdiff.read.launch_syntax import parse_shell
-from stepdiff.read.launch_tests import decide, negated, words_of_test
+from stepdiff.read.launch_quoting import HERE
+from stepdiff.read.launch_syntax import parse_shell, text_of
+from stepdiff.read.launch_tests import decide, negated
 from stepdiff.read.launch_values import (
     agreed,
     arithmetic,
@@ -22,7 +23,7 @@ from stepdiff.read.launch_values import (
     unknown,
     with_element,
 )
-from stepdiff.read.launch_words import Words, text_of
+from stepdiff.read.launch_words import Words
 
 _SHELLS = ("bash", "sh", "zsh")
 Outcome = bool | None  # None: it cannot be known without running something
@@ -52,13 +53,17 @@ class Shell(Words):
         self.has_syntax_error |= root.has_error
         self._statement(root)
 
-    def output_of(self, substitution: Node) -> str:
-        if len(substitution.named_children) != 1:
+    def output_of(self, command: str) -> str:
+        if not re.match(r"\s*(echo|expr|cat)\b", command):
             return unknown()
-        [statement] = substitution.named_children
-        if re.match(r"cat\s*<<", text_of(statement)):
-            return self._here_text(statement)
-        match self._words(statement) if statement.type == "command" else []:
+        self.spend(len(command) // 20)
+        statements = parse_shell(command + "\n").named_children
+        if len(statements) != 1:
+            return unknown()
+        node = statements[0].child_by_field_name("body") or statements[0]  # without redirections
+        match self._words(node) if node.type == "command" else []:
+            case ["cat"]:
+                return self._input(node)
             case ["echo", *words]:
                 return " ".join(words)
             case ["expr", *words]:
@@ -68,7 +73,7 @@ class Shell(Words):
     def _statements(self, nodes: Sequence[Node]) -> Outcome:
         outcome: Outcome = None
         for node in nodes:
-            if node.is_named and node.type != "comment":
+            if node.is_named:
                 outcome = self._statement(node)
         return outcome
 
@@ -81,12 +86,13 @@ class Shell(Words):
             case "declaration_command" if re.match(r"export\s|\w+\s+-\w*x", text_of(node)):
                 self._statements(node.children)
                 self.exported |= {_name_in(child) for child in node.named_children}
+            case "command" if text_of(node).startswith("(("):
+                return self._calculation(re.sub(r"\$\{?(\w+)\}?", r"\1", text_of(node)[2:-2]))
+            case "command" if text_of(node).startswith("[[ "):
+                test = [self.value(text_of(child)) for child in node.children[1:-1]]
+                return decide(test, self.assumed_unset)
             case "command":
                 return self._command(node)
-            case "test_command" | "compound_statement" if text_of(node).startswith("(("):
-                return self._calculation(re.sub(r"\$\{?(\w+)\}?", r"\1", text_of(node)[2:-2]))
-            case "test_command":
-                return decide(words_of_test(node, self), self.assumed_unset)
             case "negated_command":
                 return negated(self._statements(node.children))
             case "list":
@@ -103,21 +109,11 @@ class Shell(Words):
                 for child in node.named_children:
                     self.variables[text_of(child)] = []
             case "redirected_statement":
-                return self._redirected(node)
+                return self._statements(node.children[:1])
             case "while_statement" if re.search(r"getopts|\$[#1]", text_of(node.children[1])):
                 pass  # it parses the script's own arguments, and there are none
             case _:
                 return self._statements(node.children)
-        return None
-
-    def _redirected(self, node: Node) -> Outcome:
-        command = text_of(node)
-        if found := re.match(r"(?:IFS=\S* )?read [^\n<]*?(\w+)\s*<<", command):
-            self.variables[found[1]] = [self._here_text(node)]
-        elif re.match(r"(?:sbatch|bash|ssh|cat *>)[^\n<]*<<", command):  # a job, written inline
-            self.follow(self._here_text(node) + "\n")
-        else:
-            return self._statements(node.children[:1])
         return None
 
     def _assign(self, node: Node) -> None:
@@ -126,10 +122,9 @@ class Shell(Words):
         appends = any(child.type == "+=" for child in node.children)
         old = self.variables.get(name, []) if appends or target.type == "subscript" else []
         if value is not None and value.type == "array":
-            elements = [child for child in value.named_children if child.type != "comment"]
-            new = old + self.fields(elements)
+            new = old + self.fields(list(map(text_of, value.named_children)))
         else:
-            text = self.value(value) if value is not None else ""
+            text = self.value(text_of(value)) if value is not None else ""
             if target.type == "subscript":
                 new = with_element(old, text_of(target), text, name)
             else:
@@ -140,20 +135,19 @@ class Shell(Words):
         self.variables[name] = [named_after(name, word) for word in new]
 
     def _words(self, command: Node) -> list[str]:
-        skipped = ("variable_assignment", "comment", "file_redirect", "herestring_redirect")
+        skipped = ("variable_assignment", "file_redirect")
         nodes = [child for child in command.children if child.type not in skipped]
-        if command.parent and command.parent.type == "redirected_statement":
-            # The parser takes the words after `> file` for more files.
-            for redirect in command.parent.children[1:]:
-                nodes += redirect.children_by_field_name("destination")[1:]
-        return self.fields(nodes)
+        for redirect in _redirections(command):  # the parser takes words after `> file` for files
+            nodes += redirect.children_by_field_name("destination")[1:]
+        return self.fields(list(map(text_of, nodes)))
 
     def _command(self, node: Node) -> Outcome:
         assigned = []
         for child in node.children:  # first, as the parser may put earlier lines' assignments here
             if child.type == "variable_assignment":
                 self._assign(child)
-                assigned.append(_name_in(child))
+                if child.start_point.row == node.end_point.row:
+                    assigned.append(_name_in(child))
         words = self._words(node)
         name, rest = "".join(words[:1]), words[1:]
         if name in self.functions:
@@ -176,10 +170,12 @@ class Shell(Words):
             self.exports_all = rest[0][0] == "-"
         elif name == "eval":
             self.follow(" ".join(rest))
+        elif name == "read":
+            self._read(rest, self._input(node), self.scalar("IFS") if "IFS" in assigned else " ")
+        elif name in (*_SHELLS, "sbatch", "ssh", "cat") and ".py" in (job := self._input(node)):
+            self.follow(job + "\n")  # written inline
         elif name not in ("echo", "printf"):
-            # `X=1 command` exports X; on a line of its own, `X=1` does not.
-            line = re.split(r"(?<!\\)\n(?=\s*\S)", text_of(node))[-1]
-            self._start(words, {name for name in assigned if f"{name}=" in line})
+            self._start(words, set(assigned))  # `X=1 command` exports X
         return None
 
     def _start(self, words: list[str], own_variables: set[str]) -> None:
@@ -205,18 +201,29 @@ class Shell(Words):
             result = arithmetic(text, self.scalar)
         return None if marked_names(result) else result != "0"
 
-    def _here_text(self, node: Node) -> str:
-        for redirect in node.children:
-            for child in redirect.children:
-                if child.type == "heredoc_body":
-                    return self.here_document(child).strip()
+    def _input(self, command: Node) -> str:
+        """What a here-string or a here-document gives it."""
+        for child in command.children + _redirections(command):
+            for source in map(text_of, child.children_by_field_name("destination")):
+                if source.startswith(HERE):
+                    return self.value(source.removeprefix(HERE)).strip()
         return unknown()
+
+    def _read(self, words: list[str], text: str, separator: str) -> None:
+        names = [word for word in words if word.isidentifier()]
+        if marked_names(text):
+            self.variables.update((name, [unknown(name)]) for name in names)
+        elif any(re.fullmatch(r"-\w*a", word) for word in words):
+            self.variables.update((name, text.split(separator.strip() or None)) for name in names)
+        else:
+            values = text.split(separator.strip() or None, len(names) - 1) + [""] * len(names)
+            self.variables.update(zip(names, ([value] for value in values), strict=False))
 
     def _list(self, node: Node) -> Outcome:
         left = self._statement(node.children[0])
         goes_on = any(child.type == "&&" for child in node.children)
         right = node.named_children[-1]
-        if left is None and node.children[0].type == "test_command":
+        if left is None and text_of(node.children[0]).startswith(("[", "test ", "((")):
             self._either([partial(self._statement, right), lambda: None])
             return None
         # A command such as `cd` is taken to succeed.
@@ -242,7 +249,7 @@ class Shell(Words):
 
     def _case(self, node: Node) -> None:
         subject = node.child_by_field_name("value")
-        value = self.value(subject) if subject else unknown()
+        value = self.value(text_of(subject)) if subject else unknown()
         known = as_if_unset(value)
         branches = []
         for item in (child for child in node.children if child.type == "case_item"):
@@ -250,7 +257,7 @@ class Shell(Words):
             body = partial(self._statements, [n for n in item.children if n not in patterns])
             if marked_names(known):
                 branches.append(body)
-            elif any(fnmatchcase(known, self.value(pattern)) for pattern in patterns):
+            elif any(fnmatchcase(known, self.value(text_of(one))) for one in patterns):
                 branches.append(body)
                 break
         self.assumed_unset.update(marked_names(value))
@@ -259,7 +266,7 @@ class Shell(Words):
     def _for(self, node: Node) -> None:
         variable, body = node.child_by_field_name("variable"), node.child_by_field_name("body")
         if variable and body:
-            for value in self.fields(node.children_by_field_name("value")):
+            for value in self.fields(list(map(text_of, node.children_by_field_name("value")))):
                 name = text_of(variable)
                 self.variables[name] = [
                     unknown(name) if ".." in value else named_after(name, value)
@@ -276,6 +283,11 @@ class Shell(Words):
         self.variables = dict(before)
         for name in {name for result in results for name in result}:
             self.variables[name] = agreed(name, [result.get(name, []) for result in results])
+
+
+def _redirections(command: Node) -> list[Node]:
+    around = command.parent
+    return around.children[1:] if around and around.type == "redirected_statement" else []
 
 
 def _name_in(assignment: Node) -> str:

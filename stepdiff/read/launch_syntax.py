@@ -1,26 +1,23 @@
-"""Parses shell with tree-sitter, within limits."""
+"""Parses a script's structure with tree-sitter, within limits."""
 
-import re
 import time
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
+from stepdiff.read.launch_quoting import revealed, structure_of
 from stepdiff.read.launch_values import TooComplex
 
 MAX_PARSE_SECONDS = 2.0  # of CPU; a real script takes milliseconds
-MAX_HERE_DOCUMENTS = 50
 MAX_BARS = 1000  # the parser needs quadratic memory for a pipeline that ends in an error
 
 _BASH = Language(tree_sitter_bash.language())
 
 
 def parse_shell(script: str) -> Node:
-    if len(re.findall(r"<<-?\s*[\"'\\]?[A-Za-z_]", script)) > MAX_HERE_DOCUMENTS:
+    source = structure_of(script).encode()
+    if source.count(b"|") > MAX_BARS:
         raise TooComplex
-    if script.count("|") > MAX_BARS:
-        raise TooComplex
-    source = script.encode()
     deadline = time.process_time() + MAX_PARSE_SECONDS
 
     def until_deadline(offset: int, _: object) -> bytes:
@@ -31,3 +28,7 @@ def parse_shell(script: str) -> Node:
     if time.process_time() >= deadline:
         raise TooComplex
     return Parser(_BASH).parse(source).root_node
+
+
+def text_of(node: Node) -> str:
+    return revealed((node.text or b"").decode(errors="replace"))

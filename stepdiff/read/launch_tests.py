@@ -4,26 +4,9 @@ import operator
 import re
 from fnmatch import fnmatchcase
 
-from tree_sitter import Node
-
 from stepdiff.read.launch_values import as_if_unset, marked_names
-from stepdiff.read.launch_words import Words, text_of
 
 _NUMERIC = {f"-{name}": getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
-_GROUPING = ("binary_expression", "unary_expression", "parenthesized_expression")
-
-
-def words_of_test(node: Node, words: Words) -> list[str]:
-    """Flat, because the parser does not give `-a`, `!` and `=` the shell's precedence."""
-    flat = []
-    for child in node.children:
-        if child.type in _GROUPING:
-            flat += words_of_test(child, words)
-        elif child.is_named:
-            flat.append(words.value(child))
-        elif text_of(child) not in ("[", "]", "[[", "]]"):
-            flat.append(text_of(child))
-    return flat
 
 
 def decide(test: list[str], assumed_unset: set[str]) -> bool | None:
@@ -56,12 +39,18 @@ def negated(result: bool | None) -> bool | None:
 
 def _simple(test: list[str]) -> bool | None:
     match test:
+        case []:
+            return False
         case [value] | ["-n", value]:
             return bool(value)
         case ["-z", value]:
             return not value
         case [left, "=" | "==" | "!=" as relation, right]:
             return (left == right or fnmatchcase(left, right)) != (relation == "!=")
+        case [left, "=~", right] if re.fullmatch(
+            r"\^?[\w-]+\$?", right
+        ):  # others can take for ever
+            return bool(re.search(right, left))
         case [left, relation, right] if relation in _NUMERIC:
             if all(re.fullmatch(r"-?\d{1,18}", side) for side in (left, right)):
                 return _NUMERIC[relation](int(left), int(right))

@@ -65,7 +65,9 @@ def as_if_unset(text: str) -> str:
 
 
 def named_after(variable: str, text: str) -> str:
-    """`DIR=$1` and `DIR=$(pwd)` are best known as DIR."""
+    """`DIR=$1` and `DIR=$(pwd)` are best known as DIR. A part of a string of flags is not."""
+    if " " in text.strip():
+        return text
     return re.sub(f"(?<=[{UNSET}{UNKNOWN}])\\d*(?={_END})", variable, text)
 
 
@@ -80,7 +82,7 @@ def shown(text: str) -> str:
 
 
 def without_marks(text: str) -> str:
-    return re.sub(f"[{UNSET}{UNKNOWN}{_END}]", "", text)
+    return re.sub("[\ue000-\ue17f]", "", text)  # nor what stands for hidden characters
 
 
 def agreed(name: str, values: list[list[str]]) -> list[str]:

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
 
-from tree_sitter import Node
-
+from stepdiff.read.launch_quoting import pieces_of
 from stepdiff.read.launch_values import (
     MAX_VALUE_CHARS,
     TooComplex,
@@ -17,30 +16,16 @@ from stepdiff.read.launch_values import (
     unset,
 )
 
-MAX_WORK = 300_000  # nodes visited, plus words and kilobytes produced
+MAX_WORK = 300_000  # statements and expansions, plus words and kilobytes produced
 
 _PARAMETER = re.compile(
     r"\$\{([#!]?)(\w+|[@*#?$!])(?:\[([^\]]*)\])?(:?[-=+?]|##?|%%?|//?|\^\^|,,|:|(?=\}$))"
 )
-_EXPANDING = {
-    "string",
-    "raw_string",
-    "ansi_c_string",
-    "simple_expansion",
-    "expansion",
-    "arithmetic_expansion",
-    "command_substitution",
-    "process_substitution",
-}
 
 
 class _Part(NamedTuple):
     text: str
     kind: Literal["fixed", "splits", "break"]  # a break parts an array's elements
-
-
-def text_of(node: Node) -> str:
-    return (node.text or b"").decode(errors="replace")
 
 
 class Words:
@@ -49,7 +34,7 @@ class Words:
         self.positional: list[str] | None = None  # known only inside a function
         self.work = 0
 
-    def output_of(self, substitution: Node) -> str:
+    def output_of(self, command: str) -> str:
         return unknown()
 
     def spend(self, work: int = 1) -> None:
@@ -57,12 +42,12 @@ class Words:
         if self.work > MAX_WORK:
             raise TooComplex
 
-    def fields(self, nodes: Sequence[Node]) -> list[str]:
+    def fields(self, written: Sequence[str]) -> list[str]:
         """The words that a command would receive."""
         words: list[str] = []
-        for node in nodes:
+        for word in written:
             is_open = False
-            for text, kind in self._parts(node, quoted=False):
+            for text, kind in self._parts(word, quoted=False):
                 pieces = re.split(r"[ \t\n]+", text) if kind == "splits" else [text]
                 self.spend(len(pieces))
                 for index, piece in enumerate(pieces):
@@ -74,18 +59,9 @@ class Words:
                         is_open = True
         return words
 
-    def value(self, node: Node) -> str:
+    def value(self, word: str) -> str:
         """As the right side of an assignment, which is not split."""
-        return _joined(self._parts(node, quoted=False))
-
-    def here_document(self, body: Node) -> str:
-        return _joined(self._between(body, body.start_byte, body.end_byte, quoted=True))
-
-    def calculate(self, node: Node) -> str:
-        """`$((...))`, `$[...]` or `((...))`."""
-        text = _joined(self._between(node, node.start_byte, node.end_byte, quoted=True)).strip()
-        inner = text[2:-1] if text.startswith("$[") else text.removeprefix("$")[2:-2]
-        return arithmetic(inner, self.scalar)
+        return _joined(self._parts(word, quoted=False))
 
     def scalar(self, name: str) -> str:
         return next(iter(self._lookup(name)), "")
@@ -99,45 +75,36 @@ class Words:
             return self.positional[int(name) - 1 :][:1]
         return self.variables.get(name, [unset(name) if name[-1].isalnum() else unknown()])
 
-    def _parts(self, node: Node, quoted: bool) -> Iterator[_Part]:
-        self.spend()
-        text = text_of(node)
+    def _parts(self, word: str, quoted: bool) -> Iterator[_Part]:
+        self.spend(1 + len(word) // 100)
         kind: Literal["fixed", "splits"] = "fixed" if quoted else "splits"
-        if node.type in _EXPANDING and text[:1].isspace():  # the parser can include it
-            yield _Part(text[: len(text) - len(text.lstrip())], kind)
-            text = text.lstrip()
-        match node.type:
-            case "raw_string":
-                yield _Part(text if quoted else text[1:-1], "fixed")
-            case "ansi_c_string":
-                yield _Part(text[2:-1].replace("\\n", "\n").replace("\\t", "\t"), "fixed")
-            case "string":
-                start = node.end_byte - len(text.encode()) + 1
-                if text == '""':
-                    yield _Part("", "fixed")
-                yield from self._between(node, start, node.end_byte - 1, quoted=True)
-            case "simple_expansion":
-                values = self._lookup(text[1:] or "?")
-                yield from self._spread(values if text in ("$@", "$*") else values[:1], kind)
-            case "expansion":
-                yield from self._expansion(node, text, kind)
-            case "arithmetic_expansion":
-                yield _Part(self.calculate(node), kind)
-            case "command_substitution" if text.startswith("$((") and text.endswith("))"):
-                yield _Part(self.calculate(node), kind)
-            case "command_substitution" | "process_substitution":
-                yield _Part(self.output_of(node), kind)
-            case _:
-                yield from self._between(node, node.start_byte, node.end_byte, quoted)
+        for literal, construct in pieces_of(word, quoted):
+            if literal:
+                yield _Part(literal, kind)
+            if construct:
+                yield from self._construct(construct, kind)
 
-    def _between(self, node: Node, start: int, end: int, quoted: bool) -> Iterator[_Part]:
-        source, offset = node.text or b"", node.start_byte
-        for child in _expanding_within(node):
-            if start <= child.start_byte and child.end_byte <= end:
-                yield from _literal(source[start - offset : child.start_byte - offset], quoted)
-                yield from self._parts(child, quoted)
-                start = child.end_byte
-        yield from _literal(source[start - offset : end - offset], quoted)
+    def _construct(self, text: str, kind: Literal["fixed", "splits"]) -> Iterator[_Part]:
+        self.spend()
+        if text[0] == "\\":
+            is_escape = kind == "splits" or text[1] in '$`"\\'
+            if text[1] != "\n":
+                yield _Part(text[1] if is_escape else text, "fixed")
+        elif text[0] == "'":
+            yield _Part(text[1:-1], "fixed")
+        elif text[0] == '"':
+            if "@" not in text:  # an empty array is no word at all
+                yield _Part("", "fixed")
+            yield from self._parts(text[1:-1], quoted=True)
+        elif text.startswith("$'"):
+            yield _Part(text[2:-1].replace("\\n", "\n").replace("\\t", "\t"), "fixed")
+        elif text.startswith(("$((", "$[")):
+            parts = self._parts(text[3:-2] if text[1] == "(" else text[2:-1], quoted=True)
+            yield _Part(arithmetic(_joined(parts), self.scalar), kind)
+        elif text.startswith(("$(", "`")):
+            yield _Part(self.output_of(text.removeprefix("$")[1:-1]), kind)
+        else:
+            yield from self._expansion(text if text[1] == "{" else f"${{{text[1:]}}}", kind)
 
     def _spread(self, values: list[str], kind: Literal["fixed", "splits"]) -> Iterator[_Part]:
         for index, value in enumerate(values):
@@ -146,7 +113,7 @@ class Words:
                 yield _Part("", "break")
             yield _Part(value, kind)
 
-    def _expansion(self, node: Node, text: str, kind: Literal["fixed", "splits"]) -> list[_Part]:
+    def _expansion(self, text: str, kind: Literal["fixed", "splits"]) -> list[_Part]:
         found = _PARAMETER.match(text)
         if not found:
             return [_Part(unknown(), kind)]
@@ -157,9 +124,7 @@ class Words:
             return [_Part(unknown(name) if marked_names("".join(values)) else str(size), kind)]
 
         def operand() -> list[_Part]:
-            start = node.end_byte - len(text[found.end() :].encode())
-            parts = self._between(node, start, node.end_byte - 1, quoted=kind == "fixed")
-            return [_bare(part, text[found.end() :], kind) for part in parts]
+            return list(self._parts(text[found.end() : -1], quoted=kind == "fixed"))
 
         given = as_if_unset("".join(values))
         has_value = bool(given) or (":" not in action and name in self.variables)
@@ -183,26 +148,6 @@ class Words:
             return values
         position = arithmetic(re.sub(r"[${}]", "", index or "0"), self.scalar)
         return values[int(position) :][:1] if not marked_names(position) else [unknown(name)]
-
-
-def _bare(part: _Part, operand: str, kind: Literal["fixed", "splits"]) -> _Part:
-    """An unquoted default splits into words, as a value would."""
-    is_quoted = '"' in operand or "'" in operand
-    return part if is_quoted or part.kind == "break" else _Part(part.text, kind)
-
-
-def _expanding_within(node: Node) -> Iterator[Node]:
-    for child in node.children:
-        if child.type in _EXPANDING:
-            yield child
-        else:
-            yield from _expanding_within(child)
-
-
-def _literal(source: bytes, quoted: bool) -> Iterator[_Part]:
-    text = source.decode(errors="replace").replace("\\\n", "")
-    if text:
-        yield _Part(re.sub(r'\\([$`"\\])' if quoted else r"\\(.)", r"\1", text), "fixed")
 
 
 def _joined(parts: Sequence[_Part] | Iterator[_Part]) -> str:

@@ -1,10 +1,13 @@
 """What a launch script passes to the training script."""
 
+import re
 from collections.abc import Iterable
 
 from msgspec import Struct
 
 Value = str | bool | list[str]  # True for a bare flag
+
+_KEY = re.compile(r"\+*[A-Za-z_][\w.]*")
 
 
 class Launch(Struct):
@@ -28,8 +31,9 @@ def parse_flags(words: Iterable[str]) -> dict[str, Value]:
             if len(name) > 2:
                 values[name[2:]] = [value] if equals else []
             current = None if equals else values.get(name[2:])
+        elif equals and _KEY.fullmatch(name) and (current is None or "." in name):
+            values[name.lstrip("+")] = [value]  # an override, as in model.num_layers=4
+            current = None
         elif current is not None:
             current.append(word)
-        elif equals and name.lstrip("+").replace(".", "_").isidentifier():
-            values[name.lstrip("+")] = [value]  # an override, as in model.num_layers=4
     return {name: (v[0] if len(v) == 1 else v) if v else True for name, v in values.items()}

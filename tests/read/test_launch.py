@@ -56,6 +56,18 @@ def read(tmp_path):
             "python prepare.py --n 1\npython train.py model.layers=4 --a 1",
             {"model.layers": "4", "a": "1"},
         ),
+        ('G=" \\\n --a 1 \\\n "\nC=" \\\n --b 2 \\\n $G \\\n "\nRUN $C', {"a": "1", "b": "2"}),
+        ("W=w M=m\nD=$W/x/$M/y\nRUN --d $D ${W}/x/$M/y", {"d": ["w/x/m/y", "w/x/m/y"]}),
+        ("export C='--a 1'\nsrun bash -c 'RUN $C' 2>&1 | tee log", {"a": "1"}),
+        ('IFS=, read -r T P <<< "2,4"\nRUN --t $T --p $P', {"t": "2", "p": "4"}),
+        ("read -r -d '' A <<'EOF'\n--x $1 it's\nEOF\nRUN $A", {"x": ["$1", "it's"]}),
+        (
+            'cat > c.json <<EOF\n{"a": "it\'s ("}\nEOF\nRUN --a "$(echo ")")" a#b',
+            {"a": [")", "a#b"]},
+        ),
+        ("S=7B-x\nif [[ $S =~ 7B && ! ( 1 -gt 2 ) ]]; then H=2; fi\nRUN --h $H", {"h": "2"}),
+        ('E=()\nRUN --a "${E[@]}" --b "${X:+x}" --c [1,2]', {"a": True, "b": "", "c": "[1,2]"}),
+        ("RUN --recipe r model.n=4 --set n=5", {"recipe": "r", "model.n": "4", "set": "n=5"}),
         ("RUN --a 1 \\\n `# why` \\\n --b 2", {"a": "1", "b": "2"}),
     ],
 )
@@ -67,6 +79,12 @@ def test_arguments_are_those_that_bash_would_pass(read, script, expected):
 def test_a_script_pasted_into_a_bug_report(read):
     launch = read("It's slow:\n```bash\n$ RUN \\ \n  --save <your folder> \\\n  --bf16\n```\nWhy?")
     assert launch.arguments == {"save": "<your folder>", "bf16": True}
+    assert "backslash and a space" in launch.notes[0]
+    assert read("It's slow.\nRUN --a 1\nI don't know why").arguments == {"a": "1"}
+
+
+def test_a_quote_that_never_closes_is_pointed_out(read):
+    assert "not valid shell" in read('RUN --a 1\nB="x').notes[0]
 
 
 def test_what_cannot_be_resolved_is_named(read):
