@@ -1,0 +1,180 @@
+"""Plants regressions in Megatron, one at a time, and scores the diagnosis. Prints Markdown.
+
+    python benchmarks/diagnosis.py
+
+It needs the `cpu` environment and PyPI, and takes about 45 minutes of one core.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from email import message_from_string
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from diagnosis_scores import Answer, PeerRow, Score, answer_of, peer_ranks, rank_in, totals
+from msgspec.structs import astuple, replace
+from speed import PEER
+from uv import find_uv_bin
+
+from stepdiff.case import Project, Request
+from stepdiff.case.load import load_case
+from stepdiff.records.run import StoredRun
+from stepdiff.workflows.compare import compare
+from stepdiff.workflows.measure import plan_case, run_jobs
+
+CASE = Path(__file__).resolve().with_name("diagnosis_case")
+HALVES = ("tuning", "held-out")
+PURPOSES = {"time": ("timing", "profile"), "memory": ("snapshot",)}
+SUSPECTS_KEPT = 3
+# Every profiled step, where its default is the first alone.
+TRACE_DIFF = """
+import sys
+from hta.trace_diff import LabeledTrace, TraceDiff
+a, b = LabeledTrace("a", trace_dir=sys.argv[1]), LabeledTrace("b", trace_dir=sys.argv[2])
+table = TraceDiff.compare_traces(
+    a, b, control_iteration=a.iterations(), test_iteration=b.iterations()
+)
+table[["a_total_duration", "b_total_duration"]].reset_index().to_json(sys.argv[3], orient="values")
+"""
+
+
+class Plant(NamedTuple):
+    patch: Path
+    quantity: str
+    site: str  # the function whose body the patch changes
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--half", choices=HALVES, help="default: both")
+    parser.add_argument("--work", type=Path, help="keep the runs here, and use them again")
+    parser.add_argument("--no-score", action="store_true", help="only make the runs, in --work")
+    parser.add_argument("--record", type=Path, metavar="FILE", help="also write the scores as JSON")
+    arguments = parser.parse_args()
+    if arguments.record and arguments.record.exists():
+        parser.error(f"{arguments.record} exists, and a recorded result is never replaced")
+    if arguments.no_score and not arguments.work:
+        parser.error("--no-score needs --work")
+    halves = [arguments.half] if arguments.half else HALVES
+    with tempfile.TemporaryDirectory() as scratch:
+        work = (arguments.work or Path(scratch)).resolve()
+        runs = {plant: measure(plant, work) for half in halves for plant in plants_in(half)}
+        if arguments.no_score:
+            return
+        scores = [score(plant, its_runs, work) for plant, its_runs in runs.items()]
+    if arguments.record:
+        record(scores, next(iter(runs.values()))[0], arguments.record)
+    print_scores(scores)
+
+
+def plants_in(half: str) -> list[Plant]:
+    patches = sorted((CASE / "plants" / half).glob("*.patch"))
+    headers = [message_from_string(patch.read_text()) for patch in patches]
+    return [Plant(p, h["Quantity"], h["Site"]) for p, h in zip(patches, headers, strict=True)]
+
+
+def measure(plant: Plant, work: Path) -> list[StoredRun]:
+    """The baseline, the plant and the baseline again. No two plants share a run."""
+    case = load_case(CASE)
+    arms = {
+        name: replace(arm, purposes=PURPOSES[plant.quantity]) for name, arm in case.arms.items()
+    }
+    arms["candidate"] = replace(arms["candidate"], patches=(plant.patch,))
+    case = replace(case, name=plant.patch.stem, arms=arms)
+    jobs = plan_case(Project(CASE.parents[1]), case, Request(world="cpu"))
+    runs = run_jobs(jobs, case, work / "runs", remeasure=False)
+    for stored in runs:
+        if not stored.run.ok:
+            sys.exit(f"{stored.folder}: {stored.run.status}. {stored.run.error}")
+    return runs
+
+
+def score(plant: Plant, runs: list[StoredRun], work: Path) -> Score:
+    a, b, again = (
+        [stored.folder for stored in runs if stored.run.arm == arm]
+        for arm in ("baseline", "candidate", "control")
+    )
+    # As in a report, the control's profile tells the ledger what noise is.
+    control = [folder for folder in again if list(folder.glob("trace.*"))]
+    planted = answer([*a, *control], b, plant.quantity)
+    unchanged = answer(a, again, plant.quantity)
+    return Score(
+        plant=plant.patch.stem,
+        quantity=plant.quantity,
+        site=plant.site,
+        rank=rank_in(planted.suspects, plant.site),
+        planted=replace(planted, suspects=planted.suspects[:SUSPECTS_KEPT]),
+        unchanged=replace(unchanged, suspects=unchanged.suspects[:SUSPECTS_KEPT]),
+        peer=peer_ranks(peer_table(a, b, work), plant.site) if plant.quantity == "time" else None,
+    )
+
+
+def answer(a: list[Path], b: list[Path], quantity: str) -> Answer:
+    with tempfile.TemporaryDirectory() as scratch:
+        comparison = compare(linked(Path(scratch, "a"), a), linked(Path(scratch, "b"), b))
+    return answer_of(comparison, quantity)
+
+
+def peer_table(a: list[Path], b: list[Path], work: Path) -> list[PeerRow]:
+    uv, peer = find_uv_bin(), work / "peer"
+    if not peer.exists():
+        subprocess.run([uv, "venv", "-q", "--python", sys.executable, peer], check=True)
+    subprocess.run([uv, "pip", "install", "-q", "--python", peer, PEER], check=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        sides = [
+            linked(Path(scratch, name), [trace for run in side for trace in run.glob("trace.*")])
+            for name, side in (("a", a), ("b", b))
+        ]
+        table = Path(scratch, "table.json")
+        command = [peer / "bin/python", "-c", TRACE_DIFF, *sides, table]
+        if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
+            sys.exit(f"{PEER} failed:\n{done.stderr[-2000:]}")
+        return json.loads(table.read_text())
+
+
+def linked(folder: Path, paths: list[Path]) -> Path:
+    folder.mkdir()
+    for path in paths:
+        (folder / path.name).symlink_to(path)
+    return folder
+
+
+def record(scores: list[Score], example: StoredRun, path: Path) -> None:
+    describe = ["git", "-C", CASE, "rev-parse", "--short", "HEAD"]
+    result = {
+        "date": datetime.now(UTC).isoformat(timespec="seconds"),
+        "commit": subprocess.run(describe, capture_output=True, text=True).stdout.strip(),
+        "hardware": example.run.hardware,
+        "versions": example.run.versions,
+        "peer": PEER,
+        "scores": scores,
+    }
+    path.write_bytes(msgspec.json.format(msgspec.json.encode(result), indent=1) + b"\n")
+
+
+def print_scores(scores: Sequence[Score]) -> None:
+    print("| | time | memory |\n|---|--:|--:|")
+    for line, (time, memory) in totals(scores).items():
+        print(f"| {line} | {time} | {memory} |")
+    print("\n| plant | planted function | measured | rank | HTA's ranks | A against A |")
+    print("|---|---|---|--:|--:|---|")
+    for one in scores:
+        peer = ", ".join(str(rank or "none") for rank in astuple(one.peer)) if one.peer else ""
+        site = one.site.rpartition("/")[2]
+        cells = one.plant, f"`{site}`", shown(one.planted), one.rank or "none", peer
+        print("|", " | ".join(map(str, (*cells, shown(one.unchanged)))), "|")
+
+
+def shown(said: Answer) -> str:
+    interval = " ({:+.1%} to {:+.1%})".format(*said.interval) if said.interval else ""
+    return f"{said.verdict}, {said.change:+.1%}{interval}"
+
+
+if __name__ == "__main__":
+    main()
