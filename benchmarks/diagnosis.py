@@ -32,9 +32,10 @@ CASE = Path(__file__).resolve().with_name("diagnosis_case")
 HALVES = ("tuning", "held-out")
 PURPOSES = {"time": ("timing", "profile"), "memory": ("snapshot",)}
 SUSPECTS_KEPT = 3
-# Every profiled step, where its default is the first alone.
+# By default it would read the first step alone, and round each call down by a microsecond.
 TRACE_DIFF = """
-import sys
+import os, sys
+os.environ["HTA_DISABLE_NS_ROUNDING"] = "1"
 from hta.trace_diff import LabeledTrace, TraceDiff
 a, b = LabeledTrace("a", trace_dir=sys.argv[1]), LabeledTrace("b", trace_dir=sys.argv[2])
 table = TraceDiff.compare_traces(
