@@ -19,7 +19,8 @@ Record = Log | Trace | Snapshot | Launch
 Form = Literal["trace", "snapshot", "pickle", "text"]  # text is a log or a launch script
 
 _TRACE = re.compile(
-    r'\s*(\{.*"(traceEvents|stepdiff_trace|deviceProperties)"\s*:|\[\s*\{[^\]]*"ph"\s*:)', re.DOTALL
+    r'\s*(\{.*"(traceEvents|stepdiff_trace|deviceProperties|distributedInfo)"\s*:|\[\s*\{[^\]]*"ph"\s*:)',
+    re.DOTALL,
 )
 _NSIGHT = (
     "an Nsight Systems report, which stepdiff does not read. For a PyTorch trace, run with "
@@ -46,7 +47,7 @@ def read_file(path: Path) -> Record:
 def form_of(path: Path) -> Form:
     head = read_head(path)
     if head[:1] == b"\x80" and head[1:2] in (b"\x02", b"\x03", b"\x04", b"\x05"):
-        return "snapshot" if b"segments" in head or b"total_size" in head else "pickle"
+        return "snapshot" if re.search(rb"segments|total_size|device_traces", head) else "pickle"
     text = head.decode(encoding_of(head), "replace").replace("\0", "")
     if _TRACE.match(text):
         return "trace"

@@ -29,8 +29,13 @@ MAX_LINE_CHARS = 16 * 2**20
 MAX_MEMORY_LINES = 50_000
 STAMPED_LINES = 1000
 
-_COLOUR = re.compile(r"\x1b(?:\[[0-9;?]*[A-Za-z]|\(B)")
-_ESCAPED_COLOUR = re.compile(r"(?:\\(?:u001[bB]|x1[bB]|033|e)|\^\[|#033|\u241b)\[[0-9;]*m")
+_COLOUR = re.compile(r"\x1b(?:\[[0-9;:?]*[A-Za-z]|\(B)")
+_ESCAPED_COLOUR = re.compile(r"(?:\\(?:u001[bB]|x1[bB]|033|e)|\^\[|#033|[\u241b\ufffd])?\[[0-9;]+m")
+# What torchrun, MPI, Slurm, Ray and container logs put before every line, wrapped or not.
+_LAUNCHER = re.compile(
+    r"\n(?:\[[a-z]+\d+\]:|\[\d+,\d+\]<std\w+>:| {0,4}\d{1,6}: |\([^()\n]{0,80}pid=[^()\n]{0,80}\) "
+    r"|\d{4}-\d\d-\d\dT[\d:.+-]{8,24}Z? (?:std\w+ [FP] )?)+"
+)
 _PASTED = {
     "\0": "",
     "*": "",  # Markdown's emphasis
@@ -41,6 +46,7 @@ _PASTED = {
     "\u202f": " ",
 }
 _ESCAPED = {"\\|": "|", "\\/": "/", "\\_": "_", "\\[": "[", "\\]": "]"}
+_HTML = {"&nbsp;": " ", "&#124;": "|", "&gt;": ">", "<br>": "\n"}
 _TRAINING_BEGINS = re.compile(r"before the start of training step")
 _STAMP = re.compile(r"\[(\d{4}-\d\d-\d\d)\s+(\d\d:\d\d:\d\d(?:\.\d+)?)\]\s*iteration\s+(\d{1,9})/")
 
@@ -133,10 +139,10 @@ def _cleaned(text: str) -> str:
             text = text.replace(pasted, plain)
     if "\x1b" in text:
         text = _COLOUR.sub("", text)
-    if any(sign in text for sign in "\\^#\u241b") and "[0m" in text:
+    if "[0m" in text:
         text = _ESCAPED_COLOUR.sub("", text)
-    if "\\" in text:
-        for escaped, plain in _ESCAPED.items():
+    for sign, escapes in (("\\", _ESCAPED), ("&", _HTML)):
+        for escaped, plain in escapes.items() if sign in text else ():
             text = text.replace(escaped, plain)
     return text
 
@@ -158,6 +164,8 @@ class _Scanner:
         layout = layout_of(text)
         parts, stride = layout.split(text), layout.groups + 1
         rest = "\0".join(parts[::stride])
+        if "|" in rest:
+            rest = _LAUNCHER.sub("\n", rest)
         printed = {name: parts[index::stride] for name, index in layout.groupindex.items()}
         if len(self.table) < STAMPED_LINES:
             self._add_stamps(text)

@@ -5,7 +5,7 @@ import re
 OPENING_CHARS = 32 * 2**20  # set-up is printed first, so the rest is not searched for it
 MAX_ARGUMENTS = 10_000
 
-_ARGUMENT_RULE = re.compile(r"--- (end of )?arguments ---")
+_ARGUMENT_RULE = re.compile(r"--- (end of )?arguments -{3,}(?=(.{0,200}))")
 _ARGUMENT = re.compile(
     r"(?<![\w.-])(?:([A-Za-z_]\w{0,99}) \.+(?: |$)|([a-z]\w{47,99})  )(.*)", re.MULTILINE
 )
@@ -19,7 +19,7 @@ _BRIDGE_ENTRY = re.compile(
 _FACTS = {
     "world_size": re.compile(r"using world size: (\d+)"),
     "data_parallel_size": re.compile(r"data-parallel[ -]size: (\d+)"),
-    "global_batch_size": re.compile(r"global\s+batch\s+size:\s*(\d+)\s*\|"),
+    "global_batch_size": re.compile(r"global[\s_]+batch[\s_]+size[:=]\s*(\d+)\s*\|"),
     "parameters": re.compile(r"number of parameters on [^\n:]{0,60}rank \(?[0, ]{1,12}\)?: (\d+)"),
     "gpu": re.compile(r"NVIDIA ((?:GeForce )?(?:RTX ?)?[A-Z]{0,2}\d{1,4}S?)\b"),
 }
@@ -38,7 +38,15 @@ _PACKAGE_NAMES = {
     "pytorch": "torch",
 }
 _OUT_OF_MEMORY = re.compile(r"out\s+of\s+memory")
-_DEVICE_BEFORE = re.compile(r"(?:CUDA|HIP|Cuda)\s+(?:[Ee]rror:?\s+|failure\s+(?:\d+\s+)?\\?')?$")
+_DEVICE_BEFORE = re.compile(
+    r"(?:CUDA|HIP|NPU|Cuda)(?:\]:)?\s+(?:(?:driver\s+)?[Ee]rror:?\s+|failure\s+(?:\d+\s+)?\\?')?$"
+)
+
+
+def _suffix_like(after_rule: str) -> re.Pattern[str]:
+    """What a logger or a collector adds to the list's first line, it adds to the others too."""
+    shape = r"\d{1,30}".join(map(re.escape, re.split(r"\d+", after_rule.strip())))
+    return re.compile(rf'\\n".*|\[repeated \d+x across cluster\].*|{shape}$')
 
 
 class Facts:
@@ -51,6 +59,7 @@ class Facts:
         self.oom = False
         self.crashed = False
         self._in_arguments = False
+        self._suffix = _suffix_like("")
         self._chars = 0
 
     def add(self, text: str, without_iterations: str) -> None:
@@ -77,15 +86,17 @@ class Facts:
 
     def _add_arguments(self, text: str) -> None:
         parts = _ARGUMENT_RULE.split(text) if "arguments ---" in text else [text]
-        for index in range(0, len(parts), 2):
+        for index in range(0, len(parts), 3):
             if index:
-                self._in_arguments = parts[index - 1] is None
+                self._in_arguments = parts[index - 2] is None
+                self._suffix = _suffix_like(parts[index - 1])
             if self._in_arguments:
                 listing, training_began, _ = parts[index].partition("\0")
                 for name, long_name, value in _ARGUMENT.findall(listing):
                     if len(self.arguments) < MAX_ARGUMENTS:
-                        # A log collector's JSON goes on after the line's own end.
-                        self.arguments[name or long_name] = value.partition('\\n"')[0].strip()
+                        self.arguments[name or long_name] = self._suffix.sub(
+                            "", value.strip()
+                        ).strip()
                 self._in_arguments = not training_began
 
     def _add_failures(self, text: str) -> None:

@@ -2,7 +2,7 @@
 
 import re
 
-from stepdiff.read.log_lines import ITERATION_START, KEYS, MAX_ENTRY_CHARS
+from stepdiff.read.log_lines import ITERATION_START, KEYS, MAX_ENTRY_CHARS, squeezed
 
 _NOTHING = re.compile(r"\0(?P<iteration>)")  # clean text has no zeros
 _FIELD = re.compile(r"( [A-Za-z][^:\[]{0,80}:)([^:]*)")
@@ -27,7 +27,7 @@ def layout_of(text: str) -> re.Pattern[str]:
         field = _FIELD.fullmatch(printed)
         if not field:
             return _NOTHING
-        key = field[1].replace(" ", "").lower()[:-1]
+        key = squeezed(field[1])[:-1]
         name = next((name for name, keys in KEYS.items() if re.fullmatch(keys, key)), None)
         if name is None:
             pattern += re.escape(field[1]) + r"[^|]*\|"

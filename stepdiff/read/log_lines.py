@@ -9,19 +9,19 @@ from stepdiff.records.log import MemoryReading
 
 MAX_ENTRY_CHARS = 4096  # of one iteration or memory line, however it is wrapped
 
-# The fields that are read, in lower case and without spaces.
+# The fields that are read, as `squeezed` leaves their names.
 KEYS = {
-    "ms": r"elapsedtimeperiteration\(ms\)",
-    "seconds": r"elapsedtimeperiteration\(s\)",
-    "lm_loss": r"lm[-_]?loss",
+    "ms": r"elapsedtimeperiteration\(?ms\)?",
+    "seconds": r"(?:elapsedtimeperiteration\(s\)|trainsteptimingins)",
+    "lm_loss": r"(?:lm-?loss|reducedtrainloss)",
     "other_loss": "loss",
-    "grad_norm": r"grad[-_]?norm",
+    "grad_norm": r"grad-?norm",
     "skipped": "numberofskippediterations",
     "nans": "numberofnaniterations",
 }
 
 _GAP = r"[\s>]{0,40}"  # where a paste may have been reflowed and quoted
-ITERATION_START = re.compile(rf"iteration:?{_GAP}(\d{{1,9}}){_GAP}/{_GAP}(\d{{1,12}}){_GAP}\|")
+ITERATION_START = re.compile(rf"iteration[:=]?{_GAP}(\d{{1,9}}){_GAP}/{_GAP}(\d{{1,12}}){_GAP}\|")
 MEMORY_START = re.compile(
     rf"after{_GAP}(\d{{1,9}}){_GAP}iterations\)?{_GAP}memory{_GAP}\(([MG]i?B)\)"
 )
@@ -46,12 +46,16 @@ class IterationLine(NamedTuple):
     whole_fields: bool  # its first physical line ends where a field ends
 
 
+def squeezed(text: str) -> str:
+    return re.sub(r"[^\S\n]+", "", text).replace("_", "").lower()
+
+
 class _Fields:
     """`key: value |` fields, with spaces removed so that a line may be wrapped anywhere."""
 
     def __init__(self, text: str, prefix: str) -> None:
         lines = [line.removeprefix(prefix).lstrip("> \t") for line in text.split("\n")]
-        self.by_line = re.sub(r"[^\S\n]+", "", "\n".join(lines)).lower()
+        self.by_line = squeezed("\n".join(lines))
         self.joined = self.by_line.replace("\n", "")
 
     def number(self, key: str) -> float | None:
@@ -64,9 +68,10 @@ class _Fields:
 @cache
 def _patterns(key: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
     closing = r"[|\[]" if key == _LAST_MEMORY_KEY else r"\|"  # the next line may be glued to it
+    field = rf"{key}[:=]?({_NUMBER})(?:/[\d.]+)?"  # Primus adds the mean so far
     return (
-        re.compile(rf"\|{key}:?({_NUMBER}){closing}"),
-        re.compile(rf"[|\n]{key}:?({_NUMBER})(?:[|\n]|\\n|\.\.\.)"),
+        re.compile(rf"\|{field}{closing}"),
+        re.compile(rf"[|\n]{field}(?:[|\n]|\\n|\.\.\.)"),
     )
 
 

@@ -62,6 +62,20 @@ def readings(log):
             "grad norm: 1.000 | params norm: 9.000 | number of nan iterations: 0 | extra: 1 |\n",
             (7, 5.0, 2.5, 1.0),
         ),
+        (  # Argonne's Megatron-DeepSpeed
+            " iteration= 7/ 99 | elapsed_time_per_iteration_ms=5.5 | lm loss=2.5 | loss_scale=1.0 |"
+            " grad_norm=6.25 | number_of_skipped_iterations= 0 | number_of_nan_iterations= 0 |\n",
+            (7, 5.5, 2.5, 6.25),
+        ),
+        (  # Primus, with the mean so far after each time
+            " iteration 7/ 99 | elapsed time per iteration (ms): 5.5/9.9 | lm loss: 2.5E+00 |\n",
+            (7, 5.5, 2.5, None),
+        ),
+        (  # NeMo 2
+            "Training epoch 0, iteration 7/99 | reduced_train_loss: 2.5 | "
+            "train_step_timing in s: 1.25\n",
+            (7, 1250.0, 2.5, None),
+        ),
         (  # GPT-NeoX
             " samples/sec: 6.1 | iteration 7/ 99 | elapsed time per iteration (ms): 5.0 | "
             "approx flops per GPU: 40.1TFLOPS | lm_loss: 2.500000E+00 |\n",
@@ -139,6 +153,12 @@ PASTES = {
     "bold": lambda text: text.replace("lm loss:", "**lm loss:**").replace(" ", "\xa0"),
     "ranks share lines": lambda text: text.replace("|\n[Rank", "|[Rank").replace("00\n [", "00 ["),
     "json": lambda text: "".join(json.dumps({"log": x}) + "\n" for x in text.splitlines(True)),
+    "wrapped, then prefixed": lambda text: "".join(
+        f"2026-05-08T16:41:{n % 60:02}.{n}Z [default7]:{line}\n"
+        for n, line in enumerate(textwrap.wrap(text, 70))
+    ),
+    "html": lambda text: text.replace(" ", "&nbsp;").replace("\n", "<br>"),
+    "colours without their escape": lambda text: text.replace("lm loss", "[1mlm loss[0m"),
     "twice": lambda text: text * 2,
 }
 
@@ -190,6 +210,7 @@ def test_skipped_and_nan_steps_are_counted(read):
         ("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.32 GiB", True),
         ("RuntimeError: CUDA error: out of memory", True),
         ("NCCL WARN Cuda failure 2 'out of memory'", True),
+        ("RuntimeError: Triton Error [CUDA]: out of memory", True),
         ("We never ran out of memory before.", False),
     ],
 )
@@ -209,6 +230,14 @@ def test_arguments_versions_and_machine(read):
     assert log.arguments == {"lr": "0.1", "empty": "", long_name: "True"}
     assert log.versions == {"torch": "2.8.0+cu128", "nccl": "2.27.3+cuda12.9"}
     assert (log.facts["world_size"], log.facts["gpu"]) == ("16", "H100")
+
+
+@pytest.mark.parametrize(
+    "form", ['{{"message": "{0}", "line": {1}}}', "{0} (training.py:{1})", "| {0} |"]
+)
+def test_what_follows_every_line_is_no_part_of_an_argument(read, form):
+    text = "".join(form.format(x, 7 * n) + "\n" for n, x in enumerate(CLEAN.splitlines()))
+    assert read(text).arguments == read(CLEAN).arguments
 
 
 @pytest.mark.parametrize("prefix", ["", "[default0]:"])
