@@ -6,7 +6,7 @@ import io
 import lzma
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -18,6 +18,7 @@ from stepdiff.records.errors import InputError
 MAX_BYTES = 4 * 2**30  # after decompression
 MAX_LAYERS = 3  # an upload may compress a file that was compressed already
 BUFFER_BYTES = 2**16
+SAMPLE_BYTES = 32 * 2**20  # that show how far a file will unpack
 
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zstandard.ZstdError, zipfile.BadZipFile)
 
@@ -29,6 +30,21 @@ class DamagedArchive(InputError):
 @contextmanager
 def open_binary(path: Path, limit: int = MAX_BYTES) -> Iterator[BinaryIO]:
     """The decompressed bytes, not seekable. Reading raises InputError past `limit` or at damage."""
+    with _unpacked(path, limit) as (stream, plain):
+
+        def refuse_early() -> None:
+            """Unpacking alone finds the limit many times sooner than a parser would."""
+            if SAMPLE_BYTES * path.stat().st_size > limit * plain.tell():
+                with _unpacked(path, limit) as (again, _):
+                    while again.read(2**20):
+                        pass
+
+        yield io.BufferedReader(_Checked(stream, path, limit, refuse_early), BUFFER_BYTES)
+
+
+@contextmanager
+def _unpacked(path: Path, limit: int) -> Iterator[tuple[BinaryIO, BinaryIO]]:
+    """The innermost stream, and the file itself."""
     with ExitStack() as stack:
         with _explained(path):
             if path.is_dir():
@@ -46,16 +62,7 @@ def open_binary(path: Path, limit: int = MAX_BYTES) -> Iterator[BinaryIO]:
                 raise InputError(f"{path}: compressed more than {MAX_LAYERS} times over")
             if stream is plain and path.stat().st_size > limit:
                 raise _too_large(path, limit)
-        yield io.BufferedReader(_Checked(stream, path, limit), BUFFER_BYTES)
-
-
-def read_bytes(path: Path, limit: int = MAX_BYTES) -> bytearray:
-    """All the decompressed bytes, held in memory once."""
-    content = bytearray()
-    with open_binary(path, limit) as stream:
-        while block := stream.read(2**20):
-            content += block
-    return content
+        yield stream, plain
 
 
 def read_head(path: Path, size: int = BUFFER_BYTES) -> bytes:
@@ -120,8 +127,10 @@ class _Zstd:
 
 
 class _Checked(io.RawIOBase):
-    def __init__(self, source: Any, path: Path, limit: int) -> None:
-        self.source, self.path, self.limit = source, path, limit
+    def __init__(
+        self, source: Any, path: Path, limit: int, after_sample: Callable[[], None] | None = None
+    ) -> None:
+        self.source, self.path, self.limit, self.after_sample = source, path, limit, after_sample
         self.count = 0
 
     def readable(self) -> bool:
@@ -133,6 +142,8 @@ class _Checked(io.RawIOBase):
         self.count += len(block)
         if self.count > self.limit:
             raise _too_large(self.path, self.limit)
+        if self.after_sample and self.count - len(block) < SAMPLE_BYTES <= self.count:
+            self.after_sample()
         buffer[: len(block)] = block
         return len(block)
 

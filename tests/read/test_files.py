@@ -8,10 +8,15 @@ import zipfile
 import pytest
 import zstandard
 
-from stepdiff.read.files import read_bytes
+from stepdiff.read import files
 from stepdiff.records.errors import InputError
 
 CONTENT = random.Random(0).randbytes(50_000).hex().encode()
+
+
+def read_bytes(path, limit=files.MAX_BYTES):
+    with files.open_binary(path, limit) as stream:
+        return stream.read()
 
 
 def zipped(*contents):
@@ -54,6 +59,19 @@ def test_a_cut_off_archive_is_refused(saved, pack):
 def test_the_limit_is_on_the_decompressed_size(saved, pack):
     with pytest.raises(InputError, match="limit of 1 MiB"):
         read_bytes(saved(pack(bytes(2**20 + 1))), limit=2**20)
+
+
+def test_a_file_that_will_pass_the_limit_is_refused_before_most_of_it_is_parsed(saved, monkeypatch):
+    monkeypatch.setattr(files, "SAMPLE_BYTES", 2**20)
+    path = saved(gzip.compress(CONTENT * 100, 1))
+    with (
+        pytest.raises(InputError, match="limit of 8 MiB"),
+        files.open_binary(path, 2**23) as stream,
+    ):
+        stream.read(2**21)
+    # One that only begins as if it would is read whole.
+    content = bytes(2**23) + CONTENT * 10
+    assert read_bytes(saved(gzip.compress(content, 1)), limit=len(content)) == content
 
 
 def test_other_refusals_name_the_cause(saved, tmp_path):
