@@ -18,8 +18,10 @@ Settings = dict[Origin, dict[str, Value]]
 _LISTS_ALL = ("given", "resolved", "environment")  # so that a missing name is a difference
 _TUNING = re.compile(r"(CUDA|NCCL|NVTE|TORCH|PYTORCH|CUBLAS|CUDNN|OMP|UB)_")
 _NESTED_SECRET = re.compile(
-    r"""(?<![\w.-])([\w.-]{1,100})(["']?\s{0,3}[:=]\s{0,3}["']?)([^\s"',;&)}]+)"""
+    r"""(?<![\w.-])([\w.-]{1,100})(["']?\s{0,3}[:=]\s{0,3}["']?(?:Bearer |Basic )?)"""
+    r"""([^\s"',;&)}]+)"""
 )
+_NESTED_FLAG = re.compile(r"""(?<![\w-])(--[\w.-]{1,100})(["']?,?\s{1,3}["']?)(?!--)([^\s"',]+)""")
 
 
 class ConfigRow(Struct, frozen=True):
@@ -107,13 +109,13 @@ def _without_secret(name: str, value: Value) -> Value:
 
 
 def _scrubbed(text: str) -> str:
-    """A value can hold settings of its own: JSON, a Namespace, a URL's query."""
-    return _NESTED_SECRET.sub(
-        lambda pair: (
-            pair[1] + pair[2] + (REDACTED if is_secret_name(pair[1]) else _scrubbed_query(pair[3]))
-        ),
-        redact_text(text),
-    )
+    """A value can hold settings of its own: JSON, a Namespace, a URL's query, more flags."""
+
+    def scrubbed(pair: re.Match[str]) -> str:
+        value = REDACTED if is_secret_name(pair[1]) else _scrubbed_query(pair[3])
+        return pair[1] + pair[2] + value
+
+    return _NESTED_SECRET.sub(scrubbed, _NESTED_FLAG.sub(scrubbed, redact_text(text)))
 
 
 def _scrubbed_query(text: str) -> str:

@@ -253,6 +253,7 @@ def test_secrets_are_never_printed_and_markdown_names_no_place(stepdiff, a, b):
             f"source /home/ann/env.sh\nexport NCCL_SOCKET_IFNAME=gpubox{n}\ntorchrun t.py "
             f'--wandb-api-key hunter2-{n} --opts \'{{"hf_token": "hunter2-{n}"}}\' '
             f"--data s3://ann:hunter2@gpubox/{n} --save /home/ann/{n} --master-addr gpubox{n} "
+            f"--extra '--api-key hunter2-{n}' --header 'Authorization: Bearer hunter2-{n}' "
             f"--peer gpubox{n}.example.org --wandb-entity ann{n} --tag '<b>{n}' --num-layers {n}"
         )
         write(side / "run.sh", script)
