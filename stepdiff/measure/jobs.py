@@ -18,6 +18,7 @@ from stepdiff.records.world import World
 # Step 2 is the first with optimizer state and activations together, and step 3 shows it repeat.
 SNAPSHOT_STEPS = 3
 PROFILE_STEPS = 7  # the last three are recorded
+_CONFIGURATION = (".yaml", ".yml", ".toml")
 
 
 class Job(Struct, frozen=True):
@@ -84,7 +85,14 @@ class Job(Struct, frozen=True):
             [self.overlay.folder.name, self.overlay.megatron.requested, self.script.name],
             digest_files(self.script.parent, beside_script),
             [hardware, self.machine.software],
+            *(digest_files(file.parent, [file]) for file in self._configuration_files),
         )
+
+    @property
+    def _configuration_files(self) -> list[Path]:
+        """Not JSON: an argument may as well name a file that the run writes, and change it."""
+        named = (self.workdir / word.rpartition("=")[2] for word in self.args)
+        return [file for file in named if file.suffix in _CONFIGURATION and file.is_file()]
 
 
 def arms_of(case: Case, stage: Stage, depth: Depth, only: Collection[str] = ()) -> list[Arm]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from stepdiff.analyze.findings import Findings
+from stepdiff.analyze.model_shape import check_model_keys
 from stepdiff.case import Project, Request, requested_cases
 from stepdiff.report.investigation import case_heading, section, whole_report
 from stepdiff.report.publish import Document, publish
@@ -24,6 +25,8 @@ class Investigation:
         self.project = project
         self.request = request
         self.cases = requested_cases(project, request)
+        for case in self.cases:
+            check_model_keys(case)
         self.drafts = drafts or Drafts()
 
     def measure(self) -> None:
