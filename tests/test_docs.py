@@ -1,0 +1,102 @@
+"""The manual's links lead somewhere, and it names every key and flag that the code has."""
+
+import argparse
+import importlib
+import re
+from pathlib import Path
+from urllib.parse import unquote
+
+import pytest
+from markdown_it import MarkdownIt
+from toy import answer_patch, make_project
+
+import stepdiff
+from stepdiff.case import load_case, schema
+from stepdiff.case.model import Quote, Upstream
+from stepdiff.cli import COMMANDS
+from stepdiff.records.bisection import Bisection, Trial
+from stepdiff.records.run import Hardware, Rank, Run, Source
+from stepdiff.report.text import anchor
+
+ROOT = Path(__file__).parents[1]
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+WRITTEN_BY_THE_REPORT = (ROOT / "report.md", ROOT / "figures")
+
+
+def tokens(page):
+    return MarkdownIt("commonmark").enable("table").parse(page.read_text())
+
+
+def relative_links(page):
+    inline = [child for token in tokens(page) for child in token.children or []]
+    targets = [child.attrGet("href") or child.attrGet("src") for child in inline]
+    return [unquote(target) for target in targets if target and "://" not in target]
+
+
+def anchors(page):
+    found = tokens(page)
+    headings = [found[at + 1] for at, token in enumerate(found) if token.type == "heading_open"]
+    return {anchor("".join(child.content for child in heading.children)) for heading in headings}
+
+
+def resolves(link, page):
+    path, _, place = link.partition("#")
+    target = (page.parent / path).resolve() if path else page
+    if any(target.is_relative_to(made) and not made.exists() for made in WRITTEN_BY_THE_REPORT):
+        return True
+    return target.exists() and (not place or target.suffix != ".md" or place in anchors(target))
+
+
+def names_under(page, heading):
+    """The words in code spans, from the heading to the next of its level or above."""
+    level = len(heading.partition(" ")[0])
+    text = (DOCS / page).read_text().split(f"\n{heading}\n")[1]
+    section = re.sub(r"(?s)```.*?```", "", re.split(f"\n#{{1,{level}}} ", text)[0])
+    return set(re.findall(r"[\w-]+", " ".join(re.findall("`([^`]+)`", section))))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_relative_links_resolve(page):
+    assert [link for link in relative_links(page) if not resolves(link, page)] == []
+
+
+@pytest.mark.parametrize(
+    ("page", "heading", "shapes"),
+    [
+        ("cases.md", "## The workload", [schema.CaseTable]),
+        ("cases.md", "## Arms", [schema.ArmTable]),
+        ("cases.md", "## Settings", [schema.SettingTable]),
+        ("cases.md", "## Sweeps", [schema.SweepTable]),
+        ("cases.md", "## The upstream report", [Upstream, Quote]),
+        ("reference.md", "### A run", [Run, Source, Hardware, Rank]),
+        ("reference.md", "### A bisection", [Bisection, Trial]),
+    ],
+)
+def test_every_key_is_described(page, heading, shapes):
+    keys = {key for shape in shapes for key in shape.__struct_fields__}
+    if schema.CaseTable in shapes:  # these have sections of their own
+        keys -= {"arms", "settings", "sweeps", "model", "upstream"}
+    assert keys - names_under(page, heading) == set()
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_flag_is_described(command):
+    parser = argparse.ArgumentParser(add_help=False)
+    importlib.import_module(f"stepdiff.cli.{command}").add_arguments(parser)
+    flags = set(re.findall(r"--[\w-]+", parser.format_usage()))
+    assert {command, *flags} <= names_under("reference.md", "## Commands")
+
+
+def test_the_public_names_are_described():
+    assert set(stepdiff.__all__) <= names_under("reference.md", "## Python API")
+
+
+def test_the_examples_make_a_case(tmp_path):
+    text = "\n".join(token.content for token in tokens(DOCS / "cases.md") if token.info == "toml")
+    folder = make_project(tmp_path, text.replace("/srv/lab", ".")).cases / "toy"
+    (folder / "patches").mkdir()
+    (folder / "patches/fix.patch").write_text(answer_patch(1, 2))
+    case = load_case(folder)
+    assert case.arms["fixed"].title == "0.21.0 with the fix"
+    assert (case.settings["small"].ranks, case.settings["small"].scale) == (8, "reduced")
