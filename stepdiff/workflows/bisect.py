@@ -11,6 +11,7 @@ from stepdiff.case.versions import is_release, public_name
 from stepdiff.measure.cluster import cluster_from
 from stepdiff.measure.history import History, Line, Point, release_line
 from stepdiff.measure.progress import say
+from stepdiff.measure.tools import ToolError
 from stepdiff.records.bisection import Bisection, Measure, Trial, save_bisection
 from stepdiff.records.digest import digest
 from stepdiff.records.errors import InputError
@@ -47,7 +48,11 @@ def bisect_case(
     arm = _arm(case, question.arm)
     by_release = is_release(question.good) and is_release(question.bad) and not question.commits
     history = None if by_release else History(question.good, question.bad, project.cache)
-    line = history.line() if history else release_line(question.good, question.bad)
+    try:
+        line = history.line() if history else release_line(question.good, question.bad)
+    except ToolError as error:
+        ends = " to ".join(map(public_name, (question.good, question.bad)))
+        raise InputError(f"cannot list the versions from {ends}: {error}") from error
     if len(line.points) < 2:
         raise InputError("nothing to bisect: --good and --bad are the same version")
     bench = Bench(project, case, arm, request, question.setting, data)
