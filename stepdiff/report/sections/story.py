@@ -128,11 +128,13 @@ def _standing(runs: Evidence, row: Suspect, name: Markup) -> Markup:
 def _suspects(runs: Evidence) -> list[Suspect]:
     if runs.case.question == "time":
         calls = "Calls in a step go from {} to {}."
+        grown = runs.time_ledger().suspects()[:NAMED_ROWS]
         return [
             Suspect(
                 r.site, runs.ms(r.delta_ms), md(calls, f"{r.calls_a:,.0f}", f"{r.calls_b:,.0f}")
             )
-            for r in runs.time_ledger().suspects()[:NAMED_ROWS]
+            for r in grown
+            if r is grown[0] or r.delta_ms > runs.time_ledger().gap_ms / 20
         ]
     ledger = runs.memory_ledger()
     return [
