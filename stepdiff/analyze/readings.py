@@ -1,7 +1,7 @@
 """Reads the files of one set of runs, once each, and hands out only what is valid there."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import NoReturn, ParamSpec, TypeVar
@@ -13,6 +13,7 @@ from stepdiff.analyze.timing import timed
 from stepdiff.case import Arm, Case
 from stepdiff.read.snapshot import read_snapshot
 from stepdiff.read.trace import read_traces
+from stepdiff.records.errors import InputError
 from stepdiff.records.log import MemoryReading
 from stepdiff.records.run import Purpose, StoredRun
 from stepdiff.records.snapshot import Snapshot
@@ -35,6 +36,15 @@ def attempt(figure: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | No
     with suppress(NotTested):
         return figure(*args, **kwargs)
     return None
+
+
+@contextmanager
+def _with_remedy() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        remedy = "Restore it, or move its folder away so that the run is made again."
+        raise InputError(f"{str(error).rstrip('.')}. {remedy}") from error
 
 
 class Readings:
@@ -91,6 +101,7 @@ class Readings:
         files = self.stored(arm, "memory", "snapshot")[-1].recordings("snapshot")
         return files or self._lacks(arm, "snapshot")
 
+    @_with_remedy()
     def snapshot(self, arm: str, rank: int) -> Snapshot:
         path = self.snapshot_files(arm).get(rank) or self._lacks(arm, f"snapshot of rank {rank}")
         return self._snapshot(path)
@@ -98,6 +109,7 @@ class Readings:
     def _read_series(self, arm: str, purpose: Purpose) -> list[Series]:
         return [run_series(stored) for stored in self.runs.of(arm, purpose)]
 
+    @_with_remedy()
     def _read_traces(self, arm: str) -> list[Trace]:
         profiles = self.stored(arm, "time", "profile")
         paths = [path for stored in profiles for path in stored.recordings("trace").values()]

@@ -51,7 +51,11 @@ class Step(Investigation):
 
     @_in_one_line()
     def measure(self) -> None:
-        super().measure()
+        try:
+            super().measure()
+        except KeyboardInterrupt:  # papermill itself says only "Aborted!"
+            say("interrupted. Finished runs are kept; rerun to resume.")
+            raise
         self._pass_on()
 
     @_in_one_line()

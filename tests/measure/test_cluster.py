@@ -135,3 +135,14 @@ def test_a_node_that_never_comes_is_named(port):
         meeting.meet(Cluster(2, 0, "127.0.0.1", port), 0) as first,
     ):
         first.wait_for_all()
+
+
+def test_a_port_in_use_is_named():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        advice = rf"cannot listen at 127.0.0.1:{port} .* free port in STEPDIFF_ENDPOINT"
+        with (
+            pytest.raises(InputError, match=advice),
+            meeting.meet(Cluster(2, 0, "127.0.0.1", port), 0),
+        ):
+            pass

@@ -6,10 +6,9 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 
-import psutil
 import pytest
+from processes import hung_pids, is_gone, wait_until
 from toy import make_project
 
 from stepdiff.analyze.findings import Findings
@@ -84,29 +83,13 @@ class Pair:
         return process
 
     def hung_pids(self):
-        files = [project.cases / "toy/pids" for project in (self.first, self.second)]
-        wait_until(lambda: all(file.exists() for file in files))
-        return [int(pid) for file in files for pid in file.read_text().split()]
+        return hung_pids(self.first) + hung_pids(self.second)
 
     def once_hung(self, act):
         threading.Thread(target=lambda: act(self.hung_pids()), daemon=True).start()
 
     def assert_no_process_is_left(self):
         wait_until(lambda: all(map(is_gone, self.hung_pids())))
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 300
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def ending_of(process):

@@ -1,19 +1,23 @@
 """Real launches through torchrun, of a toy training script."""
 
+import contextlib
 import errno
+import os
 import re
+import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
 
-import psutil
 import pytest
-from toy import commit, core_source, make_project, use_upstream
+from processes import hung_pids, is_gone, wait_until
+from toy import TRAIN, commit, core_source, make_project, use_upstream
 
 from stepdiff.case import Request, requested_cases
 from stepdiff.cli import main
-from stepdiff.measure import runner
+from stepdiff.measure import launch, runner
 from stepdiff.records.run import load_runs
 from stepdiff.workflows.measure import measure_case
 
@@ -87,6 +91,26 @@ def test_a_round_runs_each_arm_in_turn_and_is_then_reused(root, monkeypatch, cap
     assert [s.run for s in load_runs(project.data / "toy")] == [s.run for s in runs.values()]
 
 
+def test_the_next_profile_begins_while_a_trace_is_saved(root, monkeypatch):
+    saves_slowly = """
+import pathlib, sys, time, torch.profiler
+export = torch.profiler.profile.export_chrome_trace
+def once_both_are_saving(*args):
+    pathlib.Path(f"saving-{len(sys.argv)}").touch()
+    while len(list(pathlib.Path().glob("saving-*"))) < 2:
+        time.sleep(0.05)
+    export(*args)
+torch.profiler.profile.export_chrome_trace = once_both_are_saving
+"""
+    case = "timeout_s = 200\n" + CASE.replace("timing", "profile") + 'args = "-x"\n'
+    project = make_project(root, case, saves_slowly + TRAIN)
+    monkeypatch.setattr(runner, "usable_cores", lambda: 4)
+    sides = ["--arm", "baseline", "--arm", "candidate"]
+    assert main(["run", "--world", "cpu", "--purpose", "profile", *sides]) == 0
+    assert [stored.run.status for stored in runs_of(project).values()] == ["ok", "ok"]
+    assert len(list(project.local.glob("toy/*/trace.rank0.json.gz"))) == 2
+
+
 def test_failures_are_results_and_are_not_repeated(root):
     arms = "".join(f'[arms.{name}]\nargs = "--{name}"\n' for name in ("crash", "oom", "die"))
     project = make_project(root, CASE + arms)
@@ -110,26 +134,6 @@ def test_a_shadowed_overlay_fails_the_run(root):
     (shadow / "__init__.py").write_text(core_source(9))
     main([*TIMING_ONLY, "--arm", "baseline"])
     assert runs_of(project)["baseline"].run.status == "wrong version"
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 180
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
-def hung_pids(project):
-    pids = project.cases / "toy/pids"
-    wait_until(pids.exists)
-    return [int(pid) for pid in pids.read_text().split()]
 
 
 def test_a_hung_run_times_out_and_leaves_no_process(root, monkeypatch):
@@ -158,6 +162,7 @@ def test_an_interrupted_series_resumes(root, stop):
     wait_until(lambda: is_gone(torchrun) and is_gone(worker) and is_gone(stray))
     assert stop == signal.SIGKILL or "rerun to resume" in said
     assert list(runs_of(project)) == ["baseline"]
+    wait_until(lambda: not list(project.local.glob("toy/.*")))  # with its unscrubbed log
     finished = contents(project.local / "toy")
 
     (project.cases / "toy/hang").unlink()
@@ -165,7 +170,28 @@ def test_an_interrupted_series_resumes(root, stop):
     runs = runs_of(project)
     assert runs["baseline"].run.round == runs["candidate"].run.round
     assert finished.items() <= contents(project.local / "toy").items()
-    assert not list(project.local.glob("toy/.*"))
+
+
+def test_a_warm_cache_needs_no_network_and_no_usual_port(root, tmp_path):
+    project = make_project(root, CASE)
+    assert main(["prepare", "--world", "cpu"]) == 0
+    shutil.rmtree(tmp_path / "Megatron-LM")
+    with contextlib.ExitStack() as taken:
+        for port in (29400, 29500):  # torchrun's defaults
+            with contextlib.suppress(OSError):  # in use already
+                taken.enter_context(socket.create_server(("127.0.0.1", port)))
+        assert main([*TIMING_ONLY, "--arm", "candidate"]) == 0
+    stored = runs_of(project)["candidate"]
+    assert stored.run.ok and "answer 2" in (stored.folder / "train.log").read_text()
+
+
+@pytest.mark.parametrize("cause", [errno.ENOSPC, errno.EDQUOT])
+def test_a_rank_that_fills_the_disk_is_no_result(root, monkeypatch, capfd, cause):
+    project = make_project(root, CASE, f"import os; raise OSError({cause}, os.strerror({cause}))")
+    monkeypatch.setattr(launch, "torchrun_command", lambda job, _: [sys.executable, job.script])
+    assert main([*TIMING_ONLY, "--arm", "baseline"]) == 2
+    assert f"{os.strerror(cause)}. Finished runs are kept" in capfd.readouterr().err
+    assert not list(project.local.glob("toy/*"))
 
 
 def test_a_full_disk_is_named_and_leaves_no_half_run(root, monkeypatch, capfd):
