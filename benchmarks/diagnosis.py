@@ -2,7 +2,7 @@
 
     python benchmarks/diagnosis.py
 
-It needs the `cpu` environment and PyPI, and takes about 45 minutes of one core.
+It needs the `cpu` environment and PyPI, and takes about 35 minutes of one core.
 """
 
 import argparse
@@ -10,9 +10,10 @@ import json
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from email import message_from_string
+from itertools import combinations
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,15 +23,17 @@ from msgspec.structs import astuple, replace
 from speed import PEER
 from uv import find_uv_bin
 
+from stepdiff.analyze.comparison import compare_sides
+from stepdiff.analyze.side import Side, read_side
 from stepdiff.case import Project, Request
 from stepdiff.case.load import load_case
 from stepdiff.records.run import StoredRun
-from stepdiff.workflows.compare import compare
 from stepdiff.workflows.measure import plan_case, run_jobs
 
 CASE = Path(__file__).resolve().with_name("diagnosis_case")
 HALVES = ("tuning", "held-out")
 PURPOSES = {"time": ("timing", "profile"), "memory": ("snapshot",)}
+BASELINES = ("a1", "a2", "a3", "a4")  # four make six pairs
 SUSPECTS_KEPT = 3
 # By default it would read the first step alone, and round each call down by a microsecond.
 TRACE_DIFF = """
@@ -65,12 +68,16 @@ def main() -> None:
     halves = [arguments.half] if arguments.half else HALVES
     with tempfile.TemporaryDirectory() as scratch:
         work = (arguments.work or Path(scratch)).resolve()
-        runs = {plant: measure(plant, work) for half in halves for plant in plants_in(half)}
+        runs = {half: measure(half, work) for half in halves}
         if arguments.no_score:
             return
-        scores = [score(plant, its_runs, work) for plant, its_runs in runs.items()]
+        scores = [
+            score(plant, pair, runs[half], work)
+            for half in halves
+            for plant, pair in paired(plants_in(half))
+        ]
     if arguments.record:
-        record(scores, next(iter(runs.values()))[0], arguments.record)
+        record(scores, runs[halves[0]][0], arguments.record)
     print_scores(scores)
 
 
@@ -80,14 +87,28 @@ def plants_in(half: str) -> list[Plant]:
     return [Plant(p, h["Quantity"], h["Site"]) for p, h in zip(patches, headers, strict=True)]
 
 
-def measure(plant: Plant, work: Path) -> list[StoredRun]:
-    """The baseline, the plant and the baseline again. No two plants share a run."""
+def paired(plants: list[Plant]) -> Iterator[tuple[Plant, tuple[str, str]]]:
+    """Each plant gets a pair of baselines that no other plant of its quantity has."""
+    for quantity in PURPOSES:
+        alike = [plant for plant in plants if plant.quantity == quantity]
+        yield from zip(alike, list(combinations(BASELINES, 2))[: len(alike)], strict=True)
+
+
+def measure(half: str, work: Path) -> list[StoredRun]:
+    """One case, whose arms are the plants with the baselines spread among them."""
     case = load_case(CASE)
-    arms = {
-        name: replace(arm, purposes=PURPOSES[plant.quantity]) for name, arm in case.arms.items()
-    }
-    arms["candidate"] = replace(arms["candidate"], patches=(plant.patch,))
-    case = replace(case, name=plant.patch.stem, arms=arms)
+    arms = [
+        replace(
+            case.candidate,
+            name=plant.patch.stem,
+            patches=(plant.patch,),
+            purposes=PURPOSES[plant.quantity],
+        )
+        for plant in sorted(plants_in(half), key=lambda plant: plant.quantity != "time")
+    ]
+    for number, name in enumerate(BASELINES):
+        arms.insert(3 * number, replace(case.baseline, name=name))
+    case = replace(case, name=half, arms={arm.name: arm for arm in arms})
     jobs = plan_case(Project(CASE.parents[1]), case, Request(world="cpu"))
     runs = run_jobs(jobs, case, work / "runs", remeasure=False)
     for stored in runs:
@@ -96,15 +117,17 @@ def measure(plant: Plant, work: Path) -> list[StoredRun]:
     return runs
 
 
-def score(plant: Plant, runs: list[StoredRun], work: Path) -> Score:
-    a, b, again = (
-        [stored.folder for stored in runs if stored.run.arm == arm]
-        for arm in ("baseline", "candidate", "control")
+def score(plant: Plant, pair: tuple[str, str], runs: list[StoredRun], work: Path) -> Score:
+    wanted = [stored for stored in runs if stored.run.purpose in PURPOSES[plant.quantity]]
+    a, again, b = (
+        [stored.folder for stored in wanted if stored.run.arm == arm]
+        for arm in (*pair, plant.patch.stem)
     )
-    # As in a report, the control's profile tells the ledger what noise is.
-    control = [folder for folder in again if list(folder.glob("trace.*"))]
-    planted = answer([*a, *control], b, plant.quantity)
-    unchanged = answer(a, again, plant.quantity)
+    side_a, side_again, side_b = map(side_of, (a, again, b))
+    # As in a report, the second baseline's profile tells the ledger what noise is.
+    with_control = replace(side_a, control_traces=side_again.traces)
+    planted = answer_of(compare_sides(with_control, side_b), plant.quantity)
+    unchanged = answer_of(compare_sides(side_a, side_again), plant.quantity)
     return Score(
         plant=plant.patch.stem,
         quantity=plant.quantity,
@@ -116,10 +139,9 @@ def score(plant: Plant, runs: list[StoredRun], work: Path) -> Score:
     )
 
 
-def answer(a: list[Path], b: list[Path], quantity: str) -> Answer:
+def side_of(folders: list[Path]) -> Side:
     with tempfile.TemporaryDirectory() as scratch:
-        comparison = compare(linked(Path(scratch, "a"), a), linked(Path(scratch, "b"), b))
-    return answer_of(comparison, quantity)
+        return read_side(linked(Path(scratch, "side"), folders))
 
 
 def peer_table(a: list[Path], b: list[Path], work: Path) -> list[PeerRow]:
