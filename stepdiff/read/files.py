@@ -29,7 +29,7 @@ class DamagedArchive(InputError):
 
 @contextmanager
 def open_binary(path: Path, limit: int = MAX_BYTES) -> Iterator[BinaryIO]:
-    """The decompressed bytes, not seekable. Reading raises InputError past `limit` or at damage."""
+    """The decompressed bytes. Reading raises InputError past `limit` or at damage."""
     with _unpacked(path, limit) as (stream, plain):
 
         def refuse_early() -> None:
@@ -39,7 +39,11 @@ def open_binary(path: Path, limit: int = MAX_BYTES) -> Iterator[BinaryIO]:
                     while again.read(2**20):
                         pass
 
-        yield io.BufferedReader(_Checked(stream, path, limit, refuse_early), BUFFER_BYTES)
+        if stream is plain:  # its size has been checked
+            with _explained(path):
+                yield plain
+        else:
+            yield io.BufferedReader(_Checked(stream, path, limit, refuse_early), BUFFER_BYTES)
 
 
 @contextmanager

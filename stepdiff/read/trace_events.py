@@ -1,10 +1,12 @@
 """Decodes a Chrome trace a piece at a time, into one numpy column per field."""
 
 import re
+import struct
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cache
 from itertools import count
 from typing import Protocol, TypeVar
 
@@ -106,64 +108,98 @@ _NOT_A_VALUE = re.compile(rb'(":\s*)(?:-?(?:inf|nan|Infinity|NaN)\s*)?(?=[,}])')
 _STRAY_BACKSLASH = re.compile(rb'(\\["\\/bfnrt]|\\u(?![dD][89a-fA-F])[0-9a-fA-F]{4})|\\')
 _CONTROLS_TO_SPACES = bytes.maketrans(bytes(range(32)), b" " * 32)
 _Decoded = TypeVar("_Decoded")
-_Sort = tuple[str, str | None, str | None, object, object]  # ph, cat, name, pid, tid
+_Row = tuple[str, str | None, object, object]  # ph, cat, pid, tid
+
+
+class _Columns:
+    """Nearly all the time goes here and to decoding. An event's row and name become one number."""
+
+    def __init__(self) -> None:
+        number = count().__next__
+        self.sorts: dict[_Row, dict[str | None, int]] = defaultdict(lambda: defaultdict(number))
+        self.events = self.distinct = 0
+        self._packed = {name: bytearray() for name in ("sort", "ts", "dur", "link")}
+
+    def add(self, events: list[_Event]) -> None:
+        if not events:
+            return
+        # Events come in long runs of one row, and comparing is cheaper than hashing.
+        sorts, last = self.sorts, events[-1]
+        ph, cat, pid, tid = row = last.ph, last.cat, last.pid, last.tid
+        usual = sorts[row]
+        sort = [
+            usual[e.name] if e.cat == cat and e.tid == tid and e.ph == ph and e.pid == pid
+            else sorts[e.ph, e.cat, e.pid, e.tid][e.name]
+            for e in events
+        ]  # fmt: skip
+        link = [
+            -1 if (args := e.args) is None
+            else args.sequence if args.correlation == -1
+            else args.correlation
+            for e in events
+        ]  # fmt: skip
+        size = len(events)
+        try:
+            self._packed["sort"] += (numbers := struct.pack(f"{size}i", *sort))
+            self._packed["ts"] += struct.pack(f"{size}d", *[e.ts for e in events])
+            self._packed["dur"] += struct.pack(f"{size}d", *[e.dur for e in events])
+            self._packed["link"] += struct.pack(f"{size}q", *link)
+        except struct.error as error:
+            raise NotATrace("corrupt: an id beyond 64 bits") from error
+        self.events += size
+        self.distinct = max(self.distinct, np.frombuffer(numbers, np.int32).max() + 1)
+
+    def take(self, name: str, dtype: type) -> np.ndarray:
+        return np.frombuffer(self._packed.pop(name), dtype)
 
 
 def decode_events(stream: Readable, head: bytes = b"") -> Events:
     """`head` is what has been read from the stream already."""
-    sorts: dict[_Sort, int] = defaultdict(count().__next__)
-    pieces = []
-    rank, costs, preempted_ns, total = None, None, 0, 0
+    columns = _Columns()
+    rank, costs, preempted_ns = None, None, 0
     for document in _documents(stream, head):
         rank = document.distributed.rank if document.distributed else rank
         costs = document.call_costs or costs
         preempted_ns = document.preempted_ns or preempted_ns
-        if (total := total + len(document.events)) > MAX_EVENTS:
+        columns.add(document.events)
+        document.events.clear()  # while they are in the cache, which the next ones can then use
+        if columns.events > MAX_EVENTS:
             raise NotATrace(f"more than {MAX_EVENTS:,} events; profile fewer steps")
-        pieces.append(_columns(document.events, sorts))
-        if len(sorts) > MAX_NAMES:
+        if columns.distinct > MAX_NAMES:
             raise NotATrace(f"more than {MAX_NAMES:,} different names; profile fewer steps")
-    sort, ts, dur, link = map(np.concatenate, zip(*pieces, strict=True))
-    del pieces
-    texts = [(name or "")[:MAX_NAME_LENGTH] for _, _, name, _, _ in sorts]
-    names = list(dict.fromkeys(texts))
-    kind = np.array([_kind(*key) for key in sorts], np.int8)[sort]
-    name = _numbers(texts)[sort]
-    thread = _numbers(key[3:] for key in sorts)[sort]
-    known = kind != Kind.OTHER
-    if not known.any():
+    sorts = sorted(
+        (number, row, (name or "")[:MAX_NAME_LENGTH])
+        for row, named in columns.sorts.items()
+        for name, number in named.items()
+    )
+    sort = columns.take("sort", np.int32).astype(np.intp)
+    kind = np.array([_kind(*row) for _, row, _ in sorts], np.int8)[sort]
+    name = _numbers(text for _, _, text in sorts)[sort]
+    thread = _numbers(row[2:] for _, row, _ in sorts)[sort]
+    names = list(dict.fromkeys(text for _, _, text in sorts))
+    start, end = _times(columns.take("ts", float), columns.take("dur", float), kind == Kind.OTHER)
+    link = columns.take("link", np.int64)
+    return Events(kind, name, thread, start, end, link, names, rank, costs, preempted_ns)
+
+
+def _times(ts: np.ndarray, dur: np.ndarray, other: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Starts and ends in nanoseconds. It works in place, as these are the largest columns."""
+    if other.all():
         raise NotATrace("a trace with none of the PyTorch profiler's events")
-    start = np.where(known, ts - ts[known][0], 0.0)
-    dur = np.where(known, np.maximum(dur, 0.0), 0.0)  # an event that never ended can be negative
-    if not (np.isfinite(start).all() and np.isfinite(dur).all()):
-        raise NotATrace("corrupt: a time that is not a number")
-    start_ns = np.rint(start.clip(-MAX_SPAN_US, MAX_SPAN_US) * 1000).astype(np.int64)
-    end_ns = start_ns + np.rint(dur.clip(max=MAX_SPAN_US) * 1000).astype(np.int64)
-    return Events(kind, name, thread, start_ns, end_ns, link, names, rank, costs, preempted_ns)
+    ts -= ts[other.argmin()]
+    for column, least in ((ts, -MAX_SPAN_US), (dur, 0)):  # one that never ended can be negative
+        column[other] = 0
+        if not np.isfinite(column).all():
+            raise NotATrace("corrupt: a time that is not a number")
+        column.clip(least, MAX_SPAN_US, out=column)
+        column *= 1000
+        np.rint(column, out=column)
+    start, end = ts.astype(np.int64), dur.astype(np.int64)
+    end += start
+    return start, end
 
 
-def _columns(events: list[_Event], sorts: dict[_Sort, int]) -> tuple[np.ndarray, ...]:
-    """Nearly all the time goes here and to decoding, so each event's text is looked up once."""
-    size = len(events)
-    sort = [sorts[e.ph, e.cat, e.name, e.pid, e.tid] for e in events]
-    link = [
-        -1 if (args := e.args) is None
-        else args.sequence if args.correlation == -1
-        else args.correlation
-        for e in events
-    ]  # fmt: skip
-    try:
-        return (
-            np.fromiter(sort, np.int32, size),
-            np.fromiter([e.ts for e in events], np.float64, size),
-            np.fromiter([e.dur for e in events], np.float64, size),
-            np.fromiter(link, np.int64, size),
-        )
-    except OverflowError as error:
-        raise NotATrace("corrupt: an id beyond 64 bits") from error
-
-
-def _kind(ph: str, category: str | None, name: object, pid: object, tid: object) -> Kind:
+def _kind(ph: str, category: str | None, pid: object, tid: object) -> Kind:
     if ph != "X":
         return Kind.OTHER
     if pid == "CUDA functions":  # where that same profiler drew each operator's time on the GPU
@@ -220,11 +256,11 @@ def _leading_events(text: bytes) -> tuple[list[_Event], bytes]:
 def _decode(text: bytes, shape: type[_Decoded]) -> _Decoded:
     try:
         try:
-            return msgspec.json.decode(text, type=shape, strict=False)
+            return _decoder(shape).decode(text)
         except (msgspec.DecodeError, UnicodeError) as error:
             if _WRONG_END.search(str(error)):
                 raise
-            return msgspec.json.decode(_mended(text), type=shape, strict=False)
+            return _decoder(shape).decode(_mended(text))
     except RecursionError as error:
         raise NotATrace("nested too deeply to be a trace") from error
     except (msgspec.DecodeError, UnicodeError) as error:
@@ -232,6 +268,11 @@ def _decode(text: bytes, shape: type[_Decoded]) -> _Decoded:
         cause = re.sub(r" \(byte \d+\)| - at .*", "", str(error))
         refusal = _Incomplete if _WRONG_END.search(cause) else NotATrace
         raise refusal(f"cut off or corrupt ({cause}); export or copy it again") from error
+
+
+@cache
+def _decoder(shape: type) -> msgspec.json.Decoder:
+    return msgspec.json.Decoder(shape, strict=False)
 
 
 def _mended(text: bytes) -> bytes:

@@ -58,7 +58,7 @@ def waits(events: Events, timeline: Timeline, names: Names) -> np.ndarray:
     start, end = events.start[on_gpu], events.end[on_gpu]
     times = np.sort(np.concatenate((start, end)))
     in_cuda = timeline.kind == Kind.RUNTIME
-    calls = np.flatnonzero(in_cuda & ~in_cuda[timeline.parent])
+    calls = np.flatnonzero(in_cuda & ~in_cuda.take(timeline.parent))
     grace = np.where(names.sync[timeline.name[calls]], 0, USUAL_CALL_NS)
     since = np.minimum(timeline.start[calls] + grace, timeline.end[calls])
     waited = np.zeros(len(timeline.kind))
@@ -69,7 +69,7 @@ def waits(events: Events, timeline: Timeline, names: Names) -> np.ndarray:
 def in_gloo(events: Events, steps: np.ndarray) -> float:
     """The nanoseconds of the steps during which a collective was running on the CPU."""
     named = np.array([name.startswith("gloo:") for name in events.names])
-    collective = named[events.name] & (events.kind <= Kind.ANNOTATION)
+    collective = named.take(events.name) & (events.kind <= Kind.ANNOTATION)
     start, end = events.start[collective], events.end[collective]
     times = np.sort(np.concatenate((start, end)))
     return float(_integral(times, _running(times, start, end) > 0, *steps.T).sum())

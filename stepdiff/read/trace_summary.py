@@ -16,7 +16,7 @@ MAX_NODE_STEPS = 20_000_000  # for the median, each node's time in each step is 
 def summarise(events: Events) -> Trace:
     stacks = bool((events.kind == Kind.PYTHON).any())
     names = classify(events.names, stacks)
-    marks = np.array([bool(STEP_MARKER.fullmatch(name)) for name in events.names])[events.name]
+    marks = np.array([bool(STEP_MARKER.fullmatch(name)) for name in events.names]).take(events.name)
     events.kind[marks & (events.kind == Kind.KERNEL)] = Kind.OTHER
     marker = marks & (events.kind <= Kind.ANNOTATION)  # the GPU's row repeats each marker
     timeline = build_timeline(events, names, marker, stacks)
@@ -85,7 +85,9 @@ def _tree(
     if size * len(windows) > MAX_NODE_STEPS:
         raise NotATrace(f"{len(windows):,} steps of {size:,} call paths; profile fewer steps")
     bounds = np.searchsorted(timeline.start, windows)
-    counted = np.searchsorted(windows.ravel(), timeline.start, side="right") % 2 == 1
+    counted = np.zeros(len(timeline.start), bool)
+    for first, after in bounds:
+        counted[first:after] = True
 
     def count(wanted: np.ndarray) -> list[int]:
         return np.bincount(nodes.of_event[wanted & counted], minlength=size).tolist()
@@ -108,7 +110,7 @@ def _tree(
     typical = np.where(regular, np.median(host, axis=0), host.mean(axis=0)) * len(windows)
 
     python = timeline.kind == Kind.PYTHON
-    builtin = python & names.builtin[timeline.name]
+    builtin = python & names.builtin.take(timeline.name)
     in_cuda = timeline.kind == Kind.RUNTIME
     return CallTree(
         parent=nodes.parent.tolist(),
@@ -118,7 +120,7 @@ def _tree(
         host_us=_us_a_step(typical, steps),
         wait_us=_us_a_step(wait.sum(axis=0), steps),
         gpu_us=_us_a_step(np.bincount(nodes.of_event[work.launch], work.busy_ns, size), steps),
-        syncs=count(in_cuda & names.sync[timeline.name]),
+        syncs=count(in_cuda & names.sync.take(timeline.name)),
         calls=Calls(
             python=count(python & ~builtin),
             builtin=count(builtin),

@@ -1,4 +1,8 @@
-"""Puts the host's events on one timeline, nested, so that each instant has one owner."""
+"""Puts the host's events on one timeline, nested, so that each instant has one owner.
+
+Here and in the modules that follow it, `a.take(b)` stands for `a[b]`: with 32-bit indices, which
+halve the memory, it is several times faster.
+"""
 
 from dataclasses import dataclass
 
@@ -8,6 +12,7 @@ from stepdiff.read.trace_events import Events, Kind, NotATrace
 from stepdiff.read.trace_names import Names
 
 MAX_DEPTH = 5000
+_BLOCK = 2**15  # events, whose columns fit in the processor's cache
 
 
 @dataclass
@@ -28,7 +33,7 @@ class Timeline:
 
 def follow(pointer: np.ndarray) -> np.ndarray:
     """Where each chain of pointers ends. Every pass doubles the stride."""
-    while not np.array_equal(further := pointer[pointer], pointer):
+    while not np.array_equal(further := pointer.take(pointer), pointer):
         pointer = further
     return pointer
 
@@ -42,15 +47,18 @@ def build_timeline(events: Events, names: Names, marker: np.ndarray, stacks: boo
     threads = _training_threads(events, names, on_host, marker)
     chosen = np.flatnonzero(on_host & np.isin(events.thread, threads))
     chosen = chosen[np.lexsort((events.kind[chosen], -events.end[chosen], events.start[chosen]))]
+    chosen = np.insert(chosen, 0, 0)  # the root's place
 
     def column(values: np.ndarray, root: int) -> np.ndarray:
-        return np.insert(values[chosen], 0, root)
+        ordered = values.take(chosen)
+        ordered[0] = root
+        return ordered
 
     name = column(events.name, 0)
     start = column(events.start, events.start.min() - 1)
     end = column(events.end, events.end.max() + 1)
-    parent = _nest(start, end, np.insert(names.builtin[name[1:]], 0, False))
     kind, link = column(events.kind, Kind.OTHER), column(events.link, -1)
+    parent = _nest(start, end, names.builtin.take(name) & (kind != Kind.OTHER))
     return Timeline(kind, name, start, end, link, parent)
 
 
@@ -62,11 +70,12 @@ def _training_threads(
     def threads_with(wanted: np.ndarray) -> np.ndarray:
         return np.bincount(events.thread[wanted], minlength=events.thread.max() + 1)
 
-    autograd = threads_with(on_host & names.backward_node[events.name]) > 0
+    phase = names.phase.take(events.name)
+    autograd = threads_with(on_host & names.backward_node.take(events.name)) > 0
     operators = threads_with(on_host & (events.kind == Kind.OPERATOR))
     stepping = threads_with(marker)
-    modelling = threads_with(on_host & (names.phase[events.name] >= 0)) * (operators > 0)
-    leading = threads_with(on_host & (names.phase[events.name] > 1))
+    modelling = threads_with(on_host & (phase >= 0)) * (operators > 0)
+    leading = threads_with(on_host & (phase > 1))
     clues = (stepping, leading, modelling * ~autograd, operators, threads_with(on_host))
     main = int(next((clue for clue in clues if clue.any()), clues[-1]).argmax())
     threads = [main, *np.flatnonzero(autograd)]
@@ -92,7 +101,7 @@ def _nest(start: np.ndarray, end: np.ndarray, builtin: np.ndarray) -> np.ndarray
     end[builtins] = np.minimum(end[builtins], latest)
 
     parent = _innermost_open(end, instant)
-    np.minimum(end, end[parent], out=end)
+    np.minimum(end, end.take(parent), out=end)
     return parent
 
 
@@ -100,10 +109,15 @@ def _innermost_open(end: np.ndarray, instant: np.ndarray) -> np.ndarray:
     """For each event, the latest earlier one that has not ended by its instant."""
     parent = np.arange(-1, len(end) - 1, dtype=np.int32)
     parent[0] = 0
-    searching = np.arange(1, len(end), dtype=np.int32)
-    for _ in range(MAX_DEPTH):
-        searching = searching[end[parent[searching]] <= instant[searching]]
-        if not len(searching):
-            return parent
-        parent[searching] = parent[parent[searching]]
-    raise NotATrace(f"calls nested more than {MAX_DEPTH} deep")
+    for first in range(1, len(end), _BLOCK):  # earlier blocks are settled, and shorten the search
+        searching = np.arange(first, min(first + _BLOCK, len(end)))
+        candidate = searching - 1
+        for _ in range(MAX_DEPTH):
+            ended = np.flatnonzero(end.take(candidate) <= instant.take(searching))
+            if not len(ended):
+                break
+            searching = searching.take(ended)
+            parent[searching] = candidate = parent.take(candidate.take(ended))
+        else:
+            raise NotATrace(f"calls nested more than {MAX_DEPTH} deep")
+    return parent

@@ -23,11 +23,11 @@ class Nodes:
 
 def phases(timeline: Timeline, names: Names, stacks: bool) -> np.ndarray:
     """The outermost event that names a phase decides: a recomputed forward is part of backward."""
-    named = names.phase[timeline.name]
+    named = names.phase.take(timeline.name)
     named[0] = NO_PHASE
     naming = named != NO_PHASE
-    outermost = naming & (timeline.nearest(naming)[timeline.parent] == 0)
-    phase = named[timeline.nearest(outermost)]
+    outermost = naming & (timeline.nearest(naming).take(timeline.parent) == 0)
+    phase = named.take(timeline.nearest(outermost))
     phase[phase == NO_PHASE] = OTHER if stacks else FORWARD
     phase[0] = OTHER
     return phase
@@ -40,8 +40,8 @@ def optimizer_steps(phase: np.ndarray) -> int:
 
 
 def fold(timeline: Timeline, names: Names, phase: np.ndarray, stacks: bool) -> Nodes:
-    label = names.label[timeline.name]
-    site = names.site[timeline.name] & (timeline.kind != Kind.RUNTIME)
+    label = names.label.take(timeline.name)
+    site = names.site.take(timeline.name) & (timeline.kind != Kind.RUNTIME)
     site[0] = True
     borrowed = np.zeros_like(site)
     if stacks:
@@ -51,17 +51,17 @@ def fold(timeline: Timeline, names: Names, phase: np.ndarray, stacks: bool) -> N
         backward, origin = backward[origin > 0], origin[origin > 0]
         label[backward] = label[origin]
         site[backward] = borrowed[backward] = True
-    caller = timeline.nearest(site)[timeline.parent]
-    kept = site | site[timeline.parent] | (phase != phase[timeline.parent])
+    caller = timeline.nearest(site).take(timeline.parent)
+    kept = site | site.take(timeline.parent) | (phase != phase.take(timeline.parent))
     if stacks:
-        kept |= names.backward_node[timeline.name] & ~borrowed[timeline.parent]
+        kept |= names.backward_node.take(timeline.name) & ~borrowed.take(timeline.parent)
 
     # One level at a time, since a node is its parent's node, its label and its phase.
     node = np.zeros(len(site), np.int32)
     columns = [(node[:1], label[:1], site[:1], phase[:1])]
     count = 1
     for level in _levels(np.flatnonzero(kept)[1:], caller):
-        key = node[caller[level]].astype(np.int64) * len(names.labels) + label[level]
+        key = node.take(caller[level]).astype(np.int64) * len(names.labels) + label[level]
         _, first, which = np.unique(key * 4 + phase[level], return_index=True, return_inverse=True)
         node[level] = count + which
         count += len(first)
@@ -69,7 +69,7 @@ def fold(timeline: Timeline, names: Names, phase: np.ndarray, stacks: bool) -> N
         columns.append((node[caller[example]], label[example], site[example], phase[example]))
     parents, labels, sites, node_phases = map(np.concatenate, zip(*columns, strict=True))
     return Nodes(
-        node[timeline.nearest(kept)], kept & ~borrowed, parents, labels, sites, node_phases
+        node.take(timeline.nearest(kept)), kept & ~borrowed, parents, labels, sites, node_phases
     )
 
 
@@ -83,7 +83,9 @@ def own_time(timeline: Timeline, nodes: Nodes, start: int, end: int) -> np.ndarr
     spent = timeline.end[inside].clip(start, end) - timeline.start[inside].clip(start, end)
     size = len(nodes.parent)
     total = np.bincount(nodes.of_event[inside], spent, size)
-    in_children = np.bincount(nodes.of_event[timeline.parent[inside]], spent * (inside > 0), size)
+    in_children = np.bincount(
+        nodes.of_event.take(timeline.parent[inside]), spent * (inside > 0), size
+    )
     return (total - in_children).clip(min=0)
 
 
@@ -91,13 +93,20 @@ def preemptions(
     timeline: Timeline, nodes: Nodes, candidate: np.ndarray, total_ns: int
 ) -> np.ndarray:
     """Finds where `total_ns` without a core fell: in calls far longer than others of their kind."""
-    spent = timeline.end - timeline.start
-    own = spent - np.bincount(timeline.parent[1:], spent[1:], len(spent))
-    kind = nodes.of_event.astype(np.int64) * (timeline.name.max() + 1) + timeline.name
+    own = timeline.end - timeline.start
+    own = own - np.bincount(timeline.parent[1:], own[1:], len(own))
     long = np.flatnonzero(candidate & (own > SHORTEST_PREEMPTION_NS))
-    alike = np.flatnonzero(candidate & np.isin(kind, kind[long], kind="sort"))
-    alike = alike[np.lexsort((own[alike], kind[alike]))]
-    first, after = (np.searchsorted(kind[alike], kind[long], side) for side in ("left", "right"))
+    near = candidate.copy()  # a cheap sieve first: few events share a long one's node and name
+    for column in (nodes.of_event, timeline.name):
+        near &= np.bincount(column[long], minlength=column.max() + 1).astype(bool).take(column)
+
+    def kind(events: np.ndarray) -> np.ndarray:
+        return (nodes.of_event[events].astype(np.int64) << 32) + timeline.name[events]
+
+    alike = np.flatnonzero(near)
+    alike = alike[np.isin(kind(alike), kind(long), kind="sort")]
+    alike = alike[np.lexsort((own[alike], kind(alike)))]
+    first, after = (np.searchsorted(kind(alike), kind(long), side) for side in ("left", "right"))
     excess = own[long] - own[alike[(first + after - 1) // 2]]
     excess[excess < SHORTEST_PREEMPTION_NS] = 0
     lost = np.zeros(len(own))
@@ -109,9 +118,9 @@ def _differentiated(
     timeline: Timeline, names: Names, phase: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Backward nodes, and for each the last forward operator that had its sequence number."""
-    is_node = names.backward_node[timeline.name]
+    is_node = names.backward_node.take(timeline.name)
     numbered = (timeline.kind == Kind.OPERATOR) & (timeline.link >= 0)
-    outer_node = is_node & ~is_node[timeline.parent]
+    outer_node = is_node & ~is_node.take(timeline.parent)
     events = np.flatnonzero(numbered & (outer_node | (phase != BACKWARD)))
     events = events[np.argsort(timeline.link[events], kind="stable")]
     forward = events[np.maximum.accumulate(np.where(is_node[events], 0, np.arange(len(events))))]
@@ -123,7 +132,7 @@ def _levels(events: np.ndarray, parent: np.ndarray) -> list[np.ndarray]:
     depth = np.ones(len(parent), np.int32)
     depth[0] = 0
     while parent.any():
-        depth, parent = depth + depth[parent], parent[parent]
+        depth, parent = depth + depth.take(parent), parent.take(parent)
     if depth.max() > MAX_DEPTH:
         raise NotATrace(f"calls nested more than {MAX_DEPTH} deep")
     events = events[np.argsort(depth[events].astype(np.int16), kind="stable")]
