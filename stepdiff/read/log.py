@@ -11,7 +11,7 @@ import numpy as np
 
 from stepdiff.read import log_table
 from stepdiff.read.log_facts import Facts
-from stepdiff.read.log_layout import layout_of
+from stepdiff.read.log_layout import NOTHING, layout_of
 from stepdiff.read.log_lines import (
     ITERATION_START,
     MAX_ENTRY_CHARS,
@@ -51,16 +51,8 @@ _TRAINING_BEGINS = re.compile(r"before the start of training step")
 _STAMP = re.compile(r"\[(\d{4}-\d\d-\d\d)\s+(\d\d:\d\d:\d\d(?:\.\d+)?)\]\s*iteration\s+(\d{1,9})/")
 
 
-def read_log(path: Path) -> Log:
-    """The log's values as printed. One with nothing to compare is refused."""
-    log = scan_log(path)
-    if not log.has_readings:
-        raise InputError(f"{path}: {why_no_readings(log)}")
-    return log
-
-
 def scan_log(path: Path) -> Log:
-    """As read_log, but it accepts a rank's log that has only arguments, or nothing."""
+    """The log's values as printed. A rank's log may have only arguments, or nothing."""
     scanner = _Scanner()
     for piece in _pieces(path):
         scanner.add(piece)
@@ -139,8 +131,6 @@ def _cleaned(text: str) -> str:
             text = text.replace(pasted, plain)
     if "\x1b" in text:
         text = _COLOUR.sub("", text)
-    if "[0m" in text:
-        text = _ESCAPED_COLOUR.sub("", text)
     for sign, escapes in (("\\", _ESCAPED), ("&", _HTML)):
         for escaped, plain in escapes.items() if sign in text else ():
             text = text.replace(escaped, plain)
@@ -150,6 +140,7 @@ def _cleaned(text: str) -> str:
 class _Scanner:
     def __init__(self) -> None:
         self.table = log_table.Table()
+        self.layout = NOTHING
         self.facts = Facts()
         self.memory: dict[tuple[int, int | None], MemoryReading] = {}
         self.stamps: dict[int, float] = {}
@@ -161,9 +152,13 @@ class _Scanner:
 
     def add(self, text: str) -> None:
         # Intact iteration lines leave in one step, each leaving a zero behind to mark its place.
-        layout = layout_of(text)
+        if not self.layout.search(text, 0, 2 * MAX_ENTRY_CHARS):
+            self.layout = layout_of(text)
+        layout = self.layout
         parts, stride = layout.split(text), layout.groups + 1
         rest = "\0".join(parts[::stride])
+        if "[0m" in rest:
+            rest = _ESCAPED_COLOUR.sub("", rest)
         if "|" in rest:
             rest = _LAUNCHER.sub("\n", rest)
         printed = {name: parts[index::stride] for name, index in layout.groupindex.items()}
@@ -188,11 +183,6 @@ class _Scanner:
             self.start_rows.append(len(self.table) + intact + bisect_left(positions, position))
         columns = log_table.intact_columns(printed)
         self.table.extend(log_table.with_lines(columns, _intact_before(rest, positions), lines))
-
-        for counts, name in ((self.skipped, "skipped"), (self.nans, "nans")):
-            if (texts := printed.get(name, [])).count("0") < len(texts):
-                pairs = zip(printed["iteration"], texts, strict=True)
-                counts.update((int(at), int(count)) for at, count in pairs if count != "0")
         self.skipped.update((line.iteration, line.skipped) for line in lines if line.skipped)
         self.nans.update((line.iteration, line.nans) for line in lines if line.nans)
 

@@ -1,7 +1,9 @@
 """Collect iteration lines as columns, and settle doubled lines and restarts."""
 
+import struct
 from array import array
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,20 +19,23 @@ def intact_columns(printed: dict[str, list[str]]) -> Columns:
     """From the groups of a layout's pattern."""
     rows = len(printed["iteration"])
 
+    def parsed(texts: list[str], shape: type, code: str) -> NDArray:
+        numbers = msgspec.convert(texts, shape, strict=False)  # twice as fast as float()
+        return np.frombuffer(struct.pack(f"{rows}{code}", *numbers), code)
+
     def floats(*names: str) -> NDArray:
         texts = next((printed[name] for name in names if name in printed), None)
         if texts is None:
             return np.full(rows, np.nan)
-        values = np.fromiter(map(float, texts), np.float64, rows)
-        values[np.isinf(values)] = np.nan
-        return values
+        values = parsed(texts, list[float], "d")
+        return np.where(np.isinf(values), np.nan, values)
 
     return {
-        "iteration": np.fromiter(map(int, printed["iteration"]), np.int32, rows),
+        "iteration": parsed(printed["iteration"], list[int], "i"),
         "step_ms": np.round(floats("seconds") * 1000, 6) if "seconds" in printed else floats("ms"),
         "lm_loss": floats("lm_loss", "other_loss"),
         "grad_norm": floats("grad_norm"),
-        "flags": np.full(rows, CLOSED * ("nans" in printed), np.uint8),
+        "flags": np.full(rows, CLOSED * ("closed" in printed), np.uint8),
     }
 
 

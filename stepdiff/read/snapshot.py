@@ -12,7 +12,7 @@ import msgspec
 from stepdiff.read.snapshot_blocks import MIB, BlockSizes
 from stepdiff.read.snapshot_pickle import load_plain_pickle
 from stepdiff.read.snapshot_reduced import is_reduced, pack, unpack
-from stepdiff.read.snapshot_replay import Raw, Replay
+from stepdiff.read.snapshot_replay import History, Raw, Replay
 from stepdiff.read.snapshot_stacks import moments_at
 from stepdiff.read.snapshot_steps import step_ends, timeline_around
 from stepdiff.records.errors import InputError
@@ -97,13 +97,14 @@ def _replay_devices(raw: Raw, path: Path) -> dict[int, Replay]:
 
 def _replay(raw: Raw, segments: list[Raw], events: list[Raw]) -> Replay:
     settings: dict[str, Any] = raw.get("allocator_settings") or {}
+    history = History(events)
     expandable = (
         settings.get("expandable_segments")
         or any(segment.get("is_expandable") for segment in segments)
-        or (not settings and any(event["action"] == "segment_map" for event in events))
+        or (not settings and "segment_map" in history.actions)
     )
     exact = raw.get("stepdiff", {}).get("uncached", False)  # the probe's record of CPU tensors
-    replay = Replay(segments, events, BlockSizes.from_settings(settings, exact, expandable))
+    replay = Replay(segments, history, BlockSizes.from_settings(settings, exact, expandable))
     if exact:
         replay.reserved, replay.segments = replay.allocated, []
     counts = (replay.allocated[-1], replay.reserved[-1], sum(b.requested for b in replay.blocks))

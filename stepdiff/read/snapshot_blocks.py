@@ -62,11 +62,12 @@ class BlockSizes:
         if size >= self.max_split_size and address in self._segment_sizes:
             return self._segment_sizes[address]
         end = address + size
+        nearest = too_far = end + LARGEST_SMALL_BLOCK + 1
         for key in (end // MIB, end // MIB + 1):
-            limits = (self._block_starts.get(key, -1), self._segment_ends.get(key, -1))
-            if near := [limit for limit in limits if end <= limit <= end + LARGEST_SMALL_BLOCK]:
-                return min(near) - address
-        return size
+            for limit in (self._block_starts.get(key, -1), self._segment_ends.get(key, -1)):
+                if end <= limit < nearest:
+                    nearest = limit
+        return size if nearest == too_far else nearest - address
 
     def _unit(self, requested: int) -> int:
         power = 1 << max(requested.bit_length() - 1, 0)

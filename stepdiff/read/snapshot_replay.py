@@ -15,6 +15,7 @@ from stepdiff.read.snapshot_blocks import BlockSizes
 Raw = dict[str, Any]
 NEVER = sys.maxsize
 _FREES = ("free_requested", "free_completed", "free")
+_OF_BLOCKS = {"alloc", *_FREES}
 
 
 class Block(Struct, gc=False):
@@ -34,8 +35,25 @@ class Segment(Struct, gc=False):
     freed: int = NEVER
 
 
+class History:
+    """What the replay needs to know beforehand, from one pass: there can be millions of events."""
+
+    def __init__(self, events: list[Raw]) -> None:
+        self.events = events
+        self.first_at: dict[int, Raw] = {}  # by address: its first allocation or free
+        self.of_segments: list[Raw] = []
+        self.actions: set[str] = set()
+        first_at, note = self.first_at, self.actions.add
+        for event in events:
+            note(action := event["action"])
+            if action in _OF_BLOCKS:
+                first_at.setdefault(event["addr"], event)
+            elif action[:8] == "segment_":
+                self.of_segments.append(event)
+
+
 class Replay:
-    def __init__(self, final_segments: list[Raw], events: list[Raw], sizes: BlockSizes) -> None:
+    def __init__(self, final_segments: list[Raw], history: History, sizes: BlockSizes) -> None:
         self.blocks: list[Block] = []
         self.segments: list[Segment] = []  # but for expandable ones, which have no fixed extent
         self.allocated: list[int] = []  # by tick, as are the next two
@@ -46,20 +64,20 @@ class Replay:
         self._sizes = sizes
         self._occupied: dict[int, Block] = {}
         self._open_segments: dict[int, Segment] = {}
-        actions = {event["action"] for event in events}
+        actions = history.actions
         # A history may leave out one kind of free.
         self._frees = next((free for free in _FREES if free in actions), "")
         self._releases = "free_completed" if "free_completed" in actions else self._frees
         final = {block.address: block for block in _final_blocks(final_segments)}
-        self._rewind_segments(final_segments, events)
-        self._rewind_blocks(final, events)
-        self._play(events)
+        self._rewind_segments(final_segments, history.of_segments)
+        self._rewind_blocks(final, history.first_at)
+        self._play(history.events)
         self.surprises += _differences(self._occupied, final)
 
     def _rewind_segments(self, final: list[Raw], events: list[Raw]) -> None:
         reserved = sum(segment["total_size"] for segment in final)
         sizes = {s["address"]: s["total_size"] for s in final if not s.get("is_expandable")}
-        for event in reversed([event for event in events if event["action"][:8] == "segment_"]):
+        for event in reversed(events):
             action, size = event["action"], event["size"]
             reserved += size if action in ("segment_free", "segment_unmap") else -size
             if action == "segment_free":
@@ -70,10 +88,8 @@ class Replay:
             self._add_segment(Segment(address, size))
         self.reserved.append(max(reserved, 0))
 
-    def _rewind_blocks(self, final: dict[int, Block], events: list[Raw]) -> None:
+    def _rewind_blocks(self, final: dict[int, Block], first: dict[int, Raw]) -> None:
         """A block is older than the history if it is freed, or left over, without being made."""
-        actions = ("alloc", *_FREES)
-        first = {event["addr"]: event for event in reversed(events) if event["action"] in actions}
         gone = [
             Block(address, event["size"], 0, (), freed=NEVER if action == self._frees else 0)
             for address, event in first.items()

@@ -7,12 +7,12 @@ from scipy import stats
 from stepdiff.analyze.accuracy import deviation
 from stepdiff.analyze.series import log_series
 from stepdiff.analyze.timing import paired_difference, summarize, welch_difference
-from stepdiff.read.log import read_log
+from stepdiff.read.log import scan_log
 
 
 @pytest.fixture
 def series(tmp_path):
-    return lambda text: log_series(read_log(write(tmp_path / "train.log", text)))
+    return lambda text: log_series(scan_log(write(tmp_path / "train.log", text)))
 
 
 def runs(*medians):

@@ -9,7 +9,7 @@ import pytest
 from ranks import on_ranks
 from releases import release
 
-from stepdiff.read.log import read_log
+from stepdiff.read.log import scan_log
 
 DRIVER = Path(__file__).parents[2] / "cases/core_driver/pretrain.py"
 MODEL = """--bf16 --swiglu --disable-bias-linear --normalization RMSNorm --hidden-size 16
@@ -42,7 +42,7 @@ def test_fake_peers_read_nothing_uninitialised(tmp_path):
     done = as_rank_0_of_8("0.21.0", flags, tmp_path)
     assert done.returncode == 0, done.stderr
     (tmp_path / "train.log").write_text(done.stdout)
-    log = read_log(tmp_path / "train.log")
+    log = scan_log(tmp_path / "train.log")
     assert list(log.iteration) == [1, 2]
     assert all(map(math.isfinite, [*log.lm_loss, *log.grad_norm]))
     assert log.arguments["world_size"] == "8"

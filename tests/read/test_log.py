@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from logs import BEGINS, argument_list, iteration_line, memory_line, training_log
 
 from stepdiff.read import log as log_module
-from stepdiff.read.log import read_log
+from stepdiff.read.kind import read_file
 from stepdiff.records.errors import InputError
 from stepdiff.records.log import MemoryReading
 
@@ -21,7 +21,7 @@ def read(tmp_path_factory):
 
     def read(text, encoding="utf-8"):
         path.write_bytes(text.encode(encoding))
-        return read_log(path)
+        return read_file(path)
 
     return read
 
