@@ -48,7 +48,6 @@ ranks = 2
 steps = 5
 rounds = 1
 [arms.baseline]
-purposes = ["timing", "profile"]
 [arms.candidate]
 args = "--slow"
 [arms.crash]
@@ -147,7 +146,9 @@ def test_every_rank_reaches_node_0_and_only_a_slowed_one_is_named(pair, tmp_path
     assert straggler(rank_times(runs, "baseline")) is None
     assert straggler(rank_times(runs, "candidate")).rank == 1
     assert runs.read.memory("candidate").rank == 1
-    assert "Rank 1 on node 1 is a straggler" in investigation.report().markdown
+    report = investigation.report().markdown
+    assert "Rank 1 on node 1 is a straggler" in report
+    assert "| Worst rank | Rank 0's peak |" in report
 
 
 def test_a_failure_names_its_own_node_and_not_the_one_that_echoes_it(pair):
