@@ -43,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
         print_json({"runs": listed})
         return 0
     failed = [stored for stored in runs if not stored.run.ok]
-    print(f"{len(runs)} runs in {data}, of which {len(failed)} failed")
+    print(f"Runs in {data}: {len(runs) - len(failed)} ok, {len(failed)} not")
     for stored in failed:
         print(f"  {stored.folder.name}: {stored.run.status}. {stored.run.error}")
     return 0

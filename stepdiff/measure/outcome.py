@@ -20,7 +20,6 @@ from stepdiff.records.run import FORMAT, Rank, Run
 from stepdiff.records.secrets import redact_args, redact_mapping
 
 STOPPED = "stopped"  # of one node's part in a run, because another node failed
-_ANY_MACHINE = {"localhost", "127.0.0.1", "::1", ""}
 _ERROR_CHARS = 400
 _LOG_TAIL_BYTES = 2**18
 _EXCEPTION = re.compile(
@@ -39,19 +38,6 @@ class Facts(Struct):
     stand_ins: list[str]
     error: str
     ended: float
-
-
-class _ScrubberOfHosts(Scrubber):
-    """A node's log also names the nodes that it talked to."""
-
-    def __init__(self, job: Job, run_folder: Path, hosts: Collection[str]) -> None:
-        super().__init__(job, run_folder)
-        names = sorted(set(hosts) - _ANY_MACHINE, key=len, reverse=True)
-        self._hosts = names and re.compile(rf"(?<![\w-])({'|'.join(map(re.escape, names))})(?!\w)")
-
-    def __call__(self, text: str) -> str:
-        text = super().__call__(text)
-        return self._hosts.sub("<host>", text) if self._hosts else text
 
 
 def unlaunched_run(job: Job, round_id: int, status: str) -> Run:
@@ -98,7 +84,7 @@ def conclude(launch: Launch, round_id: int, hosts: Collection[str] = ()) -> Run:
     for full in (errno.ENOSPC, errno.EDQUOT):  # the machine's fault, and so no result of the arm
         if os.strerror(full) in error:
             raise OSError(full, os.strerror(full), str(folder.parent))
-    scrub = _ScrubberOfHosts(job, folder, hosts)
+    scrub = Scrubber(job, folder, hosts)
     scrub.rewrite(launch.log)
     return replace(
         unlaunched_run(job, round_id, status),

@@ -6,6 +6,7 @@ import re
 import socket
 import sys
 import tempfile
+from collections.abc import Collection
 from pathlib import Path
 
 import stepdiff
@@ -13,11 +14,13 @@ from stepdiff.measure.jobs import Job
 from stepdiff.records.secrets import is_secret_name, redact_text, secrets_in_args
 
 _INSTALL_PREFIX = re.compile(r"(?<![\w.>-])/(?:[\w.@+-]+/){0,30}(?:site|dist)-packages/")
-_ANYONES = ("root", "user", "localhost", "")  # these name nobody, and occur in ordinary text
+# These name nobody, and occur in ordinary text.
+_ANYONES = ("root", "user", "localhost", "127.0.0.1", "::1", "")
 
 
 class Scrubber:
-    def __init__(self, job: Job, run_folder: Path) -> None:
+    def __init__(self, job: Job, run_folder: Path, hosts: Collection[str] = ()) -> None:
+        """A node's log also names the `hosts` that it talked to."""
         variables = dict(os.environ) | job.env
         secrets = [value for name, value in variables.items() if is_secret_name(name)]
         # A log is scrubbed line by line, and one secret may be the start of another.
@@ -40,7 +43,8 @@ class Scrubber:
         }
         host = socket.gethostname()
         self._names = {str(path): name for path, name in places.items() if path != Path("/")}
-        self._names |= {host: "<host>", host.partition(".")[0]: "<host>", _user(): "<user>"}
+        self._names |= dict.fromkeys([host, host.partition(".")[0], *hosts], "<host>")
+        self._names[_user()] = "<user>"
         longest_first = sorted(set(self._names) - set(_ANYONES), key=len, reverse=True)
         self._pattern = re.compile(rf"(?<![\w-])({'|'.join(map(re.escape, longest_first))})(?!\w)")
 

@@ -62,16 +62,12 @@ def _call(command: list[str | Path], environment: dict[str, str], stdin: bytes =
     return done.stdout
 
 
-def apply_diff(diff: bytes, folder: Path) -> bool:
-    """Apply all of a diff or none of it. Overlays have no tests or docs, so those are skipped."""
-    return _applies(diff, folder)
-
-
 def already_applied(diff: bytes, folder: Path) -> bool:
-    return _applies(diff, folder, "--reverse", "--check")
+    return apply_diff(diff, folder, "--reverse", "--check")
 
 
-def _applies(diff: bytes, folder: Path, *options: str) -> bool:
+def apply_diff(diff: bytes, folder: Path, *options: str) -> bool:
+    """Apply all of a diff or none of it. Overlays have no tests or docs, so those are skipped."""
     skipped = [f"--exclude={part}/*" for part in ("tests", "docs", "examples")]
     try:
         git(folder, "apply", *skipped, *options, "-", stdin=diff)

@@ -112,7 +112,7 @@ def _make_runs(
     finished = [stored.run for stored in stored_runs()]
     batches = [batch for stage in jobs for batch in batches_for(stage, finished, case.rounds)]
     to_make = sum(len(batch.jobs) for batch in batches)
-    say(f"{case.name}: {to_make} runs to make, {len(finished)} reused")
+    say(f"{case.name}: runs to make: {to_make}, reused: {len(finished)}")
     run_batches(batches, data, case.name, team)
     return stored_runs()
 

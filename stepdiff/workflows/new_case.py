@@ -118,7 +118,9 @@ class _Drafter:
         if not (wishes.baseline and wishes.candidate) and (version := self.megatron(script)):
             lines.append(f"megatron = {_text(version)}")
         for role, version in (("baseline", wishes.baseline), ("candidate", wishes.candidate)):
-            lines += ["", f"[arms.{role}]", *[f"megatron = {_text(version)}"] * bool(version)]
+            lines += ["", f"[arms.{role}]"]
+            if version:
+                lines += [f'label = "{role} {{version}}"', f"megatron = {_text(version)}"]
         if wishes.baseline == wishes.candidate:
             lines.append(
                 "# Both arms are alike. Give one its own megatron, args, env, pins or patches."
