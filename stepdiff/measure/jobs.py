@@ -5,6 +5,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from stepdiff import probe
 from stepdiff.case.model import CLAIMS_FILE, IN_MEGATRON, Arm, Case, Depth, Setting
 from stepdiff.case.recipe import arm_args, arm_env, runs_in
 from stepdiff.measure.environment import speed_variables
@@ -18,6 +19,7 @@ from stepdiff.records.world import World
 # Step 2 is the first with optimizer state and activations together, and step 3 shows it repeat.
 SNAPSHOT_STEPS = 3
 PROFILE_STEPS = 7  # the last three are recorded
+_PROBE = Path(probe.__file__).parent
 _CONFIGURATION = (".yaml", ".yml", ".toml")
 
 
@@ -84,6 +86,7 @@ class Job(Struct, frozen=True):
             [self.steps, self.args, self.env, speed_variables(self.env)],
             [self.overlay.folder.name, self.overlay.megatron.requested, self.script.name],
             digest_files(self.script.parent, beside_script),
+            digest_files(_PROBE, _PROBE.rglob("*.py")),  # its stand-ins are part of what runs
             [hardware, self.machine.software],
             *(digest_files(file.parent, [file]) for file in self._configuration_files),
         )

@@ -1,6 +1,7 @@
 import json
 import math
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -17,10 +18,10 @@ MODEL = """--bf16 --swiglu --disable-bias-linear --normalization RMSNorm --hidde
 --moe-token-dispatcher-type alltoall --train-iters 2 --use-megatron-fsdp"""
 
 
-def as_rank_0_of_8(version, flags, folder):
+def as_rank_0_of_8(version, flags, folder, script=DRIVER):
     plan = {"folder": str(folder), "devices": "none", "peers": "fake", "ranks": 8, "steps": 2}
     variables = {"PYTHONPATH": str(release(version)), "STEPDIFF_PROBE": json.dumps(plan)}
-    command = [sys.executable, "-m", "stepdiff.probe", DRIVER, *f"{MODEL} {flags}".split()]
+    command = [sys.executable, "-m", "stepdiff.probe", script, *f"{MODEL} {flags}".split()]
     return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
 
 
@@ -52,3 +53,25 @@ def test_0_14_refuses_the_posted_flags_with_its_own_assertion(tmp_path):
     done = as_rank_0_of_8("0.14.0", "--data-parallel-sharding-strategy optim_grads", tmp_path)
     assert "bucket_size resolved to None" in done.stdout
     assert "assert self.ddp_config.overlap_grad_reduce" in done.stderr
+
+
+def test_fake_peers_leave_every_sharding_the_same_routing(tmp_path):
+    script = tmp_path / "print_routing.py"
+    script.write_text(f"""import runpy, sys
+from megatron.core.transformer.moe.router import TopKRouter
+forward = TopKRouter.forward
+def printing(*args, **kwargs):
+    probabilities, routing = forward(*args, **kwargs)
+    print("tokens for each expert", routing.sum(0).tolist())
+    return probabilities, routing
+TopKRouter.forward = printing
+sys.path[0] = {str(DRIVER.parent)!r}
+runpy.run_path({str(DRIVER)!r}, run_name="__main__")
+""")
+    flags = "--data-parallel-sharding-strategy optim_grads_params --megatron-fsdp-version"
+    v1, v2 = (
+        re.findall("tokens for each expert (.*)", done.stdout)
+        for done in (as_rank_0_of_8("0.21.0", f"{flags} {n}", tmp_path, script) for n in (1, 2))
+    )
+    assert v1 == v2
+    assert min(json.loads(v1[-1])) > 0

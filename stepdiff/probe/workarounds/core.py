@@ -33,6 +33,7 @@ def install(plan: Plan) -> None:
         workarounds.append((f"{FSDP}.uneven_dtensor", _skip_shard_validation))
         workarounds.append((f"{FSDP}.param_and_grad_buffer", _zero_padding))
         workarounds.append((f"{FSDP}.experimental.parameter_group", _zero_padding))
+        workarounds.append(("megatron.core.transformer.moe.router", _route_alike))
     elif plan.devices == "none" or plan.backend == "gloo":
         workarounds.append((f"{FSDP}.param_and_grad_buffer", _scale_before_reducing))
     if plan.devices == "none":
@@ -97,6 +98,24 @@ def _zero_padding(module: Any, plan: Plan) -> None:
             torch.empty = empty
 
     owner.__init__ = initialize_with_zeros
+
+
+def _route_alike(router: Any, plan: Plan) -> None:
+    """Fake peers garble the weights, and each sharding differently. Every arm would then give its
+    experts other batches, and cuBLAS spends host time on each shape that is new to it."""
+    gating = router.Router.gating
+    generator_on = functools.cache(torch.Generator)
+    note = "random router logits, the same in every arm"
+
+    @functools.wraps(gating)
+    def random_logits(*args: Any, **kwargs: Any) -> Any:
+        logits = gating(*args, **kwargs)
+        logits.data.normal_(generator=generator_on(logits.device).manual_seed(0))
+        if note not in plan.stand_ins:
+            plan.stand_ins.append(note)
+        return logits
+
+    router.Router.gating = random_logits
 
 
 def _scale_before_reducing(module: Any, plan: Plan) -> None:
