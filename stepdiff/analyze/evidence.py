@@ -64,6 +64,10 @@ class Evidence:
         this = self.read.arm(arm)
         return this.follows if this.role == "intervention" and this.follows else self.baseline
 
+    def gap(self, a: str = "", b: str = "") -> Amount:
+        """In what the case asks about."""
+        return self.time_gap(a, b) if self.case.question == "time" else self.memory_gap(a, b)
+
     # Memory, of the fullest rank
 
     @cached_property

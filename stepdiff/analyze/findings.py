@@ -8,6 +8,7 @@ from stepdiff.analyze.explanation import Explanation, check_explanation
 from stepdiff.analyze.readings import attempt
 from stepdiff.analyze.run_sets import sort_into_sets
 from stepdiff.case import Arm, Case, Project, Request, Setting, current_runs
+from stepdiff.case.model import FULL
 from stepdiff.records.bisection import load_bisections
 from stepdiff.records.run import load_runs
 
@@ -49,13 +50,24 @@ class Findings:
 
     @property
     def settings_not_run(self) -> list[Setting]:
-        run = {runs.set.setting for runs in self.evidence}
+        run = {runs.setting for runs in self.sets if runs.setting != FULL}
+        run |= {runs.set.setting for runs in self.evidence}
         return [setting for name, setting in self.case.settings.items() if name not in run]
 
     @property
     def arms_not_run(self) -> list[Arm]:
         run = {stored.run.arm for runs in self.evidence for stored in runs.set.runs}
         return [arm for arm in self.case.arms.values() if arm.name not in run]
+
+    @property
+    def arms_lacking(self) -> dict[str, list[str]]:
+        """For each setting that was run, the arms that it names and has no run of."""
+        run = {(stored.run.setting, stored.run.arm) for runs in self.sets for stored in runs.runs}
+        lacking = {
+            name: [arm for arm in self.case.settings[name].arms or () if (name, arm) not in run]
+            for name in dict.fromkeys(runs.set.setting for runs in self.evidence)
+        }
+        return {name: arms for name, arms in lacking.items() if arms}
 
 
 def worth_showing(

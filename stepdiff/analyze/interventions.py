@@ -88,8 +88,7 @@ def call_change(runs: Evidence, arm: str) -> CallChange:
 
 def _effect(runs: Evidence, arm: str) -> Effect:
     against = runs.followed(arm)
-    gap = runs.time_gap if runs.case.question == "time" else runs.memory_gap
-    delta, moved = gap(against, arm), direction(runs, arm)
+    delta, moved = runs.gap(against, arm), direction(runs, arm)
     predict = _predict_time if runs.case.question == "time" else _predict_memory
     predicted, sites = attempt(predict, runs, arm) or (None, ())
     # Another version differs in more than the row, so it proves nothing about the row.
@@ -107,11 +106,10 @@ def _effect(runs: Evidence, arm: str) -> Effect:
 
 
 def _gap_share(runs: Evidence, arm: str) -> Share | None:
-    gap = runs.time_gap if runs.case.question == "time" else runs.memory_gap
     against = runs.followed(arm)
     if direction(runs, runs.candidate) != "up" or against not in (runs.baseline, runs.candidate):
         return None
-    share = Share(float(gap(against, arm)) / float(gap()))
+    share = Share(float(runs.gap(against, arm)) / float(runs.gap()))
     return share if against == runs.baseline else -share
 
 

@@ -6,7 +6,7 @@ from stepdiff.analyze.evidence import Evidence
 from stepdiff.analyze.findings import Findings
 from stepdiff.analyze.interventions import change_from_baseline, direction, effects
 from stepdiff.analyze.readings import attempt
-from stepdiff.report.labels import label, place, title, where
+from stepdiff.report.labels import label, place, title, where, world_words
 from stepdiff.report.sections.story import generated_cause, told_passages
 from stepdiff.report.text import code, listed, md, paragraphs, small
 from stepdiff.report.verdicts import memory_verdict, time_verdict
@@ -24,14 +24,16 @@ def answer(findings: Findings) -> Markup:
         where(lead.set, timed=findings.case.question == "time"),
         *([f"The explanation's figures: {place(told[0].source.set)}."] if borrowed else []),
     ]
-    beside = [runs for runs in sets[1:] if runs.set.origin != lead.set.origin]
+    elsewhere = [runs for runs in sets if runs.set.origin != lead.set.origin]
+    found = direction(lead, lead.candidate)
+    dissenting = [runs for runs in sets if direction(runs, runs.candidate) not in (found, "unsure")]
     return paragraphs(
         _verdict(lead, findings.case.question),
+        *map(_beside, dict.fromkeys([*dissenting[:1], *elsewhere[:1]])),
         *_failed_sides(findings, lead),
         cause,
         _stale_note(findings) if not told else "",
         _also_worse(findings),
-        *map(_beside, beside[:1]),
         small(" ".join(sources)),
     )
 
@@ -59,7 +61,8 @@ def _beside(runs: Evidence) -> Markup:
     else:
         figure = f"{runs.peak_change(runs.candidate).signed} at the peak"
     whose = "On this machine" if runs.set.origin == "this machine" else "In the recorded runs"
-    return md("{} (world {}, {}): {}.", whose, runs.set.world.name, runs.set.hardware, figure)
+    setup = world_words(runs.set.world, runs.set.hardware)
+    return md("{} (world {}: {}): {}.", whose, runs.set.world.name, setup, figure)
 
 
 def _fix(runs: Evidence) -> Markup | None:

@@ -73,8 +73,13 @@ def tested(findings: Findings, sheet: Sheet) -> Markup:
 
     sets = [runs for runs in findings.answering() if effects(runs) or _failures(runs)]
     counted = [runs for runs in findings.evidence if _counted_arms(runs)]
-    counted.sort(key=lambda runs: -len(_counted_arms(runs)))
-    return paragraphs(layered(worth_showing(sets, arms_in), _effects), *map(_calls, counted[:1]))
+    fullest = sorted(counted, key=lambda runs: -len(_counted_arms(runs)))
+    return paragraphs(
+        layered(worth_showing(sets, arms_in), _effects),
+        "Small changes drown in the noise of step times. Their calls can be counted exactly:"
+        * bool(counted),
+        *map(_calls, dict.fromkeys([*counted[:1], *fullest[:1]])),
+    )
 
 
 def _effects(runs: Evidence) -> Markup:
@@ -159,7 +164,6 @@ def _counted_arms(runs: Evidence) -> list[str]:
 
 def _calls(runs: Evidence) -> Markup:
     return paragraphs(
-        "Small changes drown in the noise of step times. Their calls can be counted exactly:",
         table(
             ["Intervention", "Against", "Functions", "Operators", "Sites whose calls change most"],
             map(partial(_call_row, runs), _counted_arms(runs)),

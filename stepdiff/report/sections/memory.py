@@ -71,12 +71,18 @@ def _memory(runs: Evidence) -> Markup:
 
 def expected(findings: Findings, sheet: Sheet) -> Markup:
     sets = findings.having(lambda runs: (runs.expected(runs.baseline), runs.held(runs.candidate)))
+    sets.sort(
+        key=lambda runs: (not runs.on_gpu, runs.set.world.scale != "full", -len(_sides(runs)))
+    )
     return paragraphs(*map(_expected, sets[:1]))
 
 
+def _sides(runs: Evidence) -> list[str]:
+    return [arm for arm in _measured(runs) if runs.case.arms[arm].role in _SIDES]
+
+
 def _expected(runs: Evidence) -> Markup:
-    sides = [arm for arm in _measured(runs) if runs.case.arms[arm].role in _SIDES]
-    found = {arm: rows for arm in sides if (rows := attempt(runs.expected_rows, arm))}
+    found = {arm: rows for arm in _sides(runs) if (rows := attempt(runs.expected_rows, arm))}
     unit = runs.bytes.unit_for(runs.peak(runs.baseline))
     sizes = [{row.item: row.bytes for row in rows.rows} for rows in found.values()]
     misses = [Share(runs.held(arm) / runs.expected(arm) - 1) for arm in found]

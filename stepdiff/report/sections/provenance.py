@@ -35,6 +35,7 @@ def provenance(findings: Findings, sheet: Sheet) -> Markup:
         ),
         settings=findings.settings_not_run,
         arms=[code(arm.name) for arm in findings.arms_not_run if not arm.sweep],
+        lacking=findings.arms_lacking,
         sweeps=[code(s) for s in dict.fromkeys(a.sweep for a in findings.arms_not_run) if s],
         other_runs=findings.other_runs and count(findings.other_runs, "stored run"),
         sets=[_set(case, runs) for runs in findings.sets],

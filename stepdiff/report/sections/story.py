@@ -15,6 +15,7 @@ from stepdiff.analyze.interventions import confirmed_sites, direction
 from stepdiff.analyze.readings import attempt
 from stepdiff.records.errors import InputError
 from stepdiff.report.labels import place, title
+from stepdiff.report.ledgers import NOTABLE
 from stepdiff.report.sheet import Sheet
 from stepdiff.report.text import (
     code,
@@ -117,7 +118,7 @@ def _generated(runs: Evidence) -> Markup:
 
 
 def _standing(runs: Evidence, row: Suspect, name: Markup) -> Markup:
-    gap = runs.time_gap() if runs.case.question == "time" else runs.memory_gap()
+    gap = runs.gap()
     proof = confirmed_sites(runs).get(row.site)
     standing = md("**confirmed** by {}", title(runs, proof)) if proof else md("a **suspect**")
     return md(
@@ -134,7 +135,7 @@ def _suspects(runs: Evidence) -> list[Suspect]:
                 r.site, runs.ms(r.delta_ms), md(calls, f"{r.calls_a:,.0f}", f"{r.calls_b:,.0f}")
             )
             for r in grown
-            if r is grown[0] or r.delta_ms > runs.time_ledger().gap_ms / 20
+            if r is grown[0] or r.delta_ms > NOTABLE * runs.time_ledger().gap_ms
         ]
     ledger = runs.memory_ledger()
     return [
@@ -146,7 +147,7 @@ def _suspects(runs: Evidence) -> list[Suspect]:
             else md("It is mostly freed within the step."),
         )
         for row in ledger.rows[:NAMED_ROWS]
-        if row is ledger.rows[0] or row.delta_bytes > ledger.gap_bytes / 20
+        if row is ledger.rows[0] or row.delta_bytes > NOTABLE * ledger.gap_bytes
     ]
 
 
