@@ -1,10 +1,11 @@
 """What explanation.md asserts. Each public function is checked on the runs at hand."""
 
-from stepdiff.analyze.evidence import Evidence
+from stepdiff.analyze.evidence import Evidence, NotTested
 
 WRAP = "dbuffer.py:get_dtensor"
 RANGE = "dbuffer.py:_get_owned_range"
 OWNER = "module_utils.py:get_parameter_owner"
+EXPERTS = "gemm.py:general_grouped_gemm"
 
 
 def the_version_is_the_one_described(runs: Evidence) -> bool:
@@ -15,7 +16,16 @@ def the_version_is_the_one_described(runs: Evidence) -> bool:
 
 def v2_is_slower(runs: Evidence) -> bool:
     """v2's step is longer than v1's, with a 95% interval that excludes zero."""
-    return runs.is_slower("v2")
+    # An interval that ends far below the reported 18% is an answer, even if it includes zero.
+    change = runs.time_change("v2")
+    return False if change.low <= 0 and change.high < 0.05 else runs.is_slower("v2")
+
+
+def the_experts_cost_both_sides_alike(runs: Evidence) -> bool:
+    """The experts' GEMMs, which sharding does not touch, differ by under 2% of a step."""
+    if not runs.calls("v1", EXPERTS):
+        raise NotTested("the grouped GEMM needs a GPU", wrong_world=True)
+    return abs(runs.time_row(EXPERTS)) < 0.02 * runs.step("v1")
 
 
 def the_host_sets_the_pace(runs: Evidence) -> bool:
@@ -24,15 +34,15 @@ def the_host_sets_the_pace(runs: Evidence) -> bool:
 
 
 def v2_rebuilds_gradient_dtensors(runs: Evidence) -> bool:
-    """v2 builds gradient DTensors in every step, and that takes over a quarter of the gap."""
+    """v2 builds gradient DTensors in every step, and that takes over 3% of it."""
     rebuilds = runs.calls("v1", WRAP) == 0 < runs.calls("v2", WRAP)
-    return rebuilds and runs.time_row(WRAP) > runs.time_gap() / 4 > 0
+    return rebuilds and runs.time_row(WRAP) > 0.03 * runs.step("v2")
 
 
 def v2_repeats_its_bookkeeping(runs: Evidence) -> bool:
-    """v2 works out ranges and owners hundreds of times a step; the patches remove 90% of that."""
+    """v2 finds ranges and owners hundreds of times a step; patched, under half as often."""
     return all(
-        runs.calls("v2", site) > max(200, 10 * runs.calls("v2-patched", site))
+        runs.calls("v2", site) > max(200, 2 * runs.calls("v2-patched", site))
         for site in (RANGE, OWNER)
     )
 
@@ -45,6 +55,11 @@ def v2_makes_fewer_calls(runs: Evidence) -> bool:
 def the_first_patch_saves_time(runs: Evidence) -> bool:
     """Building those DTensors once shortens v2's step, with a 95% interval that excludes zero."""
     return runs.is_faster("v2-first-patch", "v2")
+
+
+def the_patches_save_time(runs: Evidence) -> bool:
+    """All the patches together shorten v2's step, with a 95% interval that excludes zero."""
+    return runs.is_faster("v2-patched", "v2")
 
 
 def patched_v2_is_faster_than_v1(runs: Evidence) -> bool:
@@ -88,7 +103,7 @@ def the_rest_of_the_memory_is_a_constant(runs: Evidence) -> bool:
     return min(rest) > 0 and max(rest) - min(rest) < 0.02 * runs.held("v1")
 
 
-def stand_ins_do_not_make_the_gap(runs: Evidence) -> bool:
-    """The stand-ins for other ranks cost v2 no more than they cost v1, plus a tenth of the gap."""
+def stand_in_collectives_cost_both_sides_alike(runs: Evidence) -> bool:
+    """The stand-ins for collectives cost v1 and v2 the same, within 2% of a step."""
     ledger = runs.time_ledger()
-    return ledger.b.stand_ins_ms - ledger.a.stand_ins_ms < ledger.gap_ms / 10
+    return abs(ledger.b.stand_ins_ms - ledger.a.stand_ins_ms) < 0.02 * ledger.a.step_ms

@@ -70,8 +70,17 @@ def reserved_memory_grew_more(runs: Evidence) -> bool:
 
 
 def the_patch_keeps_the_training(runs: Evidence) -> bool:
-    """With real ranks, the patch keeps the loss within 0.1% and step 1's grad norm within 1e-5."""
+    """With real ranks on a GPU, the patch keeps the loss within 0.1%, and moves step 1's grad norm
+    at most twice as far as a rerun of the baseline does."""
     return _trains_alike(runs, "new-patched", "new")
+
+
+def the_patches_keep_the_first_grad_norm(runs: Evidence) -> bool:
+    """With real ranks on a CPU, where a run repeats exactly, the patches to either release keep
+    step 1's grad norm within 1e-5."""
+    if runs.on_gpu:
+        raise NotTested("a GPU's kernels do not repeat exactly", wrong_world=True)
+    return all(runs.first_grad_norm_deviation(arm) < 1e-5 for arm in ("new-patched", "latest-lean"))
 
 
 def it_came_in_0_16_and_eased_in_0_20(runs: Evidence) -> bool:
@@ -108,8 +117,8 @@ def latest_can_go_below_old(runs: Evidence) -> bool:
 
 
 def the_lean_patches_keep_the_training(runs: Evidence) -> bool:
-    """With real ranks, those patches keep the loss within 0.1% and step 1's grad norm within
-    1e-5."""
+    """With real ranks on a GPU, those patches too keep the loss within 0.1%, and move step 1's
+    grad norm at most twice as far as a rerun of the baseline does."""
     return _trains_alike(runs, "latest-lean", "latest")
 
 
@@ -122,7 +131,8 @@ def _keeps_the_gap(runs: Evidence, arm: str) -> bool:
 
 
 def _trains_alike(runs: Evidence, arm: str, against: str) -> bool:
+    noise = max(2 * runs.first_grad_norm_deviation("control"), 1e-5)
     return (
         runs.loss_deviation(arm, against) < 1e-3
-        and runs.first_grad_norm_deviation(arm, against) < 1e-5
+        and runs.first_grad_norm_deviation(arm, against) < noise
     )
