@@ -1,0 +1,62 @@
+"""The shipped cases through papermill: from the recorded runs, and from real Megatron."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from stepdiff.analyze.findings import Findings
+from stepdiff.case import Project, parse_request, requested_cases
+from stepdiff.records.run import load_runs
+
+PROJECT = Project(Path(__file__).parents[2])
+RECORDED = parse_request(world="recorded")
+
+
+def papermill(project, output, **parameters):
+    given = [word for pair in parameters.items() for word in ("-r", *pair)]
+    notebooks = [project.root / "run_all.ipynb", output / "report.ipynb"]
+    command = [sys.executable, "-m", "papermill", *notebooks, *given, "-r", "output", output]
+    variables = os.environ | {"STEPDIFF_CACHE": str(PROJECT.cache)}
+    done = subprocess.run(command, cwd=project.root, env=variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return (output / "report.md").read_text(encoding="utf-8")
+
+
+def test_the_recorded_runs_give_the_committed_report(tmp_path):
+    report = papermill(PROJECT, tmp_path, world="recorded")
+    assert report == (PROJECT.root / "report.md").read_text(encoding="utf-8")
+    made, committed = ((root / "figures/.written").read_text() for root in (tmp_path, PROJECT.root))
+    assert made == committed
+
+
+@pytest.mark.parametrize("case", requested_cases(PROJECT, RECORDED), ids=lambda case: case.name)
+def test_the_recorded_runs_are_of_the_case_as_it_stands_and_test_every_claim(case):
+    findings = Findings(PROJECT, case, RECORDED)
+    assert findings.other_runs == 0
+    assert findings.answering()[0].on_gpu
+    assert [claim.name for claim in findings.explanation.claims if not claim.checks] == []
+
+
+def test_real_megatron_shows_the_memory_regression_and_its_fix_without_a_gpu(tmp_path):
+    project = Project(tmp_path)
+    for name in ("cases/memory", "cases/core_driver", "notebooks"):
+        shutil.copytree(PROJECT.root / name, tmp_path / name)
+    shutil.copy(PROJECT.root / "run_all.ipynb", tmp_path)
+    case_file = project.cases / "memory/case.toml"
+    shorter = case_file.read_text(encoding="utf-8")
+    shorter = shorter.replace("[settings.cpu-ranks]", '[settings.cpu-ranks]\ndepth = "full"')
+    case_file.write_text(shorter, encoding="utf-8")
+
+    report = papermill(project, tmp_path, world="cpu", rounds="1")
+
+    runs = [stored.run for stored in load_runs(project.local / "memory")]
+    assert {run.status for run in runs} == {"ok"}
+    assert {run.versions["megatron-core"] for run in runs} == {"0.14.0", "0.16.0"}
+    assert float(re.search(r"needs ([\d.]+)% more memory", report)[1]) > 30
+    assert re.search(r"param_and_grad_buffer\.py:allocate.*\*\*confirmed\*\*", report)
+    assert "data:image/png" in (tmp_path / "report.html").read_text(encoding="utf-8")
