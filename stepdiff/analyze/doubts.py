@@ -6,7 +6,7 @@ import numpy as np
 
 from stepdiff.analyze.accuracy import log_interval
 from stepdiff.analyze.config import same_value, setting
-from stepdiff.analyze.peak import MemoryDifference
+from stepdiff.analyze.peak import SAME_MEMORY_WITHIN, MemoryDifference
 from stepdiff.analyze.series import Series
 from stepdiff.analyze.side import Side
 from stepdiff.analyze.timing import SINGLE_RUN_BEYOND, TimeDifference, timed
@@ -70,7 +70,7 @@ def what_to_collect(
             ", and `--pytorch-profiler-collect-callstack` where the version has it. "
             "Add the trace, but not that run's log."
         )
-    bigger = memory and abs(memory.change) > 0.01
+    bigger = memory and abs(memory.change) > SAME_MEMORY_WITHIN
     if not (a.snapshot and b.snapshot) and (bigger or any(s.log.oom for s in a.series + b.series)):
         wanted.append(
             "Memory by function: a separate run a side with `--record-memory-history "

@@ -18,6 +18,7 @@ from stepdiff.records.errors import InputError
 MAX_BYTES = 4 * 2**30  # after decompression
 MAX_LAYERS = 3  # an upload may compress a file that was compressed already
 BUFFER_BYTES = 2**16
+READ_AHEAD_BYTES = 2**18  # that a decompressor may have taken and not yet used
 SAMPLE_BYTES = 32 * 2**20  # that show how far a file will unpack
 
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zstandard.ZstdError, zipfile.BadZipFile)
@@ -34,7 +35,7 @@ def open_binary(path: Path, limit: int = MAX_BYTES) -> Iterator[BinaryIO]:
 
         def refuse_early() -> None:
             """Unpacking alone finds the limit many times sooner than a parser would."""
-            if SAMPLE_BYTES * path.stat().st_size > limit * plain.tell():
+            if SAMPLE_BYTES * path.stat().st_size > limit * (plain.tell() - READ_AHEAD_BYTES):
                 with _unpacked(path, limit) as (again, _):
                     while again.read(2**20):
                         pass

@@ -60,10 +60,11 @@ class Shell(Words):
         statements = parse_shell(command + "\n").named_children
         if len(statements) != 1:
             return unknown()
-        node = statements[0].child_by_field_name("body") or statements[0]  # without redirections
-        match self._words(node) if node.type == "command" else []:
+        node, *redirections = _redirected(statements[0])
+        written = node.children + redirections
+        match self._words(written) if node.type == "command" else []:
             case ["cat"]:
-                return self._input(node)
+                return self._input(written)
             case ["echo", *words]:
                 return " ".join(words)
             case ["expr", *words]:
@@ -79,6 +80,7 @@ class Shell(Words):
 
     def _statement(self, node: Node) -> Outcome:
         self.spend()
+        node, *redirections = _redirected(node)
         match node.type:
             case "variable_assignment":
                 self._assign(node)
@@ -92,7 +94,7 @@ class Shell(Words):
                 test = [self.value(text_of(child)) for child in node.children[1:-1]]
                 return decide(test, self.assumed_unset)
             case "command":
-                return self._command(node)
+                return self._command(node, node.children + redirections)
             case "negated_command":
                 return negated(self._statements(node.children))
             case "list":
@@ -108,8 +110,6 @@ class Shell(Words):
             case "unset_command":
                 for child in node.named_children:
                     self.variables[text_of(child)] = []
-            case "redirected_statement":
-                return self._statements(node.children[:1])
             case "while_statement" if re.search(r"getopts|\$[#1]", text_of(node.children[1])):
                 pass  # it parses the script's own arguments, and there are none
             case _:
@@ -134,21 +134,23 @@ class Shell(Words):
             self.exported.add(name)
         self.variables[name] = [named_after(name, word) for word in new]
 
-    def _words(self, command: Node) -> list[str]:
-        skipped = ("variable_assignment", "file_redirect")
-        nodes = [child for child in command.children if child.type not in skipped]
-        for redirect in _redirections(command):  # the parser takes words after `> file` for files
-            nodes += redirect.children_by_field_name("destination")[1:]
+    def _words(self, written: list[Node]) -> list[str]:
+        nodes = []
+        for node in written:
+            if node.type == "file_redirect":  # the parser takes words after `> file` for more files
+                nodes += node.children_by_field_name("destination")[1:]
+            elif node.type != "variable_assignment":
+                nodes.append(node)
         return self.fields(list(map(text_of, nodes)))
 
-    def _command(self, node: Node) -> Outcome:
+    def _command(self, node: Node, written: list[Node]) -> Outcome:
         assigned = []
         for child in node.children:  # first, as the parser may put earlier lines' assignments here
             if child.type == "variable_assignment":
                 self._assign(child)
                 if child.start_point.row == node.end_point.row:
                     assigned.append(_name_in(child))
-        words = self._words(node)
+        words = self._words(written)
         name, rest = "".join(words[:1]), words[1:]
         if name in self.functions:
             outer, self.positional = self.positional, rest
@@ -171,8 +173,8 @@ class Shell(Words):
         elif name == "eval":
             self.follow(" ".join(rest))
         elif name == "read":
-            self._read(rest, self._input(node), self.scalar("IFS") if "IFS" in assigned else " ")
-        elif name in (*_SHELLS, "sbatch", "ssh", "cat") and ".py" in (job := self._input(node)):
+            self._read(rest, self._input(written), self.scalar("IFS") if "IFS" in assigned else " ")
+        elif name in (*_SHELLS, "sbatch", "ssh", "cat") and ".py" in (job := self._input(written)):
             self.follow(job + "\n")  # written inline
         elif name not in ("echo", "printf"):
             self._start(words, set(assigned))  # `X=1 command` exports X
@@ -201,9 +203,9 @@ class Shell(Words):
             result = arithmetic(text, self.scalar)
         return None if marked_names(result) else result != "0"
 
-    def _input(self, command: Node) -> str:
-        """What a here-string or a here-document gives it."""
-        for child in command.children + _redirections(command):
+    def _input(self, written: list[Node]) -> str:
+        """What a here-string or a here-document gives a command."""
+        for child in written:
             for source in map(text_of, child.children_by_field_name("destination")):
                 if source.startswith(HERE):
                     return self.value(source.removeprefix(HERE)).strip()
@@ -285,9 +287,9 @@ class Shell(Words):
             self.variables[name] = agreed(name, [result.get(name, []) for result in results])
 
 
-def _redirections(command: Node) -> list[Node]:
-    around = command.parent
-    return around.children[1:] if around and around.type == "redirected_statement" else []
+def _redirected(statement: Node) -> list[Node]:
+    """The statement itself, and then its redirections."""
+    return statement.children if statement.type == "redirected_statement" else [statement]
 
 
 def _name_in(assignment: Node) -> str:

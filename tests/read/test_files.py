@@ -61,9 +61,10 @@ def test_the_limit_is_on_the_decompressed_size(saved, pack):
         read_bytes(saved(pack(bytes(2**20 + 1))), limit=2**20)
 
 
-def test_a_file_that_will_pass_the_limit_is_refused_before_most_of_it_is_parsed(saved, monkeypatch):
+@pytest.mark.parametrize("part", [CONTENT, b"\n" * len(CONTENT)], ids=["varied", "all alike"])
+def test_a_file_that_will_pass_the_limit_is_refused_early(saved, monkeypatch, part):
     monkeypatch.setattr(files, "SAMPLE_BYTES", 2**20)
-    path = saved(gzip.compress(CONTENT * 100, 1))
+    path = saved(gzip.compress(part * 100, 1))
     with (
         pytest.raises(InputError, match="limit of 8 MiB"),
         files.open_binary(path, 2**23) as stream,
