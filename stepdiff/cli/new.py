@@ -2,6 +2,7 @@
 
 import argparse
 import shlex
+from importlib.util import find_spec
 from pathlib import Path
 
 from stepdiff.case.versions import anchored
@@ -43,5 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
         lines += [f"The new case is {draft.file}", *(f"  Check: {note}" for note in draft.notes)]
     only = f" -r cases {shlex.quote(draft.file.parent.name)}" if draft else ""
     lines += ["Next:", f"  cd {shlex.quote(str(arguments.folder))}"]
+    if not find_spec("papermill"):  # the base install
+        lines.append("  pip install -r requirements.txt")
     print_text("\n".join([*lines, f"  papermill run_all.ipynb report.ipynb{only}"]))
     return 0

@@ -76,6 +76,12 @@ def test_no_file_is_replaced_and_an_interrupted_copy_is_finished(tmp_path, capfd
     assert project_files(tmp_path) == project_files(ROOT)
 
 
+def test_a_base_install_is_told_how_to_get_papermill(tmp_path, monkeypatch, capfd):
+    monkeypatch.setitem(sys.modules, "papermill", None)
+    assert main(["new", str(tmp_path)]) == 0
+    assert "pip install -r requirements.txt\n  papermill" in capfd.readouterr().out
+
+
 def test_a_script_that_starts_nothing_leaves_nothing(home, capfd):
     assert main(["new", "other", "--script", str(write(home / "job.sh", "echo hello\n"))]) == 2
     assert "job.sh" in capfd.readouterr().err and not (home / "other").exists()
