@@ -2,7 +2,7 @@
 
     python benchmarks/speed.py
 
-It needs the `cpu` environment, PyPI, 10 GB of disk and 4 GiB of memory. It exits with 1 if a
+It needs the `cpu` environment, PyPI, 12 GB of disk and 4 GiB of memory. It exits with 1 if a
 target is missed.
 """
 
@@ -21,6 +21,7 @@ import psutil
 from uv import find_uv_bin
 
 PEER = "HolisticTraceAnalysis==0.5.0"
+ONCE_BEYOND_S = 30  # a command that takes longer is not repeated
 STEPDIFF = (sys.executable, "-m", "stepdiff")
 TRACE_DIFF = """
 import sys
@@ -104,11 +105,13 @@ def measure_all(work: Path, repeats: int) -> dict[tuple[str, str], Cost]:
     commands["snapshot.pickle", "stepdiff"] = (*STEPDIFF, "read", work / "snapshot.pickle")
     commands["--help", "stepdiff"] = (*STEPDIFF, "--help")
     # In rounds, so that a drift of the machine falls on all alike.
-    rounds = [[measure(command) for command in commands.values()] for _ in range(repeats)]
-    return {
-        key: Cost(*map(median, zip(*costs, strict=True)))
-        for key, costs in zip(commands, zip(*rounds, strict=True), strict=True)
-    }
+    runs: dict[tuple[str, str], list[Cost]] = {key: [] for key in commands}
+    for _ in range(repeats):
+        for key, command in commands.items():
+            if not (runs[key] and runs[key][0].wall_s > ONCE_BEYOND_S):
+                runs[key].append(measure(command))
+                print(f"{key[1]}, {key[0]}: {runs[key][-1].wall_s:.2f} s", file=sys.stderr)
+    return {key: Cost(*map(median, zip(*costs, strict=True))) for key, costs in runs.items()}
 
 
 def measure(command: tuple[str | Path, ...]) -> Cost:

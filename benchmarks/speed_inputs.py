@@ -17,6 +17,7 @@ RANK_COUNTS = (4, 8)
 LOG_BYTES = 10**9
 SNAPSHOT_EVENTS = 10**6
 
+_PREEMPTED = "stepdiff_preempted_ns"
 _TIME = re.compile(rb'(?<="ts": )([\d.]+)')
 _MARKER = re.compile(rb"(?<=ProfilerStep#)\d+")
 
@@ -40,8 +41,10 @@ def make_inputs(work: Path) -> None:
         whole = gzip.decompress(next(run.glob("trace.*")).read_bytes())
         file("whole", "trace.json").write_bytes(whole)
         header, events = _split(whole)
+        preempted_ns = header.pop(_PREEMPTED, 0)  # of all the steps, so not of one
         with file("tenfold", "trace.json").open("wb") as target:
-            target.writelines(_document(header, _repeated(events, 10)))
+            tenfold = header | {_PREEMPTED: 10 * preempted_ns}
+            target.writelines(_document(tenfold, _repeated(events, 10)))
         one_step = [b",".join(_first_step(events))]
         file("one-step", "trace.json").write_bytes(b"".join(_document(header, iter(one_step))))
         for ranks in RANK_COUNTS:
