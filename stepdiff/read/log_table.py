@@ -20,7 +20,7 @@ def intact_columns(printed: dict[str, list[str]]) -> Columns:
     rows = len(printed["iteration"])
 
     def parsed(texts: list[str], shape: type, code: str) -> NDArray:
-        numbers = msgspec.convert(texts, shape, strict=False)  # twice as fast as float()
+        numbers: list = msgspec.convert(texts, shape, strict=False)  # twice as fast as float()
         return np.frombuffer(struct.pack(f"{rows}{code}", *numbers), code)
 
     def floats(*names: str) -> NDArray:

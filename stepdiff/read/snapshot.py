@@ -71,7 +71,6 @@ def _summarise(raw: Raw, path: Path) -> Snapshot:
         spare_at_peak=_spare(peak, replay),
         peak_reserved_bytes=max(max(replay.reserved), at_peak.allocated_bytes),
         peak_step=timeline_around(peak, ends, replay),
-        last_step=timeline_around(rest, ends, replay),
         warnings=tuple(warnings),
     )
 

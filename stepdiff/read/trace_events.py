@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cache
 from itertools import count
 from typing import Protocol, TypeVar
 
@@ -147,7 +146,7 @@ class _Columns:
         except struct.error as error:
             raise NotATrace("corrupt: an id beyond 64 bits") from error
         self.events += size
-        self.distinct = max(self.distinct, np.frombuffer(numbers, np.int32).max() + 1)
+        self.distinct = max(self.distinct, int(np.frombuffer(numbers, np.int32).max()) + 1)
 
     def take(self, name: str, dtype: type) -> np.ndarray:
         return np.frombuffer(self._packed.pop(name), dtype)
@@ -256,11 +255,11 @@ def _leading_events(text: bytes) -> tuple[list[_Event], bytes]:
 def _decode(text: bytes, shape: type[_Decoded]) -> _Decoded:
     try:
         try:
-            return _decoder(shape).decode(text)
+            return msgspec.json.decode(text, type=shape, strict=False)
         except (msgspec.DecodeError, UnicodeError) as error:
             if _WRONG_END.search(str(error)):
                 raise
-            return _decoder(shape).decode(_mended(text))
+            return msgspec.json.decode(_mended(text), type=shape, strict=False)
     except RecursionError as error:
         raise NotATrace("nested too deeply to be a trace") from error
     except (msgspec.DecodeError, UnicodeError) as error:
@@ -268,11 +267,6 @@ def _decode(text: bytes, shape: type[_Decoded]) -> _Decoded:
         cause = re.sub(r" \(byte \d+\)| - at .*", "", str(error))
         refusal = _Incomplete if _WRONG_END.search(cause) else NotATrace
         raise refusal(f"cut off or corrupt ({cause}); export or copy it again") from error
-
-
-@cache
-def _decoder(shape: type) -> msgspec.json.Decoder:
-    return msgspec.json.Decoder(shape, strict=False)
 
 
 def _mended(text: bytes) -> bytes:

@@ -111,7 +111,7 @@ def _innermost_open(end: np.ndarray, instant: np.ndarray) -> np.ndarray:
     parent[0] = 0
     for first in range(1, len(end), _BLOCK):  # earlier blocks are settled, and shorten the search
         searching = np.arange(first, min(first + _BLOCK, len(end)))
-        candidate = searching - 1
+        candidate: np.ndarray = searching - 1
         for _ in range(MAX_DEPTH):
             ended = np.flatnonzero(end.take(candidate) <= instant.take(searching))
             if not len(ended):

@@ -66,7 +66,6 @@ class Snapshot(Struct, frozen=True):
     spare_at_peak: Spare
     peak_reserved_bytes: int
     peak_step: Timeline
-    last_step: Timeline
     warnings: tuple[str, ...] = ()
 
     @property

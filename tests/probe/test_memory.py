@@ -94,6 +94,6 @@ def test_cudas_counters_answer_from_the_history(recorded):
 
 def test_steps_are_marked_though_each_has_two_optimizers(recorded):
     snapshot, _ = recorded
-    assert (snapshot.steps, snapshot.peak_step.step, snapshot.last_step.step) == (3, 2, 3)
+    assert (snapshot.steps, snapshot.peak_step.step) == (3, 2)
     points = snapshot.peak_step.points
     assert points[0].allocated_bytes == points[-1].allocated_bytes == 17_260

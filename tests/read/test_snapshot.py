@@ -153,7 +153,7 @@ def test_optimizers_in_a_row_make_one_step_whose_timeline_keeps_its_spike(read):
             allocator.free(allocator.alloc(512))
             allocator.optimizer_step()
     snapshot = read(allocator.snapshot())
-    assert (snapshot.steps, snapshot.peak_step.step, snapshot.last_step.step) == (3, 2, 3)
+    assert (snapshot.steps, snapshot.peak_step.step) == (3, 2)
     assert snapshot.peak_step.peak.allocated_bytes == 8 * MIB
     assert snapshot.peak_step.peak.position == pytest.approx(0.25, abs=0.002)
     assert len(snapshot.peak_step.points) <= 403

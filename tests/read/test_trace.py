@@ -5,7 +5,7 @@ import pytest
 from traces import AUTOGRAD, Recording, training
 
 from stepdiff.analyze.time_ledger import calls_by_site, folded_stacks
-from stepdiff.read import trace_events
+from stepdiff.read import trace_events, trace_timeline
 from stepdiff.read.trace import read_trace, read_traces, reduce_trace
 from stepdiff.records.errors import InputError
 
@@ -59,6 +59,7 @@ def test_reads_the_same_however_saved_and_wherever_cut(read, monkeypatch, save, 
     run = training()
     clean = read(run)
     monkeypatch.setattr(trace_events, "PIECE_BYTES", piece_bytes)
+    monkeypatch.setattr(trace_timeline, "_BLOCK", 7)
     assert read(save(json.dumps(run.document()))) == clean
 
 
