@@ -2,7 +2,7 @@
 
     python benchmarks/diagnosis.py
 
-It needs the `cpu` environment and PyPI, and takes about 35 minutes of one core.
+It needs the `cpu` environment and PyPI, and takes about 40 minutes of one core.
 """
 
 import argparse
