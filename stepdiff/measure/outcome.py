@@ -16,8 +16,9 @@ from stepdiff.measure.jobs import Job
 from stepdiff.measure.launch import Launch
 from stepdiff.measure.scrub import Scrubber
 from stepdiff.probe.plan import FACTS, GO, READY, SAVING
-from stepdiff.records.run import FORMAT, Rank, Run
+from stepdiff.records.run import Rank, Run
 from stepdiff.records.secrets import redact_args, redact_mapping
+from stepdiff.records.stored import FORMAT
 
 STOPPED = "stopped"  # of one node's part in a run, because another node failed
 _ERROR_CHARS = 400

@@ -6,8 +6,8 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from stepdiff.records.errors import InputError
-from stepdiff.records.run import FORMAT, MAX_RUN_FILE_BYTES, Hardware
+from stepdiff.records.run import Hardware
+from stepdiff.records.stored import FORMAT, load_record
 from stepdiff.records.world import World
 
 FOLDER = "bisect"  # inside a case's data: NAME.json for each bisection, and the runs of them all
@@ -87,20 +87,7 @@ def bisection_files(case_data: Path) -> list[Path]:
 
 
 def load_bisection(path: Path) -> Bisection:
-    try:
-        if path.stat().st_size > MAX_RUN_FILE_BYTES:
-            raise InputError(f"{path}: larger than {MAX_RUN_FILE_BYTES // 2**20} MiB")
-        text = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
-        bisection = msgspec.json.decode(text, type=Bisection)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise InputError(
-            f"{path}: not a whole bisection ({error}). Delete it, and bisect again."
-        ) from error
-    if bisection.format > FORMAT:
-        raise InputError(f"{path}: format {bisection.format} needs a newer stepdiff")
-    return bisection
+    return load_record(path, Bisection, "bisection", "Delete it, and bisect again.")
 
 
 def load_bisections(case_data: Path) -> list[Bisection]:

@@ -6,12 +6,10 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from stepdiff.records.errors import InputError
+from stepdiff.records.stored import load_record
 from stepdiff.records.world import USUAL_WORLDS, Devices, Peers, Scale, World, WorldName
 
-FORMAT = 1
 RUN_FILE = "run.json"
-MAX_RUN_FILE_BYTES = 16 * 2**20
 
 Role = Literal["baseline", "candidate", "reference", "intervention", "control"]
 Purpose = Literal["timing", "profile", "snapshot"]
@@ -126,20 +124,8 @@ class StoredRun(Struct, frozen=True):
 
 
 def load_run(folder: Path) -> StoredRun:
-    path = folder / RUN_FILE
-    try:
-        if path.stat().st_size > MAX_RUN_FILE_BYTES:
-            raise InputError(f"{path}: larger than {MAX_RUN_FILE_BYTES // 2**20} MiB")
-        run = msgspec.json.decode(path.read_bytes().removeprefix(b"\xef\xbb\xbf"), type=Run)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise InputError(
-            f"{path}: not a whole run.json ({error}). Restore it, or move its folder away."
-        ) from error
-    if run.format > FORMAT:
-        raise InputError(f"{path}: format {run.format} needs a newer stepdiff")
-    return StoredRun(run, folder)
+    remedy = "Restore it, or move its folder away."
+    return StoredRun(load_record(folder / RUN_FILE, Run, RUN_FILE, remedy), folder)
 
 
 def load_runs(folder: Path) -> list[StoredRun]:
