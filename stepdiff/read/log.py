@@ -11,7 +11,7 @@ import numpy as np
 
 from stepdiff.read import log_table
 from stepdiff.read.log_facts import Facts
-from stepdiff.read.log_layout import NOTHING, layout_of
+from stepdiff.read.log_layout import Intact, intact_lines
 from stepdiff.read.log_lines import (
     ITERATION_START,
     MAX_ENTRY_CHARS,
@@ -24,7 +24,7 @@ from stepdiff.read.text import open_text
 from stepdiff.records.errors import InputError
 from stepdiff.records.log import Log, MemoryReading
 
-PIECE_CHARS = 2**18
+PIECE_CHARS = 2**20
 MAX_LINE_CHARS = 16 * 2**20
 MAX_MEMORY_LINES = 50_000
 STAMPED_LINES = 1000
@@ -140,7 +140,6 @@ def _cleaned(text: str) -> str:
 class _Scanner:
     def __init__(self) -> None:
         self.table = log_table.Table()
-        self.layout = NOTHING
         self.facts = Facts()
         self.memory: dict[tuple[int, int | None], MemoryReading] = {}
         self.stamps: dict[int, float] = {}
@@ -151,25 +150,20 @@ class _Scanner:
         self.last_piece = ""
 
     def add(self, text: str) -> None:
-        # Intact iteration lines leave in one step, each leaving a zero behind to mark its place.
-        if not self.layout.search(text, 0, 2 * MAX_ENTRY_CHARS):
-            self.layout = layout_of(text)
-        layout = self.layout
-        parts, stride = layout.split(text), layout.groups + 1
-        rest = "\0".join(parts[::stride])
+        intact = intact_lines(text)
+        rest = intact.rest
         if "[0m" in rest:
             rest = _ESCAPED_COLOUR.sub("", rest)
         if "|" in rest:
             rest = _LAUNCHER.sub("\n", rest)
-        printed = {name: parts[index::stride] for name, index in layout.groupindex.items()}
         if len(self.table) < STAMPED_LINES:
             self._add_stamps(text)
-        self._add_iterations(printed, rest)
+        self._add_iterations(intact, rest)
         self._add_memory(rest)
         self.facts.add(text, rest)
         self.last_piece = text or self.last_piece
 
-    def _add_iterations(self, printed: dict[str, list[str]], rest: str) -> None:
+    def _add_iterations(self, intact: Intact, rest: str) -> None:
         lines: list[IterationLine] = []
         positions = []
         for start in ITERATION_START.finditer(rest):
@@ -179,9 +173,9 @@ class _Scanner:
             else:
                 self.unread += 1
         beginnings = [found.start() for found in _TRAINING_BEGINS.finditer(rest)]
-        for position, intact in zip(beginnings, _intact_before(rest, beginnings), strict=True):
-            self.start_rows.append(len(self.table) + intact + bisect_left(positions, position))
-        columns = log_table.intact_columns(printed)
+        for position, rows in zip(beginnings, _intact_before(rest, beginnings), strict=True):
+            self.start_rows.append(len(self.table) + rows + bisect_left(positions, position))
+        columns = log_table.intact_columns(intact)
         self.table.extend(log_table.with_lines(columns, _intact_before(rest, positions), lines))
         self.skipped.update((line.iteration, line.skipped) for line in lines if line.skipped)
         self.nans.update((line.iteration, line.nans) for line in lines if line.nans)

@@ -1,12 +1,11 @@
 """Collect iteration lines as columns, and settle doubled lines and restarts."""
 
-import struct
 from array import array
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from stepdiff.read.log_layout import Intact
 from stepdiff.read.log_lines import IterationLine
 
 STARTS, CLOSED, RAGGED = 1, 2, 4  # a line's flags
@@ -15,27 +14,19 @@ _TYPES = {"iteration": "i", "step_ms": "d", "lm_loss": "d", "grad_norm": "d", "f
 Columns = dict[str, NDArray]
 
 
-def intact_columns(printed: dict[str, list[str]]) -> Columns:
-    """From the groups of a layout's pattern."""
+def intact_columns(intact: Intact) -> Columns:
+    printed = intact.columns
     rows = len(printed["iteration"])
 
-    def parsed(texts: list[str], shape: type, code: str) -> NDArray:
-        numbers: list = msgspec.convert(texts, shape, strict=False)  # twice as fast as float()
-        return np.frombuffer(struct.pack(f"{rows}{code}", *numbers), code)
-
     def floats(*names: str) -> NDArray:
-        texts = next((printed[name] for name in names if name in printed), None)
-        if texts is None:
-            return np.full(rows, np.nan)
-        values = parsed(texts, list[float], "d")
-        return np.where(np.isinf(values), np.nan, values)
+        return next((printed[name] for name in names if name in printed), np.full(rows, np.nan))
 
     return {
-        "iteration": parsed(printed["iteration"], list[int], "i"),
+        "iteration": printed["iteration"].astype(np.int32),
         "step_ms": np.round(floats("seconds") * 1000, 6) if "seconds" in printed else floats("ms"),
         "lm_loss": floats("lm_loss", "other_loss"),
         "grad_norm": floats("grad_norm"),
-        "flags": np.full(rows, CLOSED * ("closed" in printed), np.uint8),
+        "flags": np.full(rows, CLOSED * intact.closed, np.uint8),
     }
 
 

@@ -89,6 +89,16 @@ def test_iteration_lines_are_read_by_key(read, line, expected):
     assert rows(read(line + line.replace(" 7/", " 8/"))) == [expected, (8, *expected[1:])]
 
 
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.floats(-1, 1e12) | st.floats(1e-30, 1e30), min_size=3, max_size=20))
+def test_every_number_reads_as_float_reads_it(read, numbers):
+    log = read("".join(iteration_line(n, x, x, x) for n, x in enumerate([1.0, *numbers])))
+    assert rows(log)[1:] == [
+        (n, float(f"{x:.1f}"), float(f"{x:.6E}"), float(f"{x:.3f}"))
+        for n, x in enumerate(numbers, 1)
+    ]
+
+
 def test_part_of_one_line_pasted_alone(read):
     assert rows(read("iteration 5/9 | elapsed time per iteration (ms): 4.5")) == [
         (5, 4.5, None, None)
@@ -258,6 +268,6 @@ def test_the_first_nodes_log_is_told_why_it_cannot_serve(read):
 
 
 def test_an_endless_line_is_refused(read, monkeypatch):
-    monkeypatch.setattr(log_module, "MAX_LINE_CHARS", 2**19)
+    monkeypatch.setattr(log_module, "MAX_LINE_CHARS", 2**21)
     with pytest.raises(InputError, match="line longer than"):
-        read("x" * 2**20)
+        read("x" * 2**22)
