@@ -126,10 +126,8 @@ class _Bytes:
             negative = self.holds("-", end + 1)
             shift += np.where(negative, -power, power).astype(int)
             sound &= is_power & self.holds("E", end) & (negative | self.holds("+", end + 1))
-        digits, scale = (
-            whole * _TENS[field.decimals] + fraction,
-            _TENS.take(abs(shift), mode="clip"),
-        )
+        digits = whole * _TENS[field.decimals] + fraction
+        scale = _TENS.take(np.abs(shift), mode="clip")
         sound &= abs(shift) < len(_TENS)
         return np.where(shift < 0, digits / scale, digits * scale), sound
 
