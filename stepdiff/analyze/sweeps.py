@@ -7,6 +7,7 @@ from stepdiff.analyze.evidence import Evidence
 from stepdiff.analyze.interventions import change_from_baseline
 from stepdiff.analyze.readings import attempt
 from stepdiff.case import Arm, Case
+from stepdiff.case.recipe import drop_flags
 
 
 class Point(Struct, frozen=True):
@@ -39,5 +40,14 @@ def _is_twin(runs: Evidence, arm: Arm, point: Arm) -> bool:
     return (
         not (arm.patches or arm.pins or arm.env or arm.role == "control")
         and runs.version(arm.name) == point.version
-        and runs.args(arm.name) == runs.args(point.name)
+        and _has_arguments_of(runs, arm, point)
     )
+
+
+def _has_arguments_of(runs: Evidence, arm: Arm, point: Arm) -> bool:
+    """A release may need a further flag here, which the sweep's own setting gives to all."""
+    own, wanted = runs.args(arm.name), runs.args(point.name)
+    further = drop_flags(own, {word for word in wanted if word.startswith("--")})
+    settings = [runs.case.settings[name] for name in point.settings or ()]
+    is_given = any(f" {' '.join(further)} " in f" {' '.join(s.args)} " for s in settings)
+    return own == wanted or (is_given and drop_flags(own, further) == wanted)

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from stepdiff.analyze.findings import Findings
+from stepdiff.analyze.sweeps import sweep_points
 from stepdiff.case import Project, parse_request, requested_cases
 from stepdiff.records.run import load_runs
 
@@ -60,3 +61,17 @@ def test_real_megatron_shows_the_memory_regression_and_its_fix_without_a_gpu(tmp
     assert float(re.search(r"needs ([\d.]+)% more memory", report)[1]) > 30
     assert re.search(r"param_and_grad_buffer\.py:allocate.*\*\*confirmed\*\*", report)
     assert "data:image/png" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_the_gpus_arms_stand_beside_the_sweeps_if_they_are_the_same_release_and_arguments():
+    [case] = requested_cases(PROJECT, parse_request(cases="memory"))
+    runs = Findings(PROJECT, case, RECORDED).answering()[0]
+    arms = {
+        ("as-posted", "0.16.0"): "new",
+        ("as-posted", "0.21.0"): "latest",
+        ("with-flag", "0.14.0"): "old",
+        ("with-flag", "0.16.0"): "new-with-flag",
+        ("with-flag", "0.21.0"): "latest-with-flag",
+    }
+    points = {(p.sweep, p.release): p.change for p in sweep_points(runs) if p.status == "ok"}
+    assert points == {point: runs.peak_change(arm, "old") for point, arm in arms.items()}
