@@ -2,12 +2,14 @@
 
 import codecs
 import io
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import Any, BinaryIO, TextIO
 
 from stepdiff.read.files import MAX_BYTES, open_binary, read_head
+from stepdiff.records.errors import InputError
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16's, which it begins with
@@ -15,6 +17,7 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_NARROW_TEXT = re.compile(rb"[ -~]{60}")  # wide text has zeros or other bytes in between
 
 
 def _as_windows_text(error: UnicodeError) -> tuple[str, int]:
@@ -44,4 +47,22 @@ def open_text(path: Path, limit: int = MAX_BYTES) -> Iterator[TextIO]:
     """The file's text, with every kind of line ending read as a newline."""
     encoding = encoding_of(read_head(path, 4096))
     with open_binary(path, limit) as stream:
-        yield io.TextIOWrapper(stream, encoding, errors="stepdiff.cp1252")
+        source = stream if encoding == "utf-8-sig" else io.BufferedReader(_Wide(stream, path))
+        yield io.TextIOWrapper(source, encoding, errors="stepdiff.cp1252")
+
+
+class _Wide(io.RawIOBase):
+    """UTF-8 that was appended to UTF-16 would decode without an error, as other letters."""
+
+    def __init__(self, source: BinaryIO, path: Path) -> None:
+        self.source, self.path = source, path
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        block = self.source.read(len(buffer))
+        if _NARROW_TEXT.search(block):
+            raise InputError(f"{self.path}: its encoding changes part-way. Save the parts apart.")
+        buffer[: len(block)] = block
+        return len(block)
