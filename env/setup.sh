@@ -22,7 +22,7 @@ make_venv() {
 }
 
 install() {
-  uv pip install --python "$1/bin/python" "${@:2}"
+  uv pip install --compile-bytecode --python "$1/bin/python" "${@:2}"
 }
 
 # `auto` can do without: the report then says what is missing, and uses the recorded runs.

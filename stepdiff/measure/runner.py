@@ -87,7 +87,8 @@ class Runner:
     def _keep_busy(self, queue: list[Job]) -> None:
         for job in list(queue):
             busy = sum(launch.job.world.processes for launch in self._live)
-            if self._has_room_for(job) and busy < job.machine.hardware.cores:
+            # One more than there are cores, as a launch begins with torchrun's import on just one.
+            if self._has_room_for(job) and busy <= job.machine.hardware.cores:
                 queue.remove(job)
                 self._start(job, takes_turns=False)
         self._store_all_ended()
