@@ -89,7 +89,7 @@ def _packed(text: str) -> bytes:
 
 def _title(first: tuple[str, float] | None, gap: float, scale: Scale) -> str:
     if not first:
-        return f"The rows add up to {scale(gap).signed}, and none is blamed"
+        return f"The rows add up to {scale(gap).signed}: no increase is shown, so none is blamed"
     name, delta = shorten(short_site(first[0]), 80), first[1]
     return f"Largest row: {name}, with {delta / gap:.0%} of the gap"
 

@@ -27,7 +27,7 @@ def time_finding(a: Label, b: Label, change: Change) -> str:
         return f"{b.title} takes {abs(change.value)} {more} for a step than {a.title}"
     if change.verdict == "same":
         return f"No difference in step time: {b.title} is within {SAME_WITHIN:.0%} of {a.title}"
-    return f"No difference in step time is shown between {a.title} and {b.title}"
+    return f"No difference in step time is shown between {b.title} and {a.title}"
 
 
 def time_verdict(a: Label, b: Label, difference: TimeDifference, scale: Scale) -> Markup:

@@ -25,7 +25,9 @@ def tab(tmp_path_factory):
 
 def test_the_page_loads_whole_with_no_request_and_no_error(tab):
     urls = [event["request"]["url"] for event in tab.seen("Network.requestWillBeSent")]
-    assert [url.rpartition("/")[2] for url in urls if not url.startswith("data:")] == ["report.html"]
+    assert [url.rpartition("/")[2] for url in urls if not url.startswith("data:")] == [
+        "report.html"
+    ]
     assert tab.seen("Log.entryAdded") == tab.seen("Runtime.exceptionThrown") == []
     widths = tab.evaluate("[...document.images].map(image => image.naturalWidth)")
     assert widths and all(widths)

@@ -45,7 +45,7 @@ def sweep(findings: Findings, sheet: Sheet) -> Markup:
         [(f"world {runs.set.world.name}", points) for runs, points in shown],
         colours,
         "Step time" if findings.case.question == "time" else "Peak memory",
-        _title(found[0][1]),
+        f"{_title(found[0][1])} (world {found[0][0].set.world.name})",
         source,
     )
     columns = {
@@ -112,7 +112,10 @@ def _bisection(found: Bisection) -> Markup:
         "bisection",
         found=found,
         version=link(version.subject or version.name, version.url),
-        trials=table(["Version", "Date", "Like", "Change", "Status"], map(_trial, found.trials)),
+        trials=table(
+            ["Version", "Date", "Behaves like", "Change", "Status"],
+            [_trial(trial, found) for trial in found.trials],
+        ),
         ledger=table(
             ["Site", "Change, as a share of the whole before"],
             ([site(row.site), Share(row.share).signed] for row in rows),
@@ -123,11 +126,12 @@ def _bisection(found: Bisection) -> Markup:
     )
 
 
-def _trial(trial: Trial) -> list[object]:
+def _trial(trial: Trial, found: Bisection) -> list[object]:
+    like = {"good": found.good, "bad": found.bad}.get(trial.side, trial.side)
     return [
         code(trial.version.name),
         trial.version.date[:10],
-        trial.side + " (unsure)" * trial.unsure,
+        like + " (unsure)" * trial.unsure,
         None if trial.change is None else Share(trial.change).signed,
         md("{} {}", trial.status, code(trial.error)),
     ]
