@@ -82,3 +82,9 @@ def worth_showing(
             chosen.append(runs)
             seen |= arms
     return chosen
+
+
+def time_verdict_of(runs: Evidence) -> list[str]:
+    """For `worth_showing`: a set that reaches a new verdict is shown, like one with a new arm."""
+    verdict = runs.time_change(runs.candidate).verdict
+    return [] if verdict == "unsure" else [f"({verdict})"]

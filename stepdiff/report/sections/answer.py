@@ -29,7 +29,7 @@ def answer(findings: Findings) -> Markup:
     dissenting = [runs for runs in sets if direction(runs, runs.candidate) not in (found, "unsure")]
     return paragraphs(
         _verdict(lead, findings.case.question),
-        *map(_beside, dict.fromkeys([*dissenting[:1], *elsewhere[:1]])),
+        *(_beside(runs, lead) for runs in dict.fromkeys([*dissenting[:1], *elsewhere[:1]])),
         *_failed_sides(findings, lead),
         cause,
         _stale_note(findings) if not told else "",
@@ -54,13 +54,14 @@ def _also_worse(findings: Findings) -> Markup | None:
     return None
 
 
-def _beside(runs: Evidence) -> Markup:
+def _beside(runs: Evidence, lead: Evidence) -> Markup:
     if runs.case.question == "time":
         change = runs.time_change(runs.candidate)
         figure = f"{change}, {change.verdict}"
     else:
         figure = f"{runs.peak_change(runs.candidate).signed} at the peak"
     whose = "On this machine" if runs.set.origin == "this machine" else "In the recorded runs"
+    whose = "In other runs" if runs.set.origin == lead.set.origin else whose
     setup = world_words(runs.set.world, runs.set.hardware)
     return md("{} (world {}: {}): {}.", whose, runs.set.world.name, setup, figure)
 

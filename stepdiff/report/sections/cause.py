@@ -6,7 +6,7 @@ from markupsafe import Markup
 
 from stepdiff.analyze.amounts import Scale
 from stepdiff.analyze.evidence import Evidence
-from stepdiff.analyze.findings import Findings, worth_showing
+from stepdiff.analyze.findings import Findings, time_verdict_of, worth_showing
 from stepdiff.analyze.interventions import (
     SAME_PEAK_WITHIN,
     WHOLE_GAP,
@@ -36,7 +36,7 @@ def time_ledger(findings: Findings, sheet: Sheet) -> Markup:
         stacks = folded_stacks(*traces, ledger.a.step_ms, ledger.b.step_ms)
         return time_ledger_text(sheet, ledger, _pair(runs, runs.ms, grew), stacks)
 
-    return layered(worth_showing(findings.having(Evidence.time_ledger)), text_for)
+    return layered(worth_showing(findings.having(Evidence.time_ledger), time_verdict_of), text_for)
 
 
 def memory_ledger(findings: Findings, sheet: Sheet) -> Markup:

@@ -6,7 +6,7 @@ from markupsafe import Markup
 
 from stepdiff.analyze.amounts import Share
 from stepdiff.analyze.evidence import Evidence
-from stepdiff.analyze.findings import Findings, worth_showing
+from stepdiff.analyze.findings import Findings, time_verdict_of, worth_showing
 from stepdiff.analyze.ranks import rank_times, straggler
 from stepdiff.analyze.readings import attempt
 from stepdiff.analyze.timing import SAME_WITHIN
@@ -20,7 +20,8 @@ from stepdiff.report.verdicts import Timed, steps_text, time_finding, time_verdi
 
 def timing(findings: Findings, sheet: Sheet) -> Markup:
     def variants(runs: Evidence) -> list[str]:
-        return [*_timed_arms(runs), *([runs.set.setting] if runs.on_gpu else [])]
+        setting = [runs.set.setting] if runs.on_gpu else []
+        return [*_timed_arms(runs), *setting, *time_verdict_of(runs)]
 
     return layered(worth_showing(findings.answering("time"), variants), partial(_timing, sheet))
 
