@@ -198,7 +198,8 @@ class Evidence:
     def _make_time_ledger(self, a: str, b: str) -> TimeLedger:
         steps = self.time_difference(b, a)
         control = attempt(self.read.traces, CONTROL) if a == self.baseline else None
-        return time_ledger(*map(self.read.traces, (a, b)), steps.a_ms, steps.b_ms, control or ())
+        before, after = map(self.read.traces, (a, b))
+        return time_ledger(before, after, steps.a_ms, steps.b_ms, control or ())
 
     # Accuracy
 
@@ -239,7 +240,7 @@ class Evidence:
         )
         if not (a and b):
             raise NotTested(f"{self.title(arm)}: no grad norms at full precision")
-        return [_relative(float(x), float(y)) for x, y in zip(a, b, strict=False)]
+        return [_relative(x, y) for x, y in zip(a, b, strict=False)]
 
     def _ranks(self, arm: str) -> list[Rank]:
         run = self.read.stored(arm, "accuracy", "timing")[0].run
@@ -252,8 +253,10 @@ def _known(value: float | None, what: str) -> Deviation:
     return Deviation(value)
 
 
-def _relative(reference: float, other: float) -> float:
-    """A NaN counts as infinitely far, or `max` could pass it over."""
+def _relative(reference: float | None, other: float | None) -> float:
+    """A NaN, which is stored as None, counts as infinitely far, or `max` could pass it over."""
+    if reference is None or other is None:
+        return math.inf
     if other == reference:
         return 0.0
     distance = abs(other - reference) / abs(reference) if reference else math.inf

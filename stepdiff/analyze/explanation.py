@@ -127,7 +127,7 @@ def _passages(path: Path, claims: dict[str, Claim]) -> list[Passage]:
     markers = list(_MARKER.finditer(text))
     if text[: markers[0].start() if markers else None].strip():
         raise InputError(f"{path}: open each passage with a line `<!-- claims: NAME, ... -->`")
-    passages = []
+    passages: list[Passage] = []
     ends = [marker.start() for marker in markers[1:]]
     for marker, end in zip(markers, [*ends, len(text)], strict=False):
         line = text.count("\n", 0, marker.start()) + 1

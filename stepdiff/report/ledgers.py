@@ -57,7 +57,7 @@ def time_ledger_text(
     rows = ledger.largest(min(max(visible, 1), TIME_ROWS))
     unit = pair.scale.unit_for(0)
     first = next(iter(ledger.suspects()), None) if pair.grew else None
-    title = _title(first and (first.site, first.delta_ms), ledger.gap_ms, pair.scale)
+    title = _title((first.site, first.delta_ms) if first else None, ledger.gap_ms, pair.scale)
     bars = [Bar(row.site, row.delta_ms, row.noise) for row in rows]
     chart = waterfall_chart(bars, pair.scale, "Change in step time", title, pair.where)
     total = ["the gap", md("**{}**", unit.show(ledger.gap_ms, True)), "", "", "", ""]

@@ -132,6 +132,12 @@ def test_parameter_hashes_and_exact_grad_norms(lab):
     assert math.isclose(runs.first_grad_norm_deviation("fixed"), 1e-5, rel_tol=1e-3)
 
 
+def test_a_grad_norm_that_is_nan_is_infinitely_far(lab):
+    for name, norm in (("new", 2.0), ("fixed", math.nan)):
+        lab.timing(name, 100, sha="a", norm=norm, world="shared")
+    assert lab.findings().evidence[0].grad_norm_deviation("fixed") == math.inf
+
+
 @pytest.mark.parametrize("slow_rank", [2, None])
 def test_the_straggler_is_the_rank_that_waits_least(lab, slow_rank):
     lab.timing("new", 10, ranks_ms=[10] * 4, world="node")

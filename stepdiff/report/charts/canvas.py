@@ -56,7 +56,7 @@ def wrapped(text: str, width: int, lines: int = 2) -> str:
     return textwrap.fill(words, width, max_lines=lines, placeholder=" ...", break_on_hyphens=False)
 
 
-def percent(share: float, _position: int) -> str:
+def percent(share: float, _position: float) -> str:
     """A tick on an axis of changes."""
     return f"{round(100 * share, 6):+g}%" if abs(share) > 1e-9 else "0"
 

@@ -39,7 +39,9 @@ def _pairs(runs: Evidence) -> list[tuple[str, str]]:
     reference = reference_in(runs)
     sides = (runs.baseline, runs.candidate)
     pairs = [(a, reference if a in sides else runs.followed(a)) for a in arms_in_order(runs)]
-    return [pair for pair in pairs if pair[0] != reference and attempt(runs.deviation, *pair)]
+    return [
+        (a, b) for a, b in pairs if a != reference and attempt(runs.deviation, a, b) is not None
+    ]
 
 
 def _has_hashes(runs: Evidence) -> bool:

@@ -72,7 +72,7 @@ def _colours(findings: Findings) -> dict[str, str]:
     }
     spare = cycle(["#CC79A7", "#E69F00", "#000000"])
     sweeps = {arm.sweep or "": arm.args for arm in sweep_arms(findings.case)}
-    return {name: sides.pop(args, None) or next(spare) for name, args in sweeps.items()}
+    return {name: sides.pop(args, "") or next(spare) for name, args in sweeps.items()}
 
 
 def _title(points: list[Point]) -> str:
@@ -98,7 +98,9 @@ def _title(points: list[Point]) -> str:
 
 
 def _cell(point: Point | None) -> str | None:
-    return point and (point.status if point.change is None else point.change.signed)
+    if not point:
+        return None
+    return point.status if point.change is None else point.change.signed
 
 
 def bisections(findings: Findings, sheet: Sheet) -> Markup:

@@ -1,5 +1,7 @@
 """Memory like for like, and beside what the model's shape predicts."""
 
+from collections.abc import Sequence
+
 from markupsafe import Markup
 
 from stepdiff.analyze.amounts import Share
@@ -82,11 +84,11 @@ def _sides(runs: Evidence) -> list[str]:
 
 
 def _expected(runs: Evidence) -> Markup:
-    found = {arm: rows for arm in _sides(runs) if (rows := attempt(runs.expected_rows, arm))}
+    found = {arm: known for arm in _sides(runs) if (known := attempt(runs.expected_rows, arm))}
     unit = runs.bytes.unit_for(runs.peak(runs.baseline))
     sizes = [{row.item: row.bytes for row in rows.rows} for rows in found.values()]
     misses = [Share(runs.held(arm) / runs.expected(arm) - 1) for arm in found]
-    rows = [
+    rows: list[Sequence[object]] = [
         *(
             [item, *(unit.show(size[item]) if item in size else None for size in sizes)]
             for item in dict.fromkeys(item for size in sizes for item in size)

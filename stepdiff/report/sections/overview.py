@@ -2,6 +2,7 @@
 
 from markupsafe import Markup
 
+from stepdiff.analyze.amounts import Change
 from stepdiff.analyze.evidence import Evidence
 from stepdiff.analyze.findings import Findings
 from stepdiff.analyze.interventions import change_from_baseline, direction, interventions
@@ -52,6 +53,6 @@ def _best(runs: Evidence) -> str:
         return ""
     below = [change_from_baseline(runs, arm) for arm, end in ends.items() if end == "down"]
     if below:
-        best = min(getattr(change, "value", change) for change in below)
+        best = min(change.value if isinstance(change, Change) else change for change in below)
         return f"; the best intervention, {abs(best)} less"
     return "; an intervention closes the gap" if "none" in ends.values() else ""
