@@ -22,7 +22,7 @@ make_venv() {
 }
 
 install() {
-  uv pip install --compile-bytecode --python "$1/bin/python" "${@:2}"
+  uv pip install --python "$1/bin/python" "${@:2}"
 }
 
 # `auto` can do without: the report then says what is missing, and uses the recorded runs.
@@ -62,7 +62,7 @@ if wants_gpu; then
 else
   make_venv $venv
   case $purpose in
-    auto | cpu) install_for_training install $venv -r env/cpu.txt ;;
+    auto | cpu) install_for_training install $venv -r env/cpu.txt --compile-bytecode ;;
     test) install $venv -r env/cpu.txt -r env/test.txt ;;
   esac
 fi

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from stepdiff import probe
 from stepdiff.case.model import CLAIMS_FILE, IN_MEGATRON, Arm, Case, Depth, Setting
 from stepdiff.case.recipe import arm_args, arm_env, runs_in
 from stepdiff.measure.environment import speed_variables
@@ -19,7 +18,7 @@ from stepdiff.records.world import World
 # Step 2 is the first with optimizer state and activations together, and step 3 shows it repeat.
 SNAPSHOT_STEPS = 3
 PROFILE_STEPS = 7  # the last three are recorded
-_PROBE = Path(probe.__file__).parent
+_PROBE = Path(__file__).parents[1] / "probe"
 _CONFIGURATION = (".yaml", ".yml", ".toml")
 
 

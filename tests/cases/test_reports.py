@@ -51,6 +51,8 @@ def test_real_megatron_shows_the_memory_regression_and_its_fix_without_a_gpu(tmp
     case_file = project.cases / "memory/case.toml"
     shorter = case_file.read_text(encoding="utf-8")
     shorter = shorter.replace("[settings.cpu-ranks]", '[settings.cpu-ranks]\ndepth = "full"')
+    shorter = shorter.replace('role = "reference"', 'role = "reference"\ndepth = "full"')
+    shorter = re.sub(r'role = "(baseline|candidate)"', r'\g<0>\npurposes = ["snapshot"]', shorter)
     case_file.write_text(shorter, encoding="utf-8")
 
     report = papermill(project, tmp_path, world="cpu", rounds="1")

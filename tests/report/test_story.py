@@ -75,7 +75,7 @@ def test_the_most_faithful_runs_decide_and_this_machine_stands_beside_them(lab):
     lab.slow({"old": 0, "new": 1000})
     lab.slow({"old": 0, "new": 0}, world="cpu", local=True)
     assert "| holds | solo, 1 x H100, recorded | does not hold |" in lab.section("why")
-    assert "On this machine (world cpu, Xeon, 2 cores)" in answer(lab.findings())
+    assert "On this machine (world cpu: rank 0 of 4 alone on Xeon" in answer(lab.findings())
 
 
 def test_figures_never_come_from_runs_that_contradict_the_passage(lab):
