@@ -1,6 +1,9 @@
 # WORLD is auto, node, shared, solo, cpu or recorded. ARGS goes to papermill: ARGS="-r cases memory".
 WORLD ?= auto
 
+# Containers often set this. Each notebook's kernel would then compile matplotlib again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: report test lint
 
 report:

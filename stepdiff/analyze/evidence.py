@@ -36,6 +36,8 @@ class Evidence:
         self.on_gpu = not runs.world.ratios_only
         self._memory_ledger = cache(self._make_memory_ledger)
         self._time_ledger = cache(self._make_time_ledger)
+        self.calls_by_site = cache(lambda arm: calls_by_site(self.read.traces(arm)))
+        self.as_profiled = cache(lambda arm: time_side(self.read.traces(arm)))
 
     # What was run
 
@@ -184,8 +186,7 @@ class Evidence:
 
     def calls(self, arm: str, site: str) -> int:
         """In a step, summed over the sites that contain this text."""
-        by_site = calls_by_site(self.read.traces(arm))
-        return round(sum(calls for name, calls in by_site.items() if site in name))
+        return round(sum(calls for name, calls in self.calls_by_site(arm).items() if site in name))
 
     def time_side(self, arm: str) -> TimeSide:
         return time_side(self.read.traces(arm), self._step_ms(arm))

@@ -9,7 +9,6 @@ from msgspec import Struct
 from stepdiff.analyze.amounts import Amount, Change, Share
 from stepdiff.analyze.evidence import Evidence
 from stepdiff.analyze.readings import attempt
-from stepdiff.analyze.time_ledger import calls_by_site, time_side
 from stepdiff.analyze.time_sides import profiles
 from stepdiff.case import Arm
 from stepdiff.records.trace import Trace
@@ -77,9 +76,9 @@ def confirmed_sites(runs: Evidence) -> dict[str, str]:
 
 
 def call_change(runs: Evidence, arm: str) -> CallChange:
-    sides = [runs.read.traces(name) for name in (runs.followed(arm), arm)]
-    before, after = map(calls_by_site, sides)
-    a, b = map(time_side, sides)
+    sides = runs.followed(arm), arm
+    before, after = map(runs.calls_by_site, sides)
+    a, b = map(runs.as_profiled, sides)
     sites = [(site, before.get(site, 0), after.get(site, 0)) for site in before | after]
     changed = [row for row in sites if abs(row[2] - row[1]) >= 1]
     changed.sort(key=lambda row: (-abs(row[2] - row[1]), row[0]))
