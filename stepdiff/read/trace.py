@@ -30,7 +30,7 @@ def read_trace(path: Path) -> Trace:
             head = stream.read(256).removeprefix(codecs.BOM_UTF8)
             if head.lstrip(b"{ \t\r\n").startswith(REDUCED_KEY):
                 return _decode_reduced(head + stream.read(MAX_REDUCED_BYTES))
-            events = decode_events(stream, head)
+            events = decode_events(stream, head, lambda: _count_events(path))
         return summarise(events)
     except NotATrace as error:
         raise InputError(f"{path}: {error}") from error
@@ -65,6 +65,11 @@ def _open_utf8(path: Path) -> Iterator[Readable]:
     else:
         with open_text(path) as text:
             yield SimpleNamespace(read=lambda size: text.read(size).encode())
+
+
+def _count_events(path: Path) -> int:
+    with _open_utf8(path) as stream:
+        return sum(piece.count(b'"ph"') for piece in iter(lambda: stream.read(2**20), b""))
 
 
 def _decode_reduced(text: bytes) -> Trace:

@@ -3,7 +3,7 @@
 import re
 import struct
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 from itertools import count
@@ -152,17 +152,20 @@ class _Columns:
         return np.frombuffer(self._packed.pop(name), dtype)
 
 
-def decode_events(stream: Readable, head: bytes = b"") -> Events:
-    """`head` is what has been read from the stream already."""
+def decode_events(stream: Readable, head: bytes, count_events: Callable[[], int]) -> Events:
+    """`head` is what has been read from the stream already. A long trace's events are counted
+    ahead, which finds the limit many times sooner than decoding would."""
     columns = _Columns()
-    rank, costs, preempted_ns = None, None, 0
+    rank, costs, preempted_ns, counted = None, None, 0, None
     for document in _documents(stream, head):
         rank = document.distributed.rank if document.distributed else rank
         costs = document.call_costs or costs
         preempted_ns = document.preempted_ns or preempted_ns
         columns.add(document.events)
         document.events.clear()  # while they are in the cache, which the next ones can then use
-        if columns.events > MAX_EVENTS:
+        if counted is None and columns.events > MAX_EVENTS // 10:
+            counted = count_events()
+        if max(columns.events, counted or 0) > MAX_EVENTS:
             raise NotATrace(f"more than {MAX_EVENTS:,} events; profile fewer steps")
         if columns.distinct > MAX_NAMES:
             raise NotATrace(f"more than {MAX_NAMES:,} different names; profile fewer steps")

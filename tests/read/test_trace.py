@@ -257,6 +257,13 @@ def test_refuses_past_a_limit(read, monkeypatch, limit):
         read(WHOLE)
 
 
+def test_too_many_events_are_refused_before_the_rest_is_decoded(read, monkeypatch):
+    monkeypatch.setattr(trace_events, "MAX_EVENTS", 100_000)
+    sound, corrupt = b'{"ph": "X"}, ', b'{"ph": "X" "dur"}, '
+    with pytest.raises(InputError, match="more than 100,000 events"):
+        read(b"[" + 50_000 * sound + 51_000 * corrupt + b"{}]")
+
+
 def test_refuses_a_reduced_trace_whose_tree_has_a_cycle(read, tmp_path):
     reduce_trace(training().write(tmp_path / "whole"), tmp_path / "reduced")
     reduced = json.loads(gzip.decompress((tmp_path / "reduced").read_bytes()))
