@@ -126,14 +126,17 @@ def _standing(runs: Evidence, row: Suspect, name: Markup) -> Markup:
     )
 
 
+def _calls(before: float, after: float) -> Markup:
+    if before == after:
+        return md("It is called no more often than before.")
+    return md("Calls in a step go from {} to {}.", f"{before:,.0f}", f"{after:,.0f}")
+
+
 def _suspects(runs: Evidence) -> list[Suspect]:
     if runs.case.question == "time":
-        calls = "Calls in a step go from {} to {}."
         grown = runs.time_ledger().suspects()[:NAMED_ROWS]
         return [
-            Suspect(
-                r.site, runs.ms(r.delta_ms), md(calls, f"{r.calls_a:,.0f}", f"{r.calls_b:,.0f}")
-            )
+            Suspect(r.site, runs.ms(r.delta_ms), _calls(r.calls_a, r.calls_b))
             for r in grown
             if r is grown[0] or r.delta_ms > NOTABLE * runs.time_ledger().gap_ms
         ]
