@@ -71,20 +71,20 @@ class Findings:
 
 
 def worth_showing(
-    sets: list[Evidence], arms_in: Callable[[Evidence], Collection[str]] = lambda _: ()
+    sets: list[Evidence], variants_in: Callable[[Evidence], Collection[str]] = lambda _: ()
 ) -> list[Evidence]:
-    """The first, this machine's, and any that has an arm which those before it lack."""
+    """The first, this machine's, and any with an arm, setting or verdict that those before lack."""
     chosen: list[Evidence] = []
     seen: set[str] = set()
     for runs in sets:
-        arms = set(arms_in(runs))
-        if not chosen or arms - seen or runs.set.origin == "this machine":
+        variants = set(variants_in(runs))
+        if not chosen or variants - seen or runs.set.origin == "this machine":
             chosen.append(runs)
-            seen |= arms
+            seen |= variants
     return chosen
 
 
 def time_verdict_of(runs: Evidence) -> list[str]:
-    """For `worth_showing`: a set that reaches a new verdict is shown, like one with a new arm."""
+    """As a variant for `worth_showing`; the brackets keep it apart from an arm's name."""
     verdict = runs.time_change(runs.candidate).verdict
     return [] if verdict == "unsure" else [f"({verdict})"]

@@ -59,6 +59,12 @@ def change_from_baseline(runs: Evidence, arm: str) -> Change | Share:
     return runs.peak_change(arm, runs.baseline)
 
 
+def share_from_baseline(runs: Evidence, arm: str) -> Share:
+    """The estimate alone, without a step time's interval."""
+    change = change_from_baseline(runs, arm)
+    return change.value if isinstance(change, Change) else change
+
+
 def interventions(runs: Evidence) -> list[Arm]:
     arms = runs.case.arms.values()
     return [arm for arm in arms if arm.role == "intervention" and not arm.sweep]

@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-from stepdiff.analyze.amounts import Change, Share
+from stepdiff.analyze.amounts import Share
 from stepdiff.analyze.evidence import Evidence
-from stepdiff.analyze.interventions import change_from_baseline
+from stepdiff.analyze.interventions import share_from_baseline
 from stepdiff.analyze.readings import attempt
 from stepdiff.case import Arm, Case
 from stepdiff.case.recipe import drop_flags
@@ -28,10 +28,9 @@ def sweep_points(runs: Evidence) -> list[Point]:
         twins = [arm.name for arm in runs.case.arms.values() if _is_twin(runs, arm, point)]
         for name in (point.name, *twins):
             status = attempt(runs.status, name)
-            change = attempt(change_from_baseline, runs, name)
+            change = attempt(share_from_baseline, runs, name)
             if change is not None or status not in (None, "ok"):
-                value = change.value if isinstance(change, Change) else change
-                points.append(Point(point.sweep or "", point.version, value, status or ""))
+                points.append(Point(point.sweep or "", point.version, change, status or ""))
                 break
     return points
 

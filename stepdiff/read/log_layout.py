@@ -127,8 +127,9 @@ class _Bytes:
             shift += np.where(negative, -power, power).astype(int)
             sound &= is_power & self.holds("E", end) & (negative | self.holds("+", end + 1))
         digits = whole * _TENS[field.decimals] + fraction
-        scale = _TENS.take(np.abs(shift), mode="clip")
-        sound &= abs(shift) < len(_TENS)
+        places = np.abs(shift)
+        scale = _TENS.take(places, mode="clip")
+        sound &= places < len(_TENS)
         return np.where(shift < 0, digits / scale, digits * scale), sound
 
     def holds(self, char: str, at: NDArray) -> NDArray:

@@ -35,6 +35,7 @@ def sweep(findings: Findings, sheet: Sheet) -> Markup:
     names = {arm.name for arm in sweep_arms(findings.case)}
     if not (found and any(found[0][0].set.of(name) for name in names)):
         return Markup()
+    lead, lead_points = found[0]
     on_gpus = [(runs, points) for runs, points in found[1:] if runs.on_gpu and points]
     shown = [found[0], *on_gpus[:1]]
     releases = list(dict.fromkeys(arm.version for arm in sweep_arms(findings.case)))
@@ -45,7 +46,7 @@ def sweep(findings: Findings, sheet: Sheet) -> Markup:
         [(f"world {runs.set.world.name}", points) for runs, points in shown],
         colours,
         "Step time" if findings.case.question == "time" else "Peak memory",
-        f"{_title(found[0][1])} (world {found[0][0].set.world.name})",
+        f"{_title(lead_points)} (world {lead.set.world.name})",
         source,
     )
     columns = {

@@ -2,10 +2,9 @@
 
 from markupsafe import Markup
 
-from stepdiff.analyze.amounts import Change
 from stepdiff.analyze.evidence import Evidence
 from stepdiff.analyze.findings import Findings
-from stepdiff.analyze.interventions import change_from_baseline, direction, interventions
+from stepdiff.analyze.interventions import direction, interventions, share_from_baseline
 from stepdiff.analyze.readings import attempt
 from stepdiff.report.charts.memory import peaks_chart
 from stepdiff.report.charts.time import changes_chart
@@ -51,8 +50,7 @@ def _best(runs: Evidence) -> str:
     ends = {arm: attempt(direction, runs, arm, runs.baseline) for arm in arms}
     if direction(runs, runs.candidate) != "up":
         return ""
-    below = [change_from_baseline(runs, arm) for arm, end in ends.items() if end == "down"]
+    below = [share_from_baseline(runs, arm) for arm, end in ends.items() if end == "down"]
     if below:
-        best = min(change.value if isinstance(change, Change) else change for change in below)
-        return f"; the best intervention, {abs(best)} less"
+        return f"; the best intervention, {abs(min(below))} less"
     return "; an intervention closes the gap" if "none" in ends.values() else ""
