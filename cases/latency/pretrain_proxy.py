@@ -86,6 +86,7 @@ DISPATCHERS: dict[str, Settings] = {
         "use_transformer_engine_op_fuser": True,
     },
 }
+PADDING: Settings = {"moe_pad_expert_input_to_capacity": True, "moe_expert_capacity_factor": 1.0}
 
 
 def positive(text: str) -> int:
@@ -109,6 +110,8 @@ def parse_flags(argv: list[str] | None = None) -> argparse.Namespace:
     add("--overlap-grad-reduce", action="store_true")
     add("--moe-token-dispatcher-type", choices=DISPATCHERS, default="alltoall")
     add("--cuda-graph-impl", choices=["none", "full_iteration"], default="none")
+    add("--moe-pad-expert-input-to-capacity", action="store_true", help="with a factor of 1.0")
+    add("--megatron-fsdp-cuda-graph-mode", action="store_true", help="v1 under CUDA graphs")
     add("--deterministic-mode", action="store_true")
     add("--distributed-backend", choices=["nccl", "gloo"], default="nccl")
     add("--ckpt-format", help="ignored: nothing is saved or loaded")
@@ -129,8 +132,12 @@ def parse_flags(argv: list[str] | None = None) -> argparse.Namespace:
         help="run Bridge's validation for this many ranks (default: 8) and stop",
     )
     flags = parser.parse_args(argv)
-    if flags.cuda_graph_impl != "none" and flags.moe_token_dispatcher_type != "flex":
-        parser.error("CUDA graphs need --moe-token-dispatcher-type flex: alltoall syncs the host")
+    is_static = flags.moe_token_dispatcher_type == "flex" or flags.moe_pad_expert_input_to_capacity
+    if flags.cuda_graph_impl != "none" and not is_static:
+        parser.error(
+            "CUDA graphs need static shapes: add --moe-token-dispatcher-type flex"
+            " or --moe-pad-expert-input-to-capacity"
+        )
     return flags
 
 
@@ -141,6 +148,7 @@ def model_settings(flags: argparse.Namespace) -> Settings:
         **LAYERS,
         **KERNELS,
         **DISPATCHERS[flags.moe_token_dispatcher_type],
+        **(PADDING if flags.moe_pad_expert_input_to_capacity else {}),
         moe_token_dispatcher_type=flags.moe_token_dispatcher_type,
         cuda_graph_impl=flags.cuda_graph_impl,
         deterministic_mode=flags.deterministic_mode,
@@ -175,13 +183,13 @@ def sharding_settings(flags: argparse.Namespace) -> Settings:
         data_parallel_sharding_strategy=flags.data_parallel_sharding_strategy,
         num_distributed_optimizer_instances=instances,
         outer_dp_sharding_strategy="optim" if instances > 1 else "no_shard",
-    ) | _expert_mesh(flags)
+    ) | _on_request(flags)
 
 
-def _expert_mesh(flags: argparse.Namespace) -> Settings:
-    """Left out unless asked for: the reported commit has no such setting."""
-    instances = flags.expert_num_distributed_optimizer_instances
-    return {"expert_num_distributed_optimizer_instances": instances} if instances else {}
+def _on_request(flags: argparse.Namespace) -> Settings:
+    """The reported script sets neither, and its commit need not have them."""
+    names = ("expert_num_distributed_optimizer_instances", "megatron_fsdp_cuda_graph_mode")
+    return {name: value for name in names if (value := getattr(flags, name))}
 
 
 def bridge_config(flags: argparse.Namespace) -> Any:

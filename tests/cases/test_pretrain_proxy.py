@@ -51,10 +51,28 @@ def test_the_outer_axis_is_sharded_if_there_is_one(instances, outer):
     assert settings["outer_dp_sharding_strategy"] == outer
 
 
-def test_the_expert_mesh_is_set_only_on_request():
-    name = "expert_num_distributed_optimizer_instances"
+@pytest.mark.parametrize(
+    ("flag", "name"),
+    [
+        (
+            "--expert-num-distributed-optimizer-instances 1",
+            "expert_num_distributed_optimizer_instances",
+        ),
+        ("--megatron-fsdp-cuda-graph-mode", "megatron_fsdp_cuda_graph_mode"),
+    ],
+)
+def test_what_the_reported_script_leaves_out_is_set_only_on_request(flag, name):
     assert name not in sharding(V2)
-    assert sharding(f"{V2} --expert-num-distributed-optimizer-instances 1")[name] == 1
+    assert sharding(f"{V2} {flag}") == sharding(V2) | {name: 1}
+
+
+def test_padding_lets_alltoall_dispatch_run_under_cuda_graphs():
+    graphed = model("--moe-pad-expert-input-to-capacity --cuda-graph-impl full_iteration")
+    assert graphed == model("") | {
+        "cuda_graph_impl": "full_iteration",
+        "moe_pad_expert_input_to_capacity": True,
+        "moe_expert_capacity_factor": 1.0,
+    }
 
 
 def test_flex_brings_the_reported_dispatch_settings():
