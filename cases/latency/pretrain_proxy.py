@@ -87,6 +87,11 @@ DISPATCHERS: dict[str, Settings] = {
     },
 }
 PADDING: Settings = {"moe_pad_expert_input_to_capacity": True, "moe_expert_capacity_factor": 1.0}
+# Megatron-LM's own script sets these under CUDA graphs. Bridge and the reported script do not.
+V1_UNDER_GRAPHS: Settings = {
+    "megatron_fsdp_cuda_graph_mode": True,
+    "fsdp_all_gather_in_start_param_sync": False,
+}
 
 
 def positive(text: str) -> int:
@@ -183,13 +188,15 @@ def sharding_settings(flags: argparse.Namespace) -> Settings:
         data_parallel_sharding_strategy=flags.data_parallel_sharding_strategy,
         num_distributed_optimizer_instances=instances,
         outer_dp_sharding_strategy="optim" if instances > 1 else "no_shard",
-    ) | _on_request(flags)
+        **(V1_UNDER_GRAPHS if flags.megatron_fsdp_cuda_graph_mode else {}),
+        **_expert_mesh(flags),
+    )
 
 
-def _on_request(flags: argparse.Namespace) -> Settings:
-    """The reported script sets neither, and its commit need not have them."""
-    names = ("expert_num_distributed_optimizer_instances", "megatron_fsdp_cuda_graph_mode")
-    return {name: value for name in names if (value := getattr(flags, name))}
+def _expert_mesh(flags: argparse.Namespace) -> Settings:
+    """Left out unless asked for: the reported commit has no such setting."""
+    instances = flags.expert_num_distributed_optimizer_instances
+    return {"expert_num_distributed_optimizer_instances": instances} if instances else {}
 
 
 def bridge_config(flags: argparse.Namespace) -> Any:

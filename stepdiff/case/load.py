@@ -59,6 +59,7 @@ class _Loader:
             title=table.title or self.folder.name,
             question=table.question,
             rounds=table.rounds,
+            interleave=table.interleave,
             timeout_s=table.timeout_s,
             settings=self.settings,
             arms=self.arms,

@@ -97,6 +97,7 @@ class Case(Struct, frozen=True, kw_only=True):
     timeout_s: float
     settings: dict[str, Setting]
     arms: dict[str, Arm]  # with the control, and the points of each sweep
+    interleave: bool = False  # the arms of a round take turns step by step
     entry_scripts: str = "HEAD"  # the git ref that lends its scripts to a release with no tag
     upstream: Upstream | None = None
     model: dict[str, int | float | str | bool] = {}  # the model's shape, for expected bytes

@@ -71,6 +71,7 @@ class CaseTable(Struct, forbid_unknown_fields=True):
     ranks: Count = 1
     steps: Steps = 20
     rounds: Count = 5
+    interleave: bool = False
     timeout_s: Positive = 1800
     needs: tuple[str, ...] = ()
     gib: Positive | None = None

@@ -41,6 +41,10 @@ class Job(Struct, frozen=True):
         return self.purpose != "snapshot" and self.world.valid_for("time")
 
     @property
+    def interleaves(self) -> bool:
+        return self.case.interleave and self.is_timed
+
+    @property
     def steps(self) -> int:
         limits = {"snapshot": SNAPSHOT_STEPS, "profile": PROFILE_STEPS}
         return min(self.setting.steps, limits.get(self.purpose, self.setting.steps))
@@ -82,7 +86,7 @@ class Job(Struct, frozen=True):
         hardware = self.machine.used_by(self.world)
         return digest(
             [self.arm.name, self.setting.name, self.purpose, self.world, self.setting.backend],
-            [self.steps, self.args, self.env, speed_variables(self.env)],
+            [self.steps, self.interleaves, self.args, self.env, speed_variables(self.env)],
             [self.overlay.folder.name, self.overlay.megatron.requested, self.script.name],
             digest_files(self.script.parent, beside_script),
             digest_files(_PROBE, _PROBE.rglob("*.py")),  # its stand-ins are part of what runs

@@ -40,6 +40,7 @@ def probe_plan(job: Job, folder: Path, takes_turns: bool) -> Plan:
         backend=job.setting.backend,
         exact=not job.world.valid_for("time"),
         takes_turns=takes_turns,
+        interleaves=takes_turns and job.interleaves,
         overlay=str(job.overlay.folder),
     )
 

@@ -15,7 +15,7 @@ from stepdiff.measure.team import Team
 from stepdiff.records.run import Run, save_run
 
 LOST = ".lost"  # in the data folder: runs that a node's loss cut short, which are made again
-_POLL_S = 0.05
+_POLL_S = 0.02
 
 
 class Runner:
@@ -71,18 +71,18 @@ class Runner:
             self._start(queue.pop(0), takes_turns=True)
         while [launch for launch in self._live if not (launch.has_ended() or launch.is_waiting)]:
             self._store_all_ended()
-        for launch in list(self._live):
-            if launch in self._live:  # it may have been killed while it waited
-                launch.give_turn()
-            while launch in self._live and not self._has_given_way(launch):
-                self._store_all_ended()
         while self._live:
+            for launch in [launch for launch in self._live if launch.is_waiting]:
+                if launch in self._live:  # it may have been killed while it waited
+                    launch.give_turn()
+                while launch in self._live and not self._has_given_way(launch):
+                    self._store_all_ended()
             self._store_all_ended()
 
     def _has_given_way(self, launch: Launch) -> bool:
         """Saving a trace takes longer than recording it, and disturbs nobody on a spare core."""
         saving = sum(other.is_saving for other in self._live)
-        return launch.is_saving and saving <= usable_cores() // 4
+        return launch.is_waiting or (launch.is_saving and saving <= usable_cores() // 4)
 
     def _keep_busy(self, queue: list[Job]) -> None:
         for job in list(queue):

@@ -20,6 +20,7 @@ class Plan:
     backend: str = "nccl"
     exact: bool = False  # record grad norms and a hash of the parameters, which takes time
     takes_turns: bool = False
+    interleaves: bool = False  # takes a turn for each step
     overlay: str = ""  # where Megatron has to be imported from
     stand_ins: list[str] = field(default_factory=list)  # each part notes here what it replaced
 

@@ -11,8 +11,9 @@ import torch
 import torch.distributed as dist
 
 from stepdiff.probe import exact, provenance
-from stepdiff.probe.plan import FACTS, GO, READY, SAVING, Plan
+from stepdiff.probe.plan import FACTS, SAVING, Plan
 from stepdiff.probe.steps import Steps
+from stepdiff.probe.turns import Turns
 
 
 class Recorder(Protocol):
@@ -43,24 +44,20 @@ class Watch:
             "node": int(os.environ.get("GROUP_RANK", 0)),
         }
         self.grad_norms = exact.GradNorms() if plan.exact else None
+        self.turns = Turns(plan)
         self.steps = Steps(self._updating, self._ended)
         self.recorder = _recorder_for(plan)
         if self.recorder:
             self.recorder.start()
 
     def _updating(self, step: int) -> None:
-        if step == 1 and self.plan.takes_turns:
-            self._wait_for_turn()
+        if step == 1:  # no timed step has begun
+            self.turns.start_up_ended()
         if step > self.plan.steps:  # not sooner, so that the script has logged the last step
             self.stop()
 
-    def _wait_for_turn(self) -> None:
-        """Inside step 1: start-up is over, and no timed step has begun."""
-        (self.folder / READY).touch()
-        while not (self.folder / GO).exists():
-            time.sleep(0.02)
-
     def _ended(self, step: int) -> None:
+        self.turns.step_ended()
         if self.recorder:
             self.recorder.step_ended(step)
         if step == self.plan.steps:

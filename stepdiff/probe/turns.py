@@ -1,0 +1,63 @@
+"""Lets the processes of a round work one at a time, as the runner calls on them."""
+
+import contextlib
+import os
+import time
+from pathlib import Path
+
+import torch
+
+from stepdiff.probe.plan import GO, READY, Plan
+
+_POLL_S = 0.02
+
+
+class Turns:
+    """Interleaved processes take a turn for each step, and so meet the same changes in the
+    machine's speed. Others take one turn for all their steps."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.folder = Path(plan.folder)
+        self._waited_s = 0.0
+        if plan.interleaves:
+            self._leave_waits_out_of_the_clocks()
+            plan.stand_ins.append(
+                "a clock that stops after each step, while the other arms take one"
+            )
+
+    def start_up_ended(self) -> None:
+        if self.plan.interleaves:
+            _move_to_the_last_cores()
+        if self.plan.takes_turns:
+            self._wait()
+
+    def step_ended(self) -> None:
+        if self.plan.interleaves:
+            if self.plan.devices != "none":
+                torch.cuda.synchronize()  # or queued kernels would run while the clock stands
+            self._wait()
+
+    def _wait(self) -> None:
+        start = time.monotonic()
+        (self.folder / GO).unlink(missing_ok=True)
+        (self.folder / READY).touch()
+        while not (self.folder / GO).exists():
+            time.sleep(_POLL_S)
+        self._waited_s += time.monotonic() - start
+
+    def _leave_waits_out_of_the_clocks(self) -> None:
+        """Megatron's log and the probe take their step times from these two."""
+        wall, counter = time.time, time.perf_counter
+        time.time = lambda: wall() - self._waited_s
+        time.perf_counter = lambda: counter() - self._waited_s
+
+
+def _move_to_the_last_cores() -> None:
+    """Cores differ in speed too, so all arms use the same: torch's, and one for autograd."""
+    if not hasattr(os, "sched_setaffinity"):
+        return
+    cores = sorted(os.sched_getaffinity(0))[-(torch.get_num_threads() + 1) :]
+    for thread in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread.name), cores)
