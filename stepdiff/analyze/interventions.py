@@ -43,6 +43,7 @@ class CallChange(Struct, frozen=True):
 
     functions: float  # of the program, without its libraries
     operators: float
+    total: float  # with library functions and builtins, which vary a little
     sites: list[tuple[str, float, float]]  # before and after; the largest change first
 
 
@@ -88,7 +89,9 @@ def call_change(runs: Evidence, arm: str) -> CallChange:
     sites = [(site, before.get(site, 0), after.get(site, 0)) for site in before | after]
     changed = [row for row in sites if abs(row[2] - row[1]) >= 1]
     changed.sort(key=lambda row: (-abs(row[2] - row[1]), row[0]))
-    return CallChange(b.site_calls - a.site_calls, b.operator_calls - a.operator_calls, changed)
+    return CallChange(
+        b.site_calls - a.site_calls, b.operator_calls - a.operator_calls, b.calls - a.calls, changed
+    )
 
 
 def _effect(runs: Evidence, arm: str) -> Effect:

@@ -51,7 +51,11 @@ class Pair(NamedTuple):
 
 
 def time_ledger_text(
-    sheet: Sheet, ledger: TimeLedger, pair: Pair, stacks: tuple[str, str]
+    sheet: Sheet,
+    ledger: TimeLedger,
+    pair: Pair,
+    stacks: tuple[str, str],
+    control: TimeLedger | None = None,
 ) -> Markup:
     visible = sum(abs(row.delta_ms) > NEGLIGIBLE * ledger.a.step_ms for row in ledger.rows)
     rows = ledger.largest(min(max(visible, 1), TIME_ROWS))
@@ -72,7 +76,7 @@ def time_ledger_text(
             ["Site", "Own time", "With callees", "Calls before", "Calls after", "Standing"],
             [*(_time_row(row, ledger, pair, unit) for row in rows), total],
         ),
-        phases=_phases(ledger, pair),
+        phases=_phases(ledger, pair, control),
         sides=_time_sides(ledger, pair),
         paths=[row for row in rows if row.site != REMAINDER],
         stacks=[
@@ -125,11 +129,21 @@ def _pace(sheet: Sheet, ledger: TimeLedger, pair: Pair) -> Markup | str:
     return sheet.figure("host-and-gpu", gpu_chart(sides, title, pair.where))
 
 
-def _phases(ledger: TimeLedger, pair: Pair) -> Markup:
+def _phases(ledger: TimeLedger, pair: Pair, control: TimeLedger | None) -> Markup:
     show = pair.scale.unit_for(ledger.a.step_ms).show
+    noise = {row.phase: show(row.delta_ms, True) for row in control.phases} if control else {}
     return table(
-        ["Phase", pair.a.text, pair.b.text, "Change"],
-        ([r.phase, show(r.a_ms), show(r.b_ms), show(r.delta_ms, True)] for r in ledger.phases),
+        ["Phase", pair.a.text, pair.b.text, "Change", "The control's change"],
+        (
+            [
+                row.phase,
+                show(row.a_ms),
+                show(row.b_ms),
+                show(row.delta_ms, True),
+                noise.get(row.phase),
+            ]
+            for row in ledger.phases
+        ),
     )
 
 

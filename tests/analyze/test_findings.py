@@ -100,7 +100,8 @@ def test_only_the_intervention_that_closes_the_gap_confirms_a_site(lab):
     assert (fixed.direction, rival.direction) == ("down", "none")
     assert fixed.gap_share == pytest.approx(1, abs=0.05)
     assert fixed.predicted == pytest.approx(-4, abs=0.3)  # four layers of 1 ms
-    assert call_change(runs, "fixed").sites == [(SLOW_SITE, 4, 0)]
+    calls = call_change(runs, "fixed")
+    assert (calls.sites, calls.total) == ([(SLOW_SITE, 4, 0)], -4)
 
 
 def test_a_patch_that_removes_the_calls_but_saves_nothing_confirms_nothing(lab):

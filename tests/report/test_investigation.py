@@ -55,6 +55,22 @@ def test_the_figures_of_a_planted_regression(tmp_path):
     assert sorted(re.findall(r"\]\((figures/\S+?)\)", text)) == sorted(report.files)
 
 
+def test_a_fix_that_beats_the_baseline_is_given_no_share_of_the_gap(tmp_path):
+    lab = Lab(tmp_path)
+    lab.rounds({"old": 100, "new": 110, "fixed": 70, "rival": 105})
+    lines = lab.section("interventions").splitlines()
+    results = {line.split(" | ")[0]: line.split(" | ")[-1] for line in lines if " | " in line}
+    assert results["| fixed"] == "**closes the gap, and ends below the baseline** |"
+    assert re.fullmatch(r"closes [45]\d% of the gap \|", results["| rival"])
+
+
+def test_the_controls_change_stands_beside_each_phase(tmp_path):
+    lab = Lab(tmp_path)
+    lab.slow({"old": 0, "control": 250, "new": 1000})
+    *_, change, control = (float(cell.split()[0]) for cell in row(lab.report().markdown, "forward"))
+    assert (change, control) == pytest.approx((4, 1), abs=0.3)  # in four layers
+
+
 def test_memory_is_the_worst_ranks_beside_rank_0s(tmp_path):
     lab = Lab(tmp_path)
     lab.rounds({"old": 10, "new": 20}, world="node", ranks_ms=[10, 10, 10, 14])

@@ -13,11 +13,13 @@ from stepdiff.analyze.interventions import (
     Effect,
     call_change,
     confirmed_sites,
+    direction,
     effects,
     interventions,
 )
 from stepdiff.analyze.readings import attempt
 from stepdiff.analyze.time_ledger import folded_stacks
+from stepdiff.case.load import CONTROL
 from stepdiff.report.labels import label, title, where
 from stepdiff.report.ledgers import Pair, calls, memory_ledger_text, time_ledger_text
 from stepdiff.report.sections.layers import layered
@@ -34,7 +36,8 @@ def time_ledger(findings: Findings, sheet: Sheet) -> Markup:
         grew = runs.time_change(runs.candidate).verdict == "slower" and ledger.gap_ms > 0
         traces = runs.read.traces(runs.baseline), runs.read.traces(runs.candidate)
         stacks = folded_stacks(*traces, ledger.a.step_ms, ledger.b.step_ms)
-        return time_ledger_text(sheet, ledger, _pair(runs, runs.ms, grew), stacks)
+        control = attempt(runs.time_ledger, runs.baseline, CONTROL)
+        return time_ledger_text(sheet, ledger, _pair(runs, runs.ms, grew), stacks, control)
 
     return layered(worth_showing(findings.having(Evidence.time_ledger), time_verdict_of), text_for)
 
@@ -133,6 +136,8 @@ def _outcome(runs: Evidence, effect: Effect) -> Markup | str:
     if share is None or share < 0:
         return "better" if effect.direction == "down" else "worse"
     verb = "opens" if effect.against == runs.baseline else "closes"
+    if verb == "closes" and attempt(direction, runs, effect.arm, runs.baseline) == "down":
+        return Markup("**closes the gap, and ends below the baseline**")
     outcome = f"{verb} {share:.0%} of the gap"
     return md("**{}**", outcome) if share >= WHOLE_GAP else outcome
 
@@ -165,12 +170,20 @@ def _counted_arms(runs: Evidence) -> list[str]:
 def _calls(runs: Evidence) -> Markup:
     return paragraphs(
         table(
-            ["Intervention", "Against", "Functions", "Operators", "Sites whose calls change most"],
+            [
+                "Intervention",
+                "Against",
+                "Functions",
+                "Operators",
+                "All calls",
+                "Sites whose calls change most",
+            ],
             map(partial(_call_row, runs), _counted_arms(runs)),
         ),
         small(
             "The change in calls a step, of the program's own functions and of torch's operators."
-            f" {where(runs.set)}"
+            " All calls include the libraries' functions and builtins, and vary by a few hundred"
+            f" between processes. {where(runs.set)}"
         ),
     )
 
@@ -187,5 +200,6 @@ def _call_row(runs: Evidence, arm: str) -> list[object]:
         against,
         f"{change.functions:+,.0f}",
         f"{change.operators:+,.0f}",
+        f"{change.total:+,.0f}",
         listed(sites, "<br>") or None,
     ]
