@@ -73,10 +73,13 @@ class Runner:
             self._store_all_ended()
         while self._live:
             for launch in [launch for launch in self._live if launch.is_waiting]:
-                if launch in self._live:  # it may have been killed while it waited
-                    launch.give_turn()
-                while launch in self._live and not self._has_given_way(launch):
-                    self._store_all_ended()
+                self._run_one_turn(launch)
+            self._store_all_ended()
+
+    def _run_one_turn(self, launch: Launch) -> None:
+        if launch in self._live:  # it may have been killed while it waited
+            launch.give_turn()
+        while launch in self._live and not self._has_given_way(launch):
             self._store_all_ended()
 
     def _has_given_way(self, launch: Launch) -> bool:
