@@ -34,16 +34,17 @@ class ProfileRecorder:
             raise ValueError(f"a profile needs at least {self.first_step} steps")
 
     def step_ended(self, step: int) -> None:
+        # The wait for a core is read inside the marker, so that it never exceeds the step.
         if self.marker is not None:
+            self.preempted_ns += _preempted_ns()
             self.marker.__exit__(None, None, None)
             self.marker = None
-            self.preempted_ns += _preempted_ns()
         if step + 1 == self.first_step:
             self._start_profiler()
         if self.first_step <= step + 1 <= self.last_step:
-            self.preempted_ns -= _preempted_ns()
             self.marker = record_function(f"ProfilerStep#{step + 1}")
             self.marker.__enter__()
+            self.preempted_ns -= _preempted_ns()
 
     def save(self, folder: Path, rank: int) -> None:
         self.profiler.add_metadata_json("stepdiff_call_costs", json.dumps(self.call_costs))

@@ -51,3 +51,18 @@ def test_a_real_profile_has_three_steps_its_call_costs_and_the_planted_hook(tmp_
 def test_too_few_steps_are_refused_before_the_script_starts(tmp_path):
     with pytest.raises(ValueError, match="at least 3 steps"):
         profiled(tmp_path, 2)
+
+
+def test_a_wait_for_a_core_between_two_steps_is_not_taken_off_them(tmp_path, monkeypatch):
+    from stepdiff.probe import profile
+
+    waited_ns = 0
+
+    def preempted_before_the_marker(name):
+        nonlocal waited_ns
+        waited_ns += 10**12
+        return torch.profiler.record_function(name)
+
+    monkeypatch.setattr(profile, "record_function", preempted_before_the_marker)
+    monkeypatch.setattr(profile, "_preempted_ns", lambda: waited_ns)
+    assert profiled(tmp_path, 5, slow_hook).step_us >= 50_000
