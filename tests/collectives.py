@@ -1,5 +1,7 @@
 """Every rank passes the same input to each collective, as fake peers are taken to."""
 
+from types import SimpleNamespace
+
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
@@ -60,3 +62,25 @@ def gradient_after_gathering_into_a_saved_tensor():
     all_gather_into_tensor(weight, weight[:2])
     loss.backward()
     return batch.grad.tolist()
+
+
+def streams_that_each_wait_joins():
+    """Stand-in streams, by name, whose events note that they were waited for."""
+    joined = []
+
+    def issue_on(name):
+        event = SimpleNamespace(wait=lambda: joined.append(name))
+        torch.cuda.current_stream = lambda: SimpleNamespace(record_event=lambda: event)
+
+    world, size = dist.group.WORLD, dist.get_world_size()
+    issue_on("gather")
+    with dist._coalescing_manager(world, async_ops=True) as gather:
+        all_gather_into_tensor(own(4 * size), own())
+    issue_on("reduce")
+    reduce = dist.all_reduce(own(), async_op=True)
+    issue_on("blocking")
+    dist.all_reduce(own())
+    before = list(joined)
+    reduce.wait()
+    gather.wait()
+    return [before, joined]

@@ -96,13 +96,33 @@ def _exchange(output: torch.Tensor, sent: torch.Tensor, size: int, splits: Seque
         _fit(output, sent)
 
 
+class Pending(FakeWork):
+    """As with NCCL, waiting orders the caller's stream after the collective's.
+
+    Megatron-FSDP v1 joins its gather stream in no other way, and a CUDA graph has to join them all.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.filled = torch.cuda.current_stream().record_event()
+
+    def wait(self, timeout: Any = None) -> bool:
+        self.filled.wait()
+        return True
+
+
+def _work(options: Any) -> Any:
+    """A coalesced gather comes without options, and then counts as asynchronous, as in torch."""
+    return Pending() if getattr(options, "asyncOp", True) else DONE
+
+
 class Collectives:
     """The methods of ProcessGroup that torch.distributed calls. Broadcasts need no filling."""
 
     def allreduce(self: Any, tensors: Tensors, opts: Any = None) -> Any:
         for tensor in tensors:
             _reduce(tensor, tensor, self.size(), opts)
-        return DONE
+        return _work(opts)
 
     allreduce_coalesced = reduce = allreduce
 
@@ -110,56 +130,56 @@ class Collectives:
         for gathered, own in zip(outputs, inputs, strict=False):
             for output in gathered:
                 _fit(output, own)
-        return DONE
+        return _work(opts)
 
     gather = allgather
 
     def _allgather_base(self: Any, output: Any, own: Any, opts: Any = None) -> Any:
         _repeat(output, own, self.size())
-        return DONE
+        return _work(opts)
 
     def allgather_into_tensor_coalesced(
         self: Any, outputs: Tensors, inputs: Tensors, opts: Any = None
     ) -> Any:
         for output, own in zip(outputs, inputs, strict=True):
             _repeat(output, own, self.size())
-        return DONE
+        return _work(opts)
 
     def scatter(self: Any, outputs: Tensors, inputs: Sequence[Tensors], opts: Any = None) -> Any:
         if inputs:
             _fit(outputs[0], inputs[0][0])
         else:
             outputs[0].data.zero_()
-        return DONE
+        return _work(opts)
 
     def reduce_scatter(
         self: Any, outputs: Tensors, inputs: Sequence[Tensors], opts: Any = None
     ) -> Any:
         for output, pieces in zip(outputs, inputs, strict=True):
             _reduce_scatter(output, pieces[0], self.size(), opts)
-        return DONE
+        return _work(opts)
 
     def _reduce_scatter_base(self: Any, output: Any, whole: Any, opts: Any = None) -> Any:
         _reduce_scatter(output, whole, self.size(), opts)
-        return DONE
+        return _work(opts)
 
     def reduce_scatter_tensor_coalesced(
         self: Any, outputs: Tensors, inputs: Tensors, opts: Any = None
     ) -> Any:
         for output, whole in zip(outputs, inputs, strict=True):
             _reduce_scatter(output, whole, self.size(), opts)
-        return DONE
+        return _work(opts)
 
     def alltoall_base(
         self: Any, output: Any, sent: Any, output_splits: Any, input_splits: Any, opts: Any = None
     ) -> Any:
         _exchange(output, sent, self.size(), input_splits)
-        return DONE
+        return _work(opts)
 
     def alltoall(self: Any, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Any:
         for output in outputs:
             _fit(output, inputs[0])
-        return DONE
+        return _work(opts)
 
     def recv(self: Any, tensors: Tensors, source: int, tag: int) -> Any:
         for tensor in tensors:

@@ -10,3 +10,8 @@ def test_fake_peers_act_like_real_ones_with_the_same_input():
 def test_a_gather_does_not_invalidate_what_autograd_saved():
     function = "collectives:gradient_after_gathering_into_a_saved_tensor"
     assert on_ranks(function, 2, peers="fake") == [[1, 2, 1, 2]]
+
+
+def test_waiting_for_a_collective_joins_the_stream_that_it_ran_on():
+    [(before, after)] = on_ranks("collectives:streams_that_each_wait_joins", 2, peers="fake")
+    assert (before, after) == ([], ["reduce", "gather"])
