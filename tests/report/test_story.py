@@ -27,6 +27,15 @@ def test_a_story_whose_claims_hold_is_told_with_the_runs_figures(lab):
     assert f"STORY: `{SLOW_SITE}` adds 4.0" in answer(lab.findings())
 
 
+@pytest.mark.parametrize(("words", "captions"), [("Thanks.", 0), ("{{ runs.step('old') }}", 1)])
+def test_a_passage_without_claims_names_a_set_only_for_its_figures(lab, words, captions):
+    lab.slow({"old": 0, "new": 1000})
+    lab.write(
+        "explanation.md", f"<!-- claims: it_got_slower -->\nA\n<!-- claims: none -->\n{words}"
+    )
+    assert lab.section("why").count("From solo") == captions
+
+
 @pytest.mark.parametrize(
     ("fixed", "state"), [({"fixed": 1000}, "no longer holds"), ({}, "not tested")]
 )
@@ -112,3 +121,11 @@ def test_a_mistake_names_its_file(lab, file, text, message):
     lab.write(file, text)
     with pytest.raises(InputError, match=f"{file}.*{message}"):
         lab.section("why")
+
+
+def test_predictions_are_explained_only_where_there_are_some(lab):
+    lab.rounds({"old": 100, "new": 150, "fixed": 100})
+    assert "closes 100% of the gap" in lab.section("interventions")
+    assert "predict" not in lab.section("interventions").lower()
+    lab.slow({"old": 0, "new": 1000, "fixed": 0})
+    assert "The prediction scales" in lab.section("interventions")

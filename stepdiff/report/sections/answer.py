@@ -19,10 +19,11 @@ def answer(findings: Findings) -> Markup:
     lead = sets[0]
     told = told_passages(findings)
     cause = told[0].text if told else listed(filter(None, [generated_cause(lead), _fix(lead)]), " ")
-    borrowed = told and told[0].source is not lead
+    source = told[0].source if told else None
+    borrowed = [source] if source and source is not lead else []
     sources = [
         where(lead.set, timed=findings.case.question == "time"),
-        *([f"The explanation's figures: {place(told[0].source.set)}."] if borrowed else []),
+        *(f"The explanation's figures: {place(runs.set)}." for runs in borrowed),
     ]
     elsewhere = [runs for runs in sets if runs.set.origin != lead.set.origin]
     found = direction(lead, lead.candidate)

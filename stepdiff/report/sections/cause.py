@@ -122,10 +122,11 @@ def _effects(runs: Evidence) -> Markup:
         "Result",
     ]
     units = f"Measured and predicted are in {unit.label}. " * bool(unit.whole)
+    predicts = any(effect.predicted for effect in found)
     return paragraphs(
         table(header, map(row, found)),
         listed([*_failures(runs), *_merged_patches(runs)], "\n"),
-        small(f"{units}{method * bool(found)} {where(runs.set, timed=is_time)}"),
+        small(f"{units}{method * predicts} {where(runs.set, timed=is_time)}"),
     )
 
 

@@ -5,6 +5,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from jinja2 import TemplateSyntaxError
+from jinja2.meta import find_undeclared_variables
 from markupsafe import Markup
 
 from stepdiff.analyze.amounts import Amount
@@ -38,7 +39,7 @@ _VALUE_IN_BACKTICKS = re.compile(r"`\{\{([^`{}]+)\}\}`")
 
 class Told(NamedTuple):
     text: Markup
-    source: Evidence
+    source: Evidence | None  # None if it has neither a claim nor a figure
 
 
 class Suspect(NamedTuple):
@@ -52,7 +53,8 @@ def why(findings: Findings, sheet: Sheet) -> Markup:
     parts: list[object] = []
     for source, passages in groupby(told[1:], key=lambda passage: passage.source):
         parts += [passage.text for passage in passages]
-        parts.append(small(f"From {place(source.set)}, {source.set.dates[-1]}."))
+        if source:
+            parts.append(small(f"From {place(source.set)}, {source.set.dates[-1]}."))
     if not told and (sets := findings.answering()):
         parts.append(_generated(sets[0]))
     return paragraphs(*parts, _claims(findings))
@@ -72,9 +74,13 @@ def _tell(passage: Passage, findings: Findings) -> Told | None:
         template = environment().overlay(trim_blocks=False).from_string(source)
     except TemplateSyntaxError as error:
         raise InputError(f"{place_in_file}: {error.message}") from error
+    rests_on_runs = passage.claims or "runs" in find_undeclared_variables(
+        environment().parse(source)
+    )
     for runs in passage.sources(findings.evidence) if passage.supported else ():
         try:
-            return Told(Markup(re.sub(r"\n{3,}", "\n\n", template.render(runs=runs).strip())), runs)
+            text = Markup(re.sub(r"\n{3,}", "\n\n", template.render(runs=runs).strip()))
+            return Told(text, runs if rests_on_runs else None)
         except NotTested:
             continue
         except InputError:
