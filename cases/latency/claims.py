@@ -107,3 +107,33 @@ def stand_in_collectives_cost_both_sides_alike(runs: Evidence) -> bool:
     """The stand-ins for collectives cost v1 and v2 the same, within 2% of a step."""
     ledger = runs.time_ledger()
     return abs(ledger.b.stand_ins_ms - ledger.a.stand_ins_ms) < 0.02 * ledger.a.step_ms
+
+
+def a_replayed_graph_is_faster(runs: Evidence) -> bool:
+    """A captured full-iteration graph shortens the step of both v1 and v2."""
+    return all(runs.is_faster(f"{arm}-graphs", arm) for arm in ("v1", "v2"))
+
+
+def the_patches_save_time_under_a_graph(runs: Evidence) -> bool:
+    """Under a replayed graph v2 is still slower than v1, and the patches still shorten its step."""
+    slower = runs.is_slower("v2-graphs", "v1-graphs")
+    return slower and runs.is_faster("v2-patched-graphs", "v2-graphs")
+
+
+def a_collecting_reset_slows_both_sides_alike(runs: Evidence) -> bool:
+    """Resetting the graph in every step as 0.20.1 does adds the same to v1 and v2, within 20%."""
+    if not all(runs.is_slower(f"{arm}-graphs-collecting", arm) for arm in ("v1", "v2")):
+        return False
+    v1, v2 = (runs.time_gap(arm, f"{arm}-graphs-collecting") for arm in ("v1", "v2"))
+    return abs(v2 - v1) < 0.2 * v1
+
+
+def the_collection_is_the_cost_of_the_reset(runs: Evidence) -> bool:
+    """Without its garbage collection, that reset adds less than a tenth as much."""
+    alone, collecting = (runs.time_gap("v2", f"v2-graphs-{arm}") for arm in ("reset", "collecting"))
+    return runs.is_faster("v2-graphs-reset", "v2-graphs-collecting") and alone < 0.1 * collecting
+
+
+def v1_as_posted_cannot_be_captured(runs: Evidence) -> bool:
+    """v1's capture fails as posted, and succeeds with Megatron-LM's two settings for graphs."""
+    return "capture" in runs.error("v1-graphs-as-posted") and runs.status("v1-graphs") == "ok"
