@@ -19,12 +19,9 @@ def answer(findings: Findings) -> Markup:
     lead = sets[0]
     told = told_passages(findings)
     cause = told[0].text if told else listed(filter(None, [generated_cause(lead), _fix(lead)]), " ")
-    source = told[0].source if told else None
-    borrowed = [source] if source and source is not lead else []
-    sources = [
-        where(lead.set, timed=findings.case.question == "time"),
-        *(f"The explanation's figures: {place(runs.set)}." for runs in borrowed),
-    ]
+    sources = [where(lead.set, timed=findings.case.question == "time")]
+    if told and (source := told[0].source) and source is not lead:
+        sources.append(f"The explanation's figures: {place(source.set)}.")
     elsewhere = [runs for runs in sets if runs.set.origin != lead.set.origin]
     found = direction(lead, lead.candidate)
     dissenting = [runs for runs in sets if direction(runs, runs.candidate) not in (found, "unsure")]

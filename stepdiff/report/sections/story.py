@@ -69,14 +69,14 @@ def told_passages(findings: Findings) -> list[Told]:
 def _tell(passage: Passage, findings: Findings) -> Told | None:
     source = _VALUE_IN_BACKTICKS.sub(r"{{ (\1) | code }}", passage.template)
     place_in_file = f"{findings.explanation.path}, passage at line {passage.line}"
+    # A tag that ends a line of prose must not join that line to the next.
+    jinja = environment().overlay(trim_blocks=False)
     try:
-        # A tag that ends a line of prose must not join that line to the next.
-        template = environment().overlay(trim_blocks=False).from_string(source)
+        parsed = jinja.parse(source)
+        rests_on_runs = passage.claims or "runs" in find_undeclared_variables(parsed)
+        template = jinja.from_string(parsed)
     except TemplateSyntaxError as error:
         raise InputError(f"{place_in_file}: {error.message}") from error
-    rests_on_runs = passage.claims or "runs" in find_undeclared_variables(
-        environment().parse(source)
-    )
     for runs in passage.sources(findings.evidence) if passage.supported else ():
         try:
             text = Markup(re.sub(r"\n{3,}", "\n\n", template.render(runs=runs).strip()))
