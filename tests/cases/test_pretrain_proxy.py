@@ -54,16 +54,16 @@ def test_the_outer_axis_is_sharded_if_there_is_one(instances, outer):
 def test_the_expert_mesh_is_set_only_on_request():
     name = "expert_num_distributed_optimizer_instances"
     assert name not in sharding(V2)
-    assert sharding(f"{V2} --expert-num-distributed-optimizer-instances 1")[name] == 1
+    flag = "--expert-num-distributed-optimizer-instances 1"
+    assert sharding(f"{V2} {flag}") == sharding(V2) | {name: 1}
 
 
 def test_v1_is_made_safe_for_cuda_graphs_only_on_request():
     graphed = f"{V1} --moe-token-dispatcher-type flex --cuda-graph-impl full_iteration"
+    safe = {"megatron_fsdp_cuda_graph_mode": True, "fsdp_all_gather_in_start_param_sync": False}
+    assert not safe.keys() & (sharding(V1) | sharding(V2)).keys()
     assert sharding(graphed) == sharding(V1)
-    assert sharding(f"{graphed} --megatron-fsdp-cuda-graph-mode") == sharding(V1) | {
-        "megatron_fsdp_cuda_graph_mode": True,
-        "fsdp_all_gather_in_start_param_sync": False,
-    }
+    assert sharding(f"{graphed} --megatron-fsdp-cuda-graph-mode") == sharding(V1) | safe
 
 
 def test_padding_lets_alltoall_dispatch_run_under_cuda_graphs():
