@@ -12,6 +12,6 @@ class TemplateHook(BuildHookInterface):
         if version == "editable":  # the checkout itself is the template
             return
         root = Path(self.root)
-        listing = runpy.run_path(str(root / "stepdiff/workflows/new_files.py"))
+        listing = runpy.run_path(str(root / "stepdiff/workflows/new/files.py"))
         for name in listing["project_files"](root):
             build_data["force_include"][str(root / name)] = f"{listing['IN_WHEEL']}/{name}"

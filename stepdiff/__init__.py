@@ -16,7 +16,7 @@ __all__ = ["InputError", "compare", "investigate", "read_file"]
 def read_file(path: str | PathLike[str]) -> dict[str, Any]:
     """A log, trace, snapshot or launch script, as `stepdiff read --json` gives it."""
     from stepdiff.read import kind
-    from stepdiff.report.reading import reading_json
+    from stepdiff.report.one_file import reading_json
 
     return _as_printed(reading_json(kind.read_file(Path(path))))
 

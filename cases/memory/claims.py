@@ -1,7 +1,7 @@
 """What explanation.md asserts. Each public function is checked on the runs at hand."""
 
 from stepdiff.analyze.evidence import Evidence, NotTested
-from stepdiff.analyze.model_shape import count_parameters, model_shape
+from stepdiff.megatron_facts.model_shape import count_parameters, model_shape
 
 BUCKETS = "param_and_grad_buffer.py:allocate"
 FP32_BYTES = 4

@@ -4,16 +4,20 @@ from collections.abc import Collection
 
 from msgspec import Struct
 
-from stepdiff.analyze.accuracy import Deviation, deviation
+from stepdiff.analyze.accuracy.difference import Deviation, deviation
 from stepdiff.analyze.config import ConfigRow, config_difference
 from stepdiff.analyze.doubts import doubts, what_to_collect
 from stepdiff.analyze.known_causes import Suspect, suspects
-from stepdiff.analyze.memory_ledger import MemoryLedger, memory_ledger
-from stepdiff.analyze.peak import SAME_MEMORY_WITHIN, MemoryDifference, memory_difference
+from stepdiff.analyze.memory.difference import (
+    SAME_MEMORY_WITHIN,
+    MemoryDifference,
+    memory_difference,
+)
+from stepdiff.analyze.memory.ledger import MemoryLedger, memory_ledger
 from stepdiff.analyze.series import Series
 from stepdiff.analyze.side import Side
-from stepdiff.analyze.time_ledger import TimeLedger, time_ledger
-from stepdiff.analyze.timing import TimeDifference, time_difference
+from stepdiff.analyze.time.difference import TimeDifference, time_difference
+from stepdiff.analyze.time.ledger import TimeLedger, time_ledger
 from stepdiff.records.world import Quantity
 
 TELLING_ROWS = 3  # of a ledger, for matching known causes

@@ -7,13 +7,13 @@ from typing import Literal
 from msgspec import Struct
 
 from stepdiff.analyze.series import Series
-from stepdiff.records.launch import Launch, Value, parse_flags
+from stepdiff.records.launch import LaunchScript, Value, parse_flags
 from stepdiff.records.run import Run, Source
 from stepdiff.records.secrets import REDACTED, is_secret_name, redact_text
 
 # `resolved` is Megatron's own list, with defaults; `given` is a command line.
-Origin = Literal["version", "given", "resolved", "environment", "observed"]
-Settings = dict[Origin, dict[str, Value]]
+SettingSource = Literal["version", "given", "resolved", "environment", "observed"]
+Settings = dict[SettingSource, dict[str, Value]]
 
 _LISTS_ALL = ("given", "resolved", "environment")  # so that a missing name is a difference
 _TUNING = re.compile(r"(CUDA|NCCL|NVTE|TORCH|PYTORCH|CUBLAS|CUDNN|OMP|UB)_")
@@ -28,14 +28,14 @@ class ConfigRow(Struct, frozen=True):
     name: str
     a: Value | None  # None: not given, or not an argument of that version
     b: Value | None
-    origin: Origin
+    origin: SettingSource
 
 
-def settings_of(side: Sequence[Series], launches: Sequence[Launch] = ()) -> Settings:
+def settings_of(side: Sequence[Series], launches: Sequence[LaunchScript] = ()) -> Settings:
     """What is known of how one side ran. Its first run speaks for it, timed runs foremost."""
     found: Settings = {}
 
-    def add(origin: Origin, values: Mapping[str, Value]) -> None:
+    def add(origin: SettingSource, values: Mapping[str, Value]) -> None:
         if values and origin not in found:
             found[origin] = without_secrets(values)
 
@@ -60,7 +60,7 @@ def config_difference(a: Settings, b: Settings) -> list[ConfigRow] | None:
     """None if the sides tell nothing of the same kind."""
     rows: dict[str, ConfigRow] = {}
     comparable = False
-    origins: tuple[Origin, ...] = ("version", "given", "resolved", "environment", "observed")
+    origins: tuple[SettingSource, ...] = ("version", "given", "resolved", "environment", "observed")
     for origin in origins:
         if origin in a and origin in b:
             comparable = comparable or origin != "observed"
@@ -77,7 +77,7 @@ def config_difference(a: Settings, b: Settings) -> list[ConfigRow] | None:
 
 def setting(settings: Settings, name: str) -> Value | None:
     """One setting by its canonical name, from the most reliable origin that has it."""
-    origins: tuple[Origin, ...] = ("version", "resolved", "observed", "given", "environment")
+    origins: tuple[SettingSource, ...] = ("version", "resolved", "observed", "given", "environment")
     for origin in origins:
         for spelled, value in settings.get(origin, {}).items():
             if canonical(spelled).rpartition(".")[2] == name:  # Bridge's have a section
@@ -123,7 +123,7 @@ def _scrubbed_query(text: str) -> str:
 
 
 def _rows(
-    a: dict[str, Value], b: dict[str, Value], origin: Origin, with_missing: bool
+    a: dict[str, Value], b: dict[str, Value], origin: SettingSource, with_missing: bool
 ) -> list[ConfigRow]:
     names = {canonical(name): name for name in (*b, *a)}
     x, y = ({canonical(name): value for name, value in side.items()} for side in (a, b))

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from stepdiff.analyze.accuracy import log_interval
+from stepdiff.analyze.accuracy.difference import log_interval
 from stepdiff.analyze.config import same_value, setting
-from stepdiff.analyze.peak import SAME_MEMORY_WITHIN, MemoryDifference
+from stepdiff.analyze.memory.difference import SAME_MEMORY_WITHIN, MemoryDifference
 from stepdiff.analyze.series import Series
 from stepdiff.analyze.side import Side
-from stepdiff.analyze.timing import SINGLE_RUN_BEYOND, TimeDifference, timed
+from stepdiff.analyze.time.difference import SINGLE_RUN_BEYOND, TimeDifference, timed
 from stepdiff.read.log import why_no_readings
 from stepdiff.records.secrets import redact_text, secrets_in_args
 

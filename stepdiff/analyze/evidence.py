@@ -9,18 +9,18 @@ import math
 from functools import cache, cached_property
 from statistics import fmean, median
 
-from stepdiff.analyze import accuracy
-from stepdiff.analyze.amounts import Amount, Change, Deviation, Scale, Share
-from stepdiff.analyze.expected_bytes import ExpectedBytes, expected_for_run
-from stepdiff.analyze.memory_ledger import MemoryLedger, memory_ledger
+from stepdiff.analyze.accuracy import difference as accuracy
+from stepdiff.analyze.memory.ledger import MemoryLedger, memory_ledger
 from stepdiff.analyze.readings import NotTested, Readings, attempt
 from stepdiff.analyze.run_sets import RunSet
-from stepdiff.analyze.time_ledger import TimeLedger, TimeSide, calls_by_site, time_ledger, time_side
-from stepdiff.analyze.timing import TimeDifference, shared_rounds, time_difference
+from stepdiff.analyze.time.difference import TimeDifference, shared_rounds, time_difference
+from stepdiff.analyze.time.ledger import TimeLedger, TimeSide, calls_by_site, time_ledger, time_side
+from stepdiff.analyze.units import Amount, Change, Deviation, Scale, Share
 from stepdiff.case import Case, arm_args
 from stepdiff.case.load import CONTROL
 from stepdiff.case.recipe import arm_megatron
 from stepdiff.case.versions import public_name
+from stepdiff.megatron_facts.expected_bytes import ExpectedBytes, expected_for_run
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import Rank, Run
 

@@ -6,10 +6,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from stepdiff.analyze.amounts import Amount, Change, Share
 from stepdiff.analyze.evidence import Evidence
 from stepdiff.analyze.readings import attempt
-from stepdiff.analyze.time_sides import profiles
+from stepdiff.analyze.time.alignment import profiles
+from stepdiff.analyze.units import Amount, Change, Share
 from stepdiff.case import Arm
 from stepdiff.records.trace import Trace
 

@@ -6,10 +6,10 @@ from functools import cache
 from pathlib import Path
 from typing import NoReturn, ParamSpec, TypeVar
 
-from stepdiff.analyze.peak import last_reading
+from stepdiff.analyze.memory.difference import last_reading
 from stepdiff.analyze.run_sets import RunSet
 from stepdiff.analyze.series import Series, run_series
-from stepdiff.analyze.timing import timed
+from stepdiff.analyze.time.difference import timed
 from stepdiff.case import Arm, Case
 from stepdiff.read.snapshot import read_snapshot
 from stepdiff.read.trace import read_traces

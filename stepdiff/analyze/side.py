@@ -14,7 +14,7 @@ from stepdiff.read.log import merge_logs, why_no_readings
 from stepdiff.read.snapshot import read_snapshot
 from stepdiff.read.trace import read_traces
 from stepdiff.records.errors import InputError
-from stepdiff.records.launch import Launch
+from stepdiff.records.launch import LaunchScript
 from stepdiff.records.log import Log
 from stepdiff.records.run import RUN_FILE, Run
 from stepdiff.records.snapshot import Snapshot
@@ -29,7 +29,7 @@ class Side(Struct, kw_only=True, eq=False):
     control_traces: list[Trace]  # of runs whose role is `control`
     snapshot: Snapshot | None  # of several, the one with the highest peak
     snapshots: int
-    launches: list[Launch]
+    launches: list[LaunchScript]
     settings: Settings
     notes: list[str]  # about files that could not serve
 
@@ -77,7 +77,7 @@ class _Found:
         self.logs: dict[Path, Log] = {}
         self.traces: list[Path] = []
         self.snapshots: list[Path] = []
-        self.launches: list[Launch] = []
+        self.launches: list[LaunchScript] = []
         self.runs: dict[Path, Run | None] = {}
         self.notes: list[str] = []
         self.skipped: list[InputError] = []
@@ -115,7 +115,7 @@ class _Found:
             self.snapshots.append(file)
         elif form == "text":
             record = read_log_or_launch(file)
-            if isinstance(record, Launch):
+            if isinstance(record, LaunchScript):
                 self.launches.append(record)
             elif (
                 record.has_readings

@@ -2,15 +2,15 @@
 
 from msgspec import Struct
 
-from stepdiff.analyze.amounts import Share
 from stepdiff.analyze.evidence import Evidence
 from stepdiff.analyze.interventions import share_from_baseline
 from stepdiff.analyze.readings import attempt
+from stepdiff.analyze.units import Share
 from stepdiff.case import Arm, Case
 from stepdiff.case.recipe import drop_flags
 
 
-class Point(Struct, frozen=True):
+class SweepPoint(Struct, frozen=True):
     sweep: str
     release: str
     change: Share | None  # None if the run failed
@@ -21,7 +21,7 @@ def sweep_arms(case: Case) -> list[Arm]:
     return [arm for arm in case.arms.values() if arm.sweep]
 
 
-def sweep_points(runs: Evidence) -> list[Point]:
+def sweep_points(runs: Evidence) -> list[SweepPoint]:
     """An ordinary arm counts for a point if it is that release with that sweep's arguments."""
     points = []
     for point in sweep_arms(runs.case):
@@ -30,7 +30,7 @@ def sweep_points(runs: Evidence) -> list[Point]:
             status = attempt(runs.status, name)
             change = attempt(share_from_baseline, runs, name)
             if change is not None or status not in (None, "ok"):
-                points.append(Point(point.sweep or "", point.version, change, status or ""))
+                points.append(SweepPoint(point.sweep or "", point.version, change, status or ""))
                 break
     return points
 

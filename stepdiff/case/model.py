@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from stepdiff.case.versions import public_name
 from stepdiff.records.run import Purpose, Role
-from stepdiff.records.world import Scale
+from stepdiff.records.world import ModelSize
 
 Depth = Literal["quick", "full"]
 CLAIMS_FILE = "claims.py"
@@ -25,7 +25,7 @@ class Setting(Struct, frozen=True, kw_only=True):
     env: dict[str, str]
     ranks: int
     steps: int
-    scale: Scale
+    scale: ModelSize
     world: Literal["node", "shared", "cpu"] | None  # the world that takes this setting up by itself
     peers: Literal["real", "fake"]  # of a `cpu` setting
     backend: Literal["nccl", "gloo"]  # of real ranks on a shared GPU

@@ -6,7 +6,7 @@ from msgspec import Meta, Struct
 
 from stepdiff.case.model import Depth, Upstream
 from stepdiff.records.run import Purpose
-from stepdiff.records.world import Scale
+from stepdiff.records.world import ModelSize
 
 Words = str | tuple[str, ...]  # one string, split as a shell would, or a list
 Variables = dict[str, str | int | float]
@@ -40,7 +40,7 @@ class SettingTable(Struct, forbid_unknown_fields=True):
     env: Variables = {}
     ranks: Count | None = None
     steps: Steps | None = None
-    scale: Scale | None = None
+    scale: ModelSize | None = None
     peers: Literal["real", "fake"] | None = None
     backend: Literal["nccl", "gloo"] | None = None
     needs: tuple[str, ...] | None = None

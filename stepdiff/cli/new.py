@@ -9,7 +9,7 @@ from stepdiff.case.versions import anchored
 from stepdiff.cli.output import print_json, print_text
 from stepdiff.records.errors import InputError
 from stepdiff.workflows.new import new_project
-from stepdiff.workflows.new_case import Wishes
+from stepdiff.workflows.new.draft import CaseOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,10 +25,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     versions = (anchored(v.strip(), Path.cwd()) for v in (arguments.baseline, arguments.candidate))
-    wishes = Wishes(arguments.name, arguments.question, *versions)
-    if wishes != Wishes() and not arguments.script:
+    options = CaseOptions(arguments.name, arguments.question, *versions)
+    if options != CaseOptions() and not arguments.script:
         raise InputError("--name, --question, --baseline and --candidate go with --script")
-    project, draft = new_project(arguments.folder, arguments.script, wishes)
+    project, draft = new_project(arguments.folder, arguments.script, options)
     if arguments.json:
         print_json(
             {

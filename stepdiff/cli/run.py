@@ -8,7 +8,7 @@ from stepdiff.case import find_project, requested_cases
 from stepdiff.cli.options import add_request_arguments, request_from, selection_from
 from stepdiff.cli.output import print_json
 from stepdiff.measure.archive import pack_runs
-from stepdiff.measure.cluster import ENDPOINT, NODE, NODES, cluster_from
+from stepdiff.measure.cluster.membership import ENDPOINT, NODE, NODES, cluster_from
 from stepdiff.workflows.measure import plan_case, run_jobs
 
 

@@ -9,7 +9,7 @@ from stepdiff.case.model import CLAIMS_FILE, IN_MEGATRON, Arm, Case, Depth, Sett
 from stepdiff.case.recipe import arm_args, arm_env, runs_in
 from stepdiff.measure.environment import speed_variables
 from stepdiff.measure.machine import Machine
-from stepdiff.measure.overlays import Overlay
+from stepdiff.measure.sources.overlays import Overlay
 from stepdiff.measure.worlds import Stage
 from stepdiff.records.digest import digest, digest_files
 from stepdiff.records.run import Purpose

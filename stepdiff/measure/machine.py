@@ -15,7 +15,7 @@ import psutil
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stepdiff.measure.cluster import Cluster, cluster_from
+from stepdiff.measure.cluster.membership import Cluster, cluster_from
 from stepdiff.records.run import Hardware
 from stepdiff.records.world import World
 

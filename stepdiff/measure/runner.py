@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from stepdiff.measure.cluster.coordinator import Coordinator
 from stepdiff.measure.folders import Unfinished, locked
 from stepdiff.measure.jobs import Job
 from stepdiff.measure.launch import Launch
@@ -11,7 +12,6 @@ from stepdiff.measure.machine import usable_cores
 from stepdiff.measure.outcome import conclude, headline, unlaunched_run
 from stepdiff.measure.progress import Progress
 from stepdiff.measure.schedule import Batch
-from stepdiff.measure.team import Team
 from stepdiff.records.run import Run, save_run
 
 LOST = ".lost"  # in the data folder: runs that a node's loss cut short, which are made again
@@ -24,10 +24,12 @@ class Runner:
     Those that need a quiet machine then wait inside their first step, and take turns.
     """
 
-    def __init__(self, data: Path, progress: Progress, team: Team | None = None) -> None:
+    def __init__(
+        self, data: Path, progress: Progress, coordinator: Coordinator | None = None
+    ) -> None:
         self.data = data
         self.progress = progress
-        self.team = team
+        self.coordinator = coordinator
         self._round = 0
         self._live: dict[Launch, Unfinished] = {}
         self._failed: set[str] = set()
@@ -42,8 +44,8 @@ class Runner:
             try:
                 queue = [job for job in jobs if not self._stored_without_launch(job)]
                 while queue or self._live:
-                    if self.team:
-                        self._run_on_all_nodes(queue.pop(0), self.team)
+                    if self.coordinator:
+                        self._run_on_all_nodes(queue.pop(0), self.coordinator)
                     elif batch.needs_quiet:
                         self._take_turns(queue)
                     else:
@@ -54,7 +56,7 @@ class Runner:
                     unfinished.discard()
                 self._live.clear()
 
-    def _run_on_all_nodes(self, job: Job, team: Team) -> None:
+    def _run_on_all_nodes(self, job: Job, coordinator: Coordinator) -> None:
         unfinished = Unfinished(self.data / job.case.name)
 
         def set_aside(run: Run) -> None:
@@ -62,7 +64,7 @@ class Runner:
             self._store(run, unfinished, LOST)
 
         try:
-            self._store(team.lead(job, unfinished.path, self._round, set_aside), unfinished)
+            self._store(coordinator.lead(job, unfinished.path, self._round, set_aside), unfinished)
         finally:
             unfinished.discard()
 
@@ -126,7 +128,9 @@ class Runner:
         self.progress.finished(headline(run))
 
 
-def run_batches(batches: Sequence[Batch], data: Path, title: str, team: Team | None = None) -> None:
-    runner = Runner(data, Progress(title, sum(len(batch.jobs) for batch in batches)), team)
+def run_batches(
+    batches: Sequence[Batch], data: Path, title: str, coordinator: Coordinator | None = None
+) -> None:
+    runner = Runner(data, Progress(title, sum(len(batch.jobs) for batch in batches)), coordinator)
     for batch in batches:
         runner.run(batch)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from stepdiff.probe import workarounds
 from stepdiff.probe.plan import Plan, plan_from_environment
-from stepdiff.probe.watch import Watch
+from stepdiff.probe.step_observer import StepObserver
 
 
 def set_up_world(plan: Plan) -> None:
@@ -41,7 +41,7 @@ def main() -> None:
     sys.argv = sys.argv[1:]
     sys.path[0] = str(Path(sys.argv[0]).parent)
     set_up_world(plan)
-    watch = Watch(plan)
+    observer = StepObserver(plan)
     failure = ""
     try:
         runpy.run_path(sys.argv[0], run_name="__main__")
@@ -51,9 +51,9 @@ def main() -> None:
             failure += f": {traceback.extract_tb(error.__traceback__)[-1].line}"
         raise
     finally:
-        watch.write_facts(failure)
+        observer.write_facts(failure)
     if plan.takes_turns:  # the next run need not wait out the interpreter's slow exit
-        watch.stop()
+        observer.stop()
 
 
 if __name__ == "__main__":

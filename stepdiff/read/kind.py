@@ -10,12 +10,12 @@ from stepdiff.read.snapshot import read_snapshot
 from stepdiff.read.text import encoding_of
 from stepdiff.read.trace import read_trace
 from stepdiff.records.errors import InputError
-from stepdiff.records.launch import Launch
+from stepdiff.records.launch import LaunchScript
 from stepdiff.records.log import Log
 from stepdiff.records.snapshot import Snapshot
 from stepdiff.records.trace import Trace
 
-Record = Log | Trace | Snapshot | Launch
+Record = Log | Trace | Snapshot | LaunchScript
 Form = Literal["trace", "snapshot", "pickle", "text"]  # text is a log or a launch script
 
 _TRACE = re.compile(
@@ -66,7 +66,7 @@ def form_of(path: Path) -> Form:
     return "text"
 
 
-def read_log_or_launch(path: Path) -> Log | Launch:
+def read_log_or_launch(path: Path) -> Log | LaunchScript:
     """A log can echo its script, and a script can quote a log in a comment.
 
     Text that is neither comes back as a log with no readings.

@@ -13,7 +13,7 @@ from stepdiff.records.world import World
 FOLDER = "bisect"  # inside a case's data: NAME.json for each bisection, and the runs of them all
 
 Measure = Literal["memory", "time", "status"]
-Side = Literal["good", "bad", "skipped"]
+Likeness = Literal["good", "bad", "skipped"]
 
 
 class Version(Struct, frozen=True, omit_defaults=True):
@@ -26,7 +26,7 @@ class Version(Struct, frozen=True, omit_defaults=True):
 
 class Trial(Struct, frozen=True, kw_only=True):
     version: Version
-    side: Side  # the end that it behaves like
+    side: Likeness  # the end that it behaves like
     status: str = "ok"
     error: str = ""
     change: float | None = None  # against the good end; 0.1 is 10% more memory or time

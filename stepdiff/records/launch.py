@@ -10,7 +10,7 @@ Value = str | bool | list[str]  # True for a bare flag
 _KEY = re.compile(r"\+*[A-Za-z_][\w.]*")
 
 
-class Launch(Struct):
+class LaunchScript(Struct):
     arguments: dict[str, Value]  # by flag, without its dashes
     unresolved: list[str] = []  # variables with no known value; they stay as ${NAME}
     script: str = ""

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from stepdiff.records.stored import load_record
-from stepdiff.records.world import USUAL_WORLDS, Devices, Peers, Scale, World, WorldName
+from stepdiff.records.world import USUAL_WORLDS, Devices, ModelSize, Peers, World, WorldName
 
 RUN_FILE = "run.json"
 
@@ -74,7 +74,7 @@ class Run(Struct, kw_only=True):
     setting: str = "full"
     devices: Devices | None = None
     peers: Peers | None = None
-    scale: Scale | None = None
+    scale: ModelSize | None = None
     ranks: int = 1
     nodes: int = 1
     steps: int = 0

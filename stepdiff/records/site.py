@@ -10,18 +10,18 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-Origin = Literal["program", "torch", "standard library", "builtin", "probe"]
+FileKind = Literal["program", "torch", "standard library", "builtin", "probe"]
 
 
 class SourceFile(NamedTuple):
     path: str
-    origin: Origin  # "program" is all that a ledger may blame: Megatron, other packages, scripts
+    origin: FileKind  # "program" is all that a ledger may blame: Megatron, other packages, scripts
 
 
 class Frame(NamedTuple):
     path: str
     function: str
-    origin: Origin
+    origin: FileKind
 
     @property
     def site(self) -> str:

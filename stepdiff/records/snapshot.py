@@ -32,7 +32,7 @@ class Moment(Struct, frozen=True):
         return sum(holding.requested_bytes for holding in self.holdings) + self.rounding_bytes
 
 
-class Spare(Struct, frozen=True):
+class UnusedReserve(Struct, frozen=True):
     """Memory that is reserved but not allocated."""
 
     cached_bytes: int  # in wholly free segments, which empty_cache() would give back
@@ -40,7 +40,7 @@ class Spare(Struct, frozen=True):
     awaiting_free_bytes: int  # freed, but still in use by another stream
 
 
-class Point(Struct, frozen=True, array_like=True):
+class MemoryPoint(Struct, frozen=True, array_like=True):
     position: float  # 0 to 1, by allocations and frees: recording distorts the clock
     allocated_bytes: int
     reserved_bytes: int
@@ -50,10 +50,10 @@ class Timeline(Struct, frozen=True):
     """Memory over one step, thinned so that its highs and lows survive."""
 
     step: int | None  # from 1, which includes start-up; None for a whole history without steps
-    points: Annotated[tuple[Point, ...], Meta(min_length=1)]
+    points: Annotated[tuple[MemoryPoint, ...], Meta(min_length=1)]
 
     @property
-    def peak(self) -> Point:
+    def peak(self) -> MemoryPoint:
         return max(reversed(self.points), key=lambda point: point.allocated_bytes)
 
 
@@ -63,7 +63,7 @@ class Snapshot(Struct, frozen=True):
     steps: int  # that end within the history; 0 if it does not show them
     at_peak: Moment  # the last instant at which the most was allocated
     between_steps: Moment  # after the last optimizer step, or else when the snapshot was taken
-    spare_at_peak: Spare
+    spare_at_peak: UnusedReserve
     peak_reserved_bytes: int
     peak_step: Timeline
     warnings: tuple[str, ...] = ()

@@ -7,7 +7,7 @@ from msgspec import Struct
 WorldName = Literal["node", "shared", "solo", "cpu"]
 Devices = Literal["each", "shared", "none"]
 Peers = Literal["real", "fake"]
-Scale = Literal["full", "reduced"]
+ModelSize = Literal["full", "reduced"]
 Quantity = Literal["time", "memory", "accuracy"]
 
 
@@ -15,7 +15,7 @@ class World(Struct, frozen=True):
     name: WorldName
     devices: Devices
     peers: Peers
-    scale: Scale = "full"
+    scale: ModelSize = "full"
     ranks: int = 1
 
     def valid_for(self, quantity: Quantity) -> bool:

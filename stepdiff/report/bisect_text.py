@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from stepdiff.analyze.amounts import Scale, Share
+from stepdiff.analyze.units import Scale, Share
 from stepdiff.records.bisection import Bisection, Row, Trial, Version
 from stepdiff.report.escape import plain_text
 

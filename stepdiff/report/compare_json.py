@@ -5,8 +5,8 @@ from typing import Any
 from msgspec import to_builtins
 
 from stepdiff.analyze.comparison import Comparison
-from stepdiff.analyze.memory_ledger import MemoryLedger
-from stepdiff.analyze.time_ledger import TimeLedger
+from stepdiff.analyze.memory.ledger import MemoryLedger
+from stepdiff.analyze.time.ledger import TimeLedger
 from stepdiff.report.compare_words import verdict
 
 _TIME_KEYS = (

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from stepdiff.analyze.amounts import Scale, Share
 from stepdiff.analyze.comparison import SAME_MEMORY_WITHIN, Comparison, failure
 from stepdiff.analyze.config import ConfigRow
 from stepdiff.analyze.known_causes import Suspect
-from stepdiff.analyze.memory_ledger import MemoryLedger
-from stepdiff.analyze.time_ledger import TimeLedger
-from stepdiff.analyze.timing import SAME_WITHIN, TimeDifference
+from stepdiff.analyze.memory.ledger import MemoryLedger
+from stepdiff.analyze.time.difference import SAME_WITHIN, TimeDifference
+from stepdiff.analyze.time.ledger import TimeLedger
+from stepdiff.analyze.units import Scale, Share
 from stepdiff.records.launch import Value
 
 LEDGER_ROWS = 8

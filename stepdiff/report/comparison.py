@@ -2,10 +2,10 @@
 
 from markupsafe import Markup
 
-from stepdiff.analyze.amounts import Change, Deviation, Scale
 from stepdiff.analyze.comparison import SAME_MEMORY_WITHIN, Comparison, longest_series
-from stepdiff.analyze.time_ledger import folded_stacks
-from stepdiff.analyze.timing import timed
+from stepdiff.analyze.time.difference import timed
+from stepdiff.analyze.time.ledger import folded_stacks
+from stepdiff.analyze.units import Change, Deviation, Scale
 from stepdiff.report import compare_words as words
 from stepdiff.report.charts.curves import loss_chart
 from stepdiff.report.labels import Label, world_words

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from stepdiff.analyze.amounts import Scale, Share, Unit
-from stepdiff.analyze.memory_ledger import MemoryLedger, MemoryRow, MemorySide
-from stepdiff.analyze.time_ledger import REMAINDER, TimeLedger, TimeRow, TimeSide
+from stepdiff.analyze.memory.ledger import MemoryLedger, MemoryRow, MemorySide
+from stepdiff.analyze.time.ledger import REMAINDER, TimeLedger, TimeRow, TimeSide
+from stepdiff.analyze.units import Scale, Share, Unit
 from stepdiff.report.charts.memory import timeline_chart
 from stepdiff.report.charts.time import gpu_chart
 from stepdiff.report.charts.waterfall import Bar, waterfall_chart

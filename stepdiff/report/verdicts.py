@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from stepdiff.analyze.amounts import Change, Scale, Share
 from stepdiff.analyze.interventions import SAME_PEAK_WITHIN
-from stepdiff.analyze.timing import SAME_WITHIN, TimeDifference, summarize
+from stepdiff.analyze.time.difference import SAME_WITHIN, TimeDifference, summarize
+from stepdiff.analyze.units import Change, Scale, Share
 from stepdiff.records.log import Floats
 from stepdiff.report.charts.time import steps_chart
 from stepdiff.report.labels import Label

@@ -6,8 +6,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from stepdiff.analyze.findings import Findings
-from stepdiff.analyze.model_shape import check_model_keys
 from stepdiff.case import Project, Request, requested_cases
+from stepdiff.megatron_facts.model_shape import check_model_keys
 from stepdiff.report.investigation import case_heading, section, whole_report
 from stepdiff.report.publish import Document, publish
 from stepdiff.workflows.measure import measure_case, plan_case

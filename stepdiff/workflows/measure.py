@@ -7,16 +7,16 @@ from pathlib import Path
 from msgspec import Struct
 
 from stepdiff.case import Case, Project, Request
-from stepdiff.measure.cluster import cluster_from
+from stepdiff.measure.cluster.coordinator import Coordinator, coordinator_for
+from stepdiff.measure.cluster.membership import cluster_from
+from stepdiff.measure.cluster.shared_store import refusing_together
 from stepdiff.measure.jobs import Job, arms_of, purposes_of
 from stepdiff.measure.machine import Machine, this_machine
-from stepdiff.measure.meeting import refusing_together
-from stepdiff.measure.overlays import overlay_for
 from stepdiff.measure.progress import say
 from stepdiff.measure.runner import run_batches
 from stepdiff.measure.schedule import batches_for
-from stepdiff.measure.sources import Sources
-from stepdiff.measure.team import Team, team_for
+from stepdiff.measure.sources.fetch import Sources
+from stepdiff.measure.sources.overlays import overlay_for
 from stepdiff.measure.worlds import Stage, runnable, stages_in, usual_world_names
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import StoredRun, load_runs
@@ -87,10 +87,10 @@ def run_jobs(jobs: list[list[Job]], case: Case, data: Path, remeasure: bool) -> 
     try:
         if not every or (cluster := every[0].machine.cluster).nodes == 1:
             return _make_runs(jobs, case, data, remeasure)
-        with team_for(cluster, every) as team:
+        with coordinator_for(cluster, every) as coordinator:
             if cluster.node == 0:
-                return _make_runs(jobs, case, data, remeasure, team)
-            team.follow()
+                return _make_runs(jobs, case, data, remeasure, coordinator)
+            coordinator.follow()
             return []
     except OSError as error:
         raise InputError(
@@ -100,7 +100,11 @@ def run_jobs(jobs: list[list[Job]], case: Case, data: Path, remeasure: bool) -> 
 
 
 def _make_runs(
-    jobs: list[list[Job]], case: Case, data: Path, remeasure: bool, team: Team | None = None
+    jobs: list[list[Job]],
+    case: Case,
+    data: Path,
+    remeasure: bool,
+    coordinator: Coordinator | None = None,
 ) -> list[StoredRun]:
     wanted = {job.fingerprint for stage in jobs for job in stage}
 
@@ -113,7 +117,7 @@ def _make_runs(
     batches = [batch for stage in jobs for batch in batches_for(stage, finished, case.rounds)]
     to_make = sum(len(batch.jobs) for batch in batches)
     say(f"{case.name}: runs to make: {to_make}, reused: {len(finished)}")
-    run_batches(batches, data, case.name, team)
+    run_batches(batches, data, case.name, coordinator)
     return stored_runs()
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from stepdiff.analyze.expected_bytes import expected_bytes, expected_for_run
-from stepdiff.analyze.model_shape import count_parameters, model_shape
+from stepdiff.megatron_facts.expected_bytes import expected_bytes, expected_for_run
+from stepdiff.megatron_facts.model_shape import count_parameters, model_shape
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import Run
 

@@ -6,11 +6,11 @@ from allocator import MIB
 from lab import BIG_SITE, SLOW_SITE, Lab, recording
 from traces import Recording
 
-from stepdiff.analyze.amounts import Scale, Share
 from stepdiff.analyze.evidence import NotTested
 from stepdiff.analyze.interventions import call_change, confirmed_sites, effects
-from stepdiff.analyze.ranks import rank_times, straggler
 from stepdiff.analyze.sweeps import sweep_points
+from stepdiff.analyze.time.ranks import rank_times, straggler
+from stepdiff.analyze.units import Scale, Share
 
 
 @pytest.fixture

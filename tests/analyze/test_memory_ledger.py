@@ -1,7 +1,7 @@
 import pytest
 from allocator import MIB, Allocator, churn
 
-from stepdiff.analyze.memory_ledger import memory_ledger
+from stepdiff.analyze.memory.ledger import memory_ledger
 from stepdiff.read.snapshot import read_snapshot
 
 MAIN = "lab/loop.py:main"

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from traces import LAYERS, Recording, busy, training
 
-from stepdiff.analyze.time_ledger import (
+from stepdiff.analyze.time.ledger import (
     REMAINDER,
     calls_by_site,
     folded_stacks,

@@ -6,8 +6,8 @@ import pytest
 from toy import make_project, show_gpus
 
 from stepdiff.case import parse_request, requested_cases
-from stepdiff.measure import meeting
-from stepdiff.measure.cluster import Cluster, cluster_from
+from stepdiff.measure.cluster import shared_store
+from stepdiff.measure.cluster.membership import Cluster, cluster_from
 from stepdiff.measure.launch import torchrun_command
 from stepdiff.records.errors import InputError
 from stepdiff.workflows.measure import plan_case
@@ -78,7 +78,9 @@ def port():
 @pytest.fixture
 def first_job(tmp_path, monkeypatch, port):
     project = make_project(tmp_path / "project", CASE)
-    monkeypatch.setattr(meeting, "SILENCE_S", 0)  # no other node is there to be told of a refusal
+    monkeypatch.setattr(
+        shared_store, "SILENCE_S", 0
+    )  # no other node is there to be told of a refusal
     monkeypatch.setenv("STEPDIFF_NODE", "1")
     monkeypatch.setenv("STEPDIFF_ENDPOINT", f"127.0.0.1:{port}")
 
@@ -122,8 +124,8 @@ def test_what_the_nodes_cannot_run_is_refused(first_job, nodes, gpus, world, why
 def test_a_file_of_any_size_passes_through_the_store(tmp_path, port, size):
     sent, received = tmp_path / "sent", tmp_path / "received"
     sent.write_bytes((bytes(range(251)) * (size // 251 + 1))[:size])
-    with meeting.meet(Cluster(2, 0, "127.0.0.1", port), 60) as first:
-        with meeting.meet(Cluster(2, 1, "127.0.0.1", port), 60) as second:
+    with shared_store.meet(Cluster(2, 0, "127.0.0.1", port), 60) as first:
+        with shared_store.meet(Cluster(2, 1, "127.0.0.1", port), 60) as second:
             second.send_file("file", sent)
         first.receive_file("file", received, size)
     assert received.read_bytes() == sent.read_bytes()
@@ -132,7 +134,7 @@ def test_a_file_of_any_size_passes_through_the_store(tmp_path, port, size):
 def test_a_node_that_never_comes_is_named(port):
     with (
         pytest.raises(InputError, match="node 1 did not join"),
-        meeting.meet(Cluster(2, 0, "127.0.0.1", port), 0) as first,
+        shared_store.meet(Cluster(2, 0, "127.0.0.1", port), 0) as first,
     ):
         first.wait_for_all()
 
@@ -143,6 +145,6 @@ def test_a_port_in_use_is_named():
         advice = rf"cannot listen at 127.0.0.1:{port} .* free port in STEPDIFF_ENDPOINT"
         with (
             pytest.raises(InputError, match=advice),
-            meeting.meet(Cluster(2, 0, "127.0.0.1", port), 0),
+            shared_store.meet(Cluster(2, 0, "127.0.0.1", port), 0),
         ):
             pass

@@ -1,8 +1,8 @@
 import pytest
 from toy import commit, core_source, git, publish_wheel, use_upstream
 
-from stepdiff.measure.history import History, release_line
-from stepdiff.measure.repository import Repository
+from stepdiff.measure.sources.history import History, release_line
+from stepdiff.measure.sources.repository import Repository
 from stepdiff.records.errors import InputError
 
 CORE = "megatron/core/__init__.py"

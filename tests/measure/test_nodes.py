@@ -12,10 +12,10 @@ from processes import hung_pids, is_gone, wait_until
 from toy import make_project
 
 from stepdiff.analyze.findings import Findings
-from stepdiff.analyze.ranks import rank_times, straggler
+from stepdiff.analyze.time.ranks import rank_times, straggler
 from stepdiff.case import Request, requested_cases
 from stepdiff.cli import main
-from stepdiff.measure import meeting, team
+from stepdiff.measure.cluster import coordinator, shared_store
 from stepdiff.records.run import load_runs
 from stepdiff.workflows.investigate import Investigation
 
@@ -109,7 +109,7 @@ def pair(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     monkeypatch.delenv("STEPDIFF_CACHE", raising=False)
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
-    monkeypatch.setattr(team, "GRACE_S", 0.5)
+    monkeypatch.setattr(coordinator, "GRACE_S", 0.5)
     pair = Pair(tmp_path)
     monkeypatch.chdir(pair.first.root)
     yield pair
@@ -169,7 +169,7 @@ def test_a_lost_node_ends_the_series_and_is_no_result(pair, monkeypatch, capfd):
     second = pair.start(*HANG)
 
     def kill(pids):
-        monkeypatch.setattr(meeting, "SILENCE_S", 2)
+        monkeypatch.setattr(shared_store, "SILENCE_S", 2)
         second.kill()
 
     pair.once_hung(kill)

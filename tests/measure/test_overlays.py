@@ -4,9 +4,9 @@ import pytest
 from toy import answer_patch, commit, core_source, git, make_project, publish_wheel, use_upstream
 
 from stepdiff.case import load_case
-from stepdiff.measure.overlays import overlay_for
-from stepdiff.measure.repository import Repository
-from stepdiff.measure.sources import Sources
+from stepdiff.measure.sources.fetch import Sources
+from stepdiff.measure.sources.overlays import overlay_for
+from stepdiff.measure.sources.repository import Repository
 from stepdiff.records.errors import InputError
 
 CORE = "megatron/core/__init__.py"

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from stepdiff.analyze.memory_ledger import bytes_by_site
+from stepdiff.analyze.memory.ledger import bytes_by_site
 from stepdiff.read.snapshot import read_snapshot
 from stepdiff.records.snapshot import AUTOGRAD
 

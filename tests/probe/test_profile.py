@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from stepdiff.analyze.time_ledger import calls_by_site, time_ledger
+from stepdiff.analyze.time.ledger import calls_by_site, time_ledger
 from stepdiff.probe.plan import Plan
 from stepdiff.read.trace import read_trace
 

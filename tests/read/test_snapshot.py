@@ -4,9 +4,9 @@ import pickle
 import pytest
 from allocator import MIB, PREFIX, Allocator, churn
 
-from stepdiff.analyze.memory_ledger import bytes_by_site
+from stepdiff.analyze.memory.ledger import bytes_by_site
 from stepdiff.read.snapshot import read_snapshot, reduce_snapshot
-from stepdiff.records.snapshot import AUTOGRAD, BEFORE_HISTORY, NO_STACK, ROUNDING, Spare
+from stepdiff.records.snapshot import AUTOGRAD, BEFORE_HISTORY, NO_STACK, ROUNDING, UnusedReserve
 
 OPTIONS = [{}, {"expandable": True}, {"max_split_size": 24 * MIB}]
 
@@ -73,7 +73,7 @@ def test_reserved_memory_is_split_into_cache_fragments_and_awaited_frees(read):
     allocator.alloc(1024)
     snapshot = read(allocator.snapshot())
     assert snapshot.peak_allocated_bytes == 16 * MIB + 1024
-    assert snapshot.spare_at_peak == Spare(12 * MIB, 2 * MIB - 1024, 14 * MIB)
+    assert snapshot.spare_at_peak == UnusedReserve(12 * MIB, 2 * MIB - 1024, 14 * MIB)
 
 
 @pytest.mark.parametrize("left_out", ["free_requested", "free_completed"])

@@ -7,8 +7,7 @@ import pytest
 from allocator import churn
 
 from stepdiff.read import snapshot as reader
-from stepdiff.read import snapshot_pickle
-from stepdiff.read.snapshot import read_snapshot, reduce_snapshot
+from stepdiff.read.snapshot import plain_pickle, read_snapshot, reduce_snapshot
 from stepdiff.records.errors import InputError
 
 
@@ -64,8 +63,8 @@ def test_a_size_must_be_a_count_of_bytes(read, size):
 @pytest.mark.parametrize(
     ("module", "limit"),
     [
-        (snapshot_pickle, "MAX_SNAPSHOT_BYTES"),
-        (snapshot_pickle, "MAX_CONTAINERS"),
+        (plain_pickle, "MAX_SNAPSHOT_BYTES"),
+        (plain_pickle, "MAX_CONTAINERS"),
         (reader, "MAX_ENTRIES"),
     ],
 )
@@ -80,7 +79,7 @@ def test_input_past_a_limit_is_refused(read, monkeypatch, module, limit):
 def test_opcodes_may_straddle_chunks(read, monkeypatch, chunk, protocol):
     allocator = churn(0, actions=10)
     content = pickle.dumps(allocator.snapshot() | {"pools": [(1, 2**40), (3, 46)]}, protocol)
-    monkeypatch.setattr(snapshot_pickle, "_CHUNK", chunk)
+    monkeypatch.setattr(plain_pickle, "_CHUNK", chunk)
     assert read(content).peak_allocated_bytes == allocator.peak
 
 

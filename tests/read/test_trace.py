@@ -4,9 +4,10 @@ import json
 import pytest
 from traces import AUTOGRAD, Recording, training
 
-from stepdiff.analyze.time_ledger import calls_by_site, folded_stacks
-from stepdiff.read import trace_events, trace_timeline
+from stepdiff.analyze.time.ledger import calls_by_site, folded_stacks
+from stepdiff.read.trace import events as trace_events
 from stepdiff.read.trace import read_trace, read_traces, reduce_trace
+from stepdiff.read.trace import timeline as trace_timeline
 from stepdiff.records.errors import InputError
 
 

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stepdiff.analyze.timing import paired_difference
-from stepdiff.workflows.bisect_search import (
+from stepdiff.analyze.time.difference import paired_difference
+from stepdiff.workflows.bisect.search import (
     MOST_TRIES_AMONG_SKIPPED,
     failure_kind,
     find_boundary,

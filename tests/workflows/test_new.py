@@ -13,7 +13,7 @@ from toy import publish_wheel, use_upstream
 from stepdiff.case import Project, load_case
 from stepdiff.cli import main
 from stepdiff.records.run import load_runs
-from stepdiff.workflows.new_files import project_files
+from stepdiff.workflows.new.files import project_files
 
 ROOT = Path(__file__).parents[2]
 

@@ -7,7 +7,7 @@ from toy import make_project
 
 from stepdiff.case import Request
 from stepdiff.cli import main
-from stepdiff.measure import sources
+from stepdiff.measure.sources import fetch
 from stepdiff.records.run import load_runs
 from stepdiff.workflows.investigate import investigate
 
@@ -48,7 +48,7 @@ ENVIRONMENT = {
 def test_no_secret_is_stored_kept_or_reported(tmp_path, monkeypatch, capfd):
     skip_drawing(monkeypatch)
     monkeypatch.delenv("STEPDIFF_CACHE", raising=False)
-    monkeypatch.setattr(sources, "install_without_dependencies", lambda *_: None)
+    monkeypatch.setattr(fetch, "install_without_dependencies", lambda *_: None)
     for name, value in ENVIRONMENT.items():
         monkeypatch.setenv(name, value)
     project = make_project(tmp_path, CASE, TELLS_ALL)

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.ticker import FormatStrFormatter, MaxNLocator
 
 from stepdiff.analyze.series import Series
-from stepdiff.analyze.sweeps import Point
+from stepdiff.analyze.sweeps import SweepPoint
 from stepdiff.report.charts.canvas import INK, canvas, finish, percent, styled, wrapped
 from stepdiff.report.labels import COLOURS, Label
 from stepdiff.report.sheet import Chart
@@ -50,7 +50,7 @@ def _thinned(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 @styled
 def sweep_chart(
     releases: Sequence[str],
-    lines: Sequence[tuple[str, Sequence[Point]]],
+    lines: Sequence[tuple[str, Sequence[SweepPoint]]],
     colours: Mapping[str, str],
     what: str,
     title: str,

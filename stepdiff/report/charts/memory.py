@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
-from stepdiff.analyze.amounts import Scale, Share
+from stepdiff.analyze.units import Scale, Share
 from stepdiff.records.snapshot import Timeline
 from stepdiff.report.charts.canvas import (
     INK,

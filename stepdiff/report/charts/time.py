@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from stepdiff.analyze.amounts import Change, Scale
-from stepdiff.analyze.time_ledger import GpuSplit
+from stepdiff.analyze.time.ledger import GpuSplit
+from stepdiff.analyze.units import Change, Scale
 from stepdiff.records.log import Floats
 from stepdiff.report.charts.canvas import INK, finish, note_beside, percent, rows_canvas, styled
 from stepdiff.report.labels import COLOURS, Label

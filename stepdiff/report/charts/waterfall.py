@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from stepdiff.analyze.amounts import Scale
+from stepdiff.analyze.units import Scale
 from stepdiff.report.charts.canvas import INK, MUTED, finish, note_beside, rows_canvas, styled
 from stepdiff.report.labels import COLOURS
 from stepdiff.report.sheet import Chart

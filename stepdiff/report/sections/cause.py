@@ -4,7 +4,6 @@ from functools import partial
 
 from markupsafe import Markup
 
-from stepdiff.analyze.amounts import Scale
 from stepdiff.analyze.evidence import Evidence
 from stepdiff.analyze.findings import Findings, time_verdict_of, worth_showing
 from stepdiff.analyze.interventions import (
@@ -18,7 +17,8 @@ from stepdiff.analyze.interventions import (
     interventions,
 )
 from stepdiff.analyze.readings import attempt
-from stepdiff.analyze.time_ledger import folded_stacks
+from stepdiff.analyze.time.ledger import folded_stacks
+from stepdiff.analyze.units import Scale
 from stepdiff.case.load import CONTROL
 from stepdiff.report.labels import label, title, where
 from stepdiff.report.ledgers import Pair, calls, memory_ledger_text, time_ledger_text

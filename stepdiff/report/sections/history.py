@@ -4,10 +4,10 @@ from itertools import cycle, pairwise
 
 from markupsafe import Markup
 
-from stepdiff.analyze.amounts import Share
 from stepdiff.analyze.evidence import Evidence
 from stepdiff.analyze.findings import Findings
-from stepdiff.analyze.sweeps import Point, sweep_arms, sweep_points
+from stepdiff.analyze.sweeps import SweepPoint, sweep_arms, sweep_points
+from stepdiff.analyze.units import Share
 from stepdiff.records.bisection import Bisection, Trial
 from stepdiff.report.charts.curves import sweep_chart
 from stepdiff.report.labels import COLOURS, where, world_words
@@ -76,7 +76,7 @@ def _colours(findings: Findings) -> dict[str, str]:
     return {name: sides.pop(args, "") or next(spare) for name, args in sweeps.items()}
 
 
-def _title(points: list[Point]) -> str:
+def _title(points: list[SweepPoint]) -> str:
     ran = [point for point in points if point.change is not None]
     steps = [
         (Share((1 + (b.change or 0)) / (1 + (a.change or 0)) - 1), b)
@@ -98,7 +98,7 @@ def _title(points: list[Point]) -> str:
     return f"{title}, and is {Share(own[-1].change or 0).signed} in {own[-1].release}"
 
 
-def _cell(point: Point | None) -> str | None:
+def _cell(point: SweepPoint | None) -> str | None:
     if not point:
         return None
     return point.status if point.change is None else point.change.signed

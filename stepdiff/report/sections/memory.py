@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from markupsafe import Markup
 
-from stepdiff.analyze.amounts import Share
 from stepdiff.analyze.evidence import Evidence
 from stepdiff.analyze.findings import Findings, worth_showing
 from stepdiff.analyze.readings import attempt
+from stepdiff.analyze.units import Share
 from stepdiff.report.labels import arms_in_order, label, title, where
 from stepdiff.report.sections.layers import layered
 from stepdiff.report.sheet import Sheet

@@ -8,12 +8,12 @@ from jinja2 import TemplateSyntaxError
 from jinja2.meta import find_undeclared_variables
 from markupsafe import Markup
 
-from stepdiff.analyze.amounts import Amount
 from stepdiff.analyze.evidence import Evidence, NotTested
 from stepdiff.analyze.explanation import Claim, Passage
 from stepdiff.analyze.findings import Findings
 from stepdiff.analyze.interventions import confirmed_sites, direction
 from stepdiff.analyze.readings import attempt
+from stepdiff.analyze.units import Amount
 from stepdiff.records.errors import InputError
 from stepdiff.report.labels import place, title
 from stepdiff.report.ledgers import NOTABLE

@@ -4,12 +4,12 @@ from functools import partial
 
 from markupsafe import Markup
 
-from stepdiff.analyze.amounts import Share
 from stepdiff.analyze.evidence import Evidence
 from stepdiff.analyze.findings import Findings, time_verdict_of, worth_showing
-from stepdiff.analyze.ranks import rank_times, straggler
 from stepdiff.analyze.readings import attempt
-from stepdiff.analyze.timing import SAME_WITHIN
+from stepdiff.analyze.time.difference import SAME_WITHIN
+from stepdiff.analyze.time.ranks import rank_times, straggler
+from stepdiff.analyze.units import Share
 from stepdiff.case.load import CONTROL
 from stepdiff.report.labels import arms_in_order, label, title, where
 from stepdiff.report.sections.layers import layered

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from stepdiff.analyze.amounts import Deviation, Share
 from stepdiff.analyze.evidence import Evidence, NotTested
 from stepdiff.analyze.findings import Findings
-from stepdiff.analyze.timing import summarize
+from stepdiff.analyze.time.difference import summarize
+from stepdiff.analyze.units import Deviation, Share
 from stepdiff.case.model import Quote
 from stepdiff.report.labels import where
 from stepdiff.report.sections.accuracy import reference_in

@@ -1,0 +1,1 @@
+"""Does B compute the same?"""

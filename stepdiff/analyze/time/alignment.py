@@ -1,0 +1,89 @@
+"""Lines two sides' traces up: the same names for the same sites, the ranks that matter, doubts."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import count
+from statistics import mean, median
+
+from stepdiff.analyze.time.profile import Profile
+from stepdiff.records.site import matching_paths
+from stepdiff.records.trace import PHASES, Trace
+
+STRAGGLER = 0.05  # of the step: how much more than the other ranks' its own work must change
+
+
+def profiles(*sides: Sequence[Trace]) -> tuple[list[str], list[Profile]]:
+    """The sites' names, and a profile for each side that numbers them alike."""
+    numbers: dict[str, int] = defaultdict(count().__next__)
+    renames = matching_paths(_paths(sides[0]), _paths(sides[1])) if len(sides) > 1 else {}
+    comparable = len({trace.python_stacks for side in sides for trace in side}) == 1
+
+    def site_of(name: str, phase: int) -> int:
+        if not comparable:
+            return numbers[f"({PHASES[phase]})"]
+        path, _, function = name.rpartition(":")
+        return numbers[f"{renames[path]}:{function}" if path in renames else name]
+
+    made = [Profile(side, site_of) for side in sides]
+    return list(numbers), made
+
+
+def telling_ranks(
+    a: Sequence[Trace], b: Sequence[Trace]
+) -> tuple[Sequence[Trace], Sequence[Trace], list[str]]:
+    """All ranks, unless one changed alone. The others then only wait for it in their
+    collectives, and an average would blame those."""
+    own_a, own_b = _own_work_by_rank(a), _own_work_by_rank(b)
+    change = {rank: own_b[rank] - own_a[rank] for rank in own_a if rank in own_b}
+    if len(change) < 2 or not any(trace.waiting_us for trace in (*a, *b)):
+        return a, b, []
+    rank = max(change, key=lambda rank: abs(change[rank]))
+    others = [abs(value) for other, value in change.items() if other != rank]
+    step_us = min(mean(trace.step_us for trace in side) for side in (a, b))
+    if abs(change[rank]) - 2 * median(others) < STRAGGLER * step_us:
+        return a, b, []
+    a, b = ([trace for trace in side if trace.rank == rank] for side in (a, b))
+    return a, b, [f"Rank {rank} changed far more than the others; the time ledger is its alone."]
+
+
+def doubts(
+    a: Sequence[Trace], b: Sequence[Trace], step_ms: tuple[float, float] | None
+) -> list[str]:
+    both = [*a, *b]
+    found = []
+    if not step_ms:
+        found.append(
+            "The time ledger's gap is the profile's, as a side has no unprofiled step time. The "
+            "profiler slows each side differently: add logs of runs made without it."
+        )
+    elif any(side[0].step_us / 1000 < 0.8 * ms for side, ms in zip((a, b), step_ms, strict=True)):
+        found.append("A trace's steps are shorter than its log's: are they of the same training?")
+    stacks = {trace.python_stacks for trace in both}
+    if stacks == {False}:
+        found.append(
+            "The traces have no Python stacks, so the rows are operators and the time between "
+            "them is in the remainder. Profile with with_stack=True for rows by function."
+        )
+    elif len(stacks) > 1:
+        found.append("Only some traces have Python stacks, so the rows are phases.")
+    if unmarked := sorted({trace.counted_steps for trace in both if not trace.steps}):
+        counts = " or ".join(map(str, unmarked))
+        found.append(f"A trace has no step markers; by its optimizer it holds {counts} step(s).")
+    if len({trace.gpu is None for trace in both}) > 1:
+        found.append("Only some traces recorded the GPU, so their waits cannot be compared.")
+    ranks_a, ranks_b = ({trace.rank for trace in side} - {None} for side in (a, b))
+    if ranks_a and ranks_b and ranks_a != ranks_b:
+        found.append("The two sides' traces are of different ranks, whose work may differ anyway.")
+    return found
+
+
+def _paths(traces: Sequence[Trace]) -> set[str]:
+    return {name.rpartition(":")[0] for trace in traces for name in trace.names[: trace.sites]}
+
+
+def _own_work_by_rank(traces: Sequence[Trace]) -> dict[int, float]:
+    own = defaultdict(list)
+    for trace in traces:
+        if trace.rank is not None:
+            own[trace.rank].append(trace.step_us - trace.waiting_us)
+    return {rank: mean(values) for rank, values in own.items()}

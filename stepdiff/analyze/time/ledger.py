@@ -1,0 +1,273 @@
+"""The gap between two step times, split into rows by site that add up to it."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from msgspec import Struct
+
+from stepdiff.analyze.time.alignment import doubts, profiles, telling_ranks
+from stepdiff.analyze.time.profile import Profile
+from stepdiff.analyze.time.weighing import (
+    GPU_NOISE,
+    HOST_NOISE,
+    SMALLEST_ROW,
+    Estimate,
+    Pace,
+    drift,
+    estimate,
+)
+from stepdiff.records.trace import PHASES, ROOT, STAND_INS, Trace
+
+REMAINDER = "(remainder)"
+MOST_KERNELS_NAMED = 3
+
+
+class TimeRow(Struct, frozen=True):
+    """In ms and calls a step. A site's own time includes the libraries that it calls."""
+
+    site: str
+    delta_ms: float
+    calls_a: float = 0.0
+    calls_b: float = 0.0
+    a_ms: float = 0.0
+    b_ms: float = 0.0
+    with_callees_ms: float = 0.0  # the change, counting the sites that it calls as well
+    noise: bool = False  # A against A differs as much
+    library_call: str = ""  # the torch function or operator that holds most of the change
+    kernels: tuple[str, ...] = ()  # those that changed most, if its time on the GPU did
+
+
+class PhaseRow(Struct, frozen=True):
+    phase: str
+    a_ms: float
+    b_ms: float
+    delta_ms: float
+
+
+class GpuSplit(Struct, frozen=True):
+    """The three times add up to the step."""
+
+    compute_ms: float
+    exposed_communication_ms: float
+    idle_ms: float
+    kernels: float
+
+    @property
+    def busy_ms(self) -> float:
+        return self.compute_ms + self.exposed_communication_ms
+
+
+class TimeSide(Struct, frozen=True):
+    step_ms: float
+    profiled_ms: float
+    corrected_ms: float  # the profiled step less the profiler's cost per call, before any scaling
+    inflation: float | None  # profiled over unprofiled
+    pace: Pace
+    gpu: GpuSplit | None
+    calls: float  # all; hash collisions inside torch move it by about 0.1% between processes
+    site_calls: float  # of the program's own functions; exact
+    operator_calls: float  # exact
+    stand_ins_ms: float
+
+
+class TimeLedger(Struct, frozen=True):
+    gap_ms: float
+    rows: list[TimeRow]  # the largest increase first; one is the remainder
+    phases: list[PhaseRow]
+    a: TimeSide
+    b: TimeSide
+    has_control: bool
+    warnings: list[str]
+
+    def suspects(self) -> list[TimeRow]:
+        """The rows that grew by more than noise."""
+        grown = (row for row in self.rows if row.delta_ms > 0 and not row.noise)
+        return [row for row in grown if row.site not in (REMAINDER, STAND_INS)]
+
+    def largest(self, count: int) -> list[TimeRow]:
+        """The rows that changed most either way, then all the others as the remainder."""
+        named = [row for row in self.rows if row.site != REMAINDER]
+        kept = sorted(named, key=lambda row: -abs(row.delta_ms))[:count]
+        kept.sort(key=lambda row: -row.delta_ms)
+        return [*kept, _remainder(kept, self.a.step_ms, self.b.step_ms)]
+
+
+def time_ledger(
+    a: Sequence[Trace],
+    b: Sequence[Trace],
+    a_ms: float | None = None,
+    b_ms: float | None = None,
+    control: Sequence[Trace] = (),
+) -> TimeLedger:
+    """Each side has a trace for each rank or run. `a_ms` and `b_ms` are step times taken without
+    the profiler; `control` is A profiled once more."""
+    step_ms = (a_ms, b_ms) if a_ms and b_ms else None
+    warnings = doubts(a, b, step_ms)
+    a, b, about_ranks = telling_ranks(a, b)
+    sites, (profile_a, profile_b, *again) = profiles(a, b, *([control] if control else []))
+    side_a, side_b = estimate(profile_a, profile_b, len(sites), step_ms)
+    noise = _noise(side_a, side_b, again, len(sites), unprofiled=bool(step_ms))
+    rows = _rows(side_a, side_b, sites, noise)
+    rows.append(_remainder(rows, side_a.step_ms, side_b.step_ms))
+    return TimeLedger(
+        gap_ms=side_b.step_ms - side_a.step_ms,
+        rows=sorted(rows, key=lambda row: (-row.delta_ms, row.site)),
+        phases=_phases(side_a, side_b),
+        a=_side(side_a, sites, bool(step_ms)),
+        b=_side(side_b, sites, bool(step_ms)),
+        has_control=bool(control),
+        warnings=warnings + about_ranks,
+    )
+
+
+def time_side(traces: Sequence[Trace], step_ms: float | None = None) -> TimeSide:
+    """What can be said of one arm alone."""
+    sites, (profile,) = profiles(traces)
+    side, _ = estimate(profile, profile, len(sites), (step_ms, step_ms) if step_ms else None)
+    return _side(side, sites, bool(step_ms))
+
+
+def calls_by_site(traces: Sequence[Trace]) -> dict[str, float]:
+    """How often each site is called in a step. Unlike times, these repeat exactly."""
+    sites, (profile,) = profiles(traces)
+    counts = profile.calls_of_sites(len(sites))
+    return {site: calls for site, calls in zip(sites, counts, strict=True) if calls}
+
+
+def folded_stacks(
+    a: Sequence[Trace], b: Sequence[Trace], a_ms: float | None = None, b_ms: float | None = None
+) -> tuple[str, str]:
+    """For each side, `frame;frame;frame microseconds` lines as the ledger weighs them."""
+    a, b, _ = telling_ranks(a, b)
+    sites, (profile_a, profile_b) = profiles(a, b)
+    side_a, side_b = estimate(
+        profile_a, profile_b, len(sites), (a_ms, b_ms) if a_ms and b_ms else None
+    )
+    return _folded(side_a, sites), _folded(side_b, sites)
+
+
+def _folded(side: Estimate, sites: list[str]) -> str:
+    totals: Counter[tuple[str, ...]] = Counter()
+    for stack, ms in zip(side.profile.stacks(sites), side.ms.tolist(), strict=True):
+        totals[stack] += round(ms * 1000)
+    # A viewer splits frames at semicolons and stacks at line ends.
+    safe = {name: " ".join(name.replace(";", ",").split()) for stack in totals for name in stack}
+    lines = (f"{';'.join(map(safe.__getitem__, stack))} {us}\n" for stack, us in (+totals).items())
+    return "".join(sorted(lines))
+
+
+def _rows(a: Estimate, b: Estimate, sites: list[str], noise: np.ndarray) -> list[TimeRow]:
+    count, pair = len(sites), (a, b)
+    ms_a, ms_b = (side.profile.by_site(side.ms, count).tolist() for side in pair)
+    calls_a, calls_b = (side.profile.calls_of_sites(count) for side in pair)
+    below_a, below_b = (side.profile.with_callees(side.ms, count).tolist() for side in pair)
+    gpu_a, gpu_b = (side.profile.by_site(side.profile.gpu, count) for side in pair)
+    libraries = [side.profile.in_libraries(side.ms) for side in pair]
+    kernels = [side.profile.in_kernels() for side in pair]
+    rows = []
+    for at, site in enumerate(sites):
+        delta = ms_b[at] - ms_a[at]
+        if site == ROOT or not (ms_a[at] or ms_b[at] or calls_a[at] or calls_b[at]):
+            continue
+        on_gpu = (gpu_b[at] - gpu_a[at]) * np.sign(delta) > abs(delta) / 20
+        named = _most_changed(kernels, at, delta, abs(gpu_b[at] - gpu_a[at]) * 100)
+        rows.append(
+            TimeRow(
+                site=site,
+                delta_ms=delta,
+                calls_a=calls_a[at],
+                calls_b=calls_b[at],
+                a_ms=ms_a[at],
+                b_ms=ms_b[at],
+                with_callees_ms=below_b[at] - below_a[at],
+                noise=bool(noise[at]),
+                library_call=next(iter(_most_changed(libraries, at, delta, abs(delta) / 2)), ""),
+                kernels=tuple(named[:MOST_KERNELS_NAMED]) if on_gpu else (),
+            )
+        )
+    return rows
+
+
+def _most_changed(
+    sides: Sequence[Mapping[int, Counter[str]]], site: int, direction: float, least: float
+) -> list[str]:
+    before, after = (side.get(site, Counter()) for side in sides)
+    change = after - before if direction > 0 else before - after
+    ranked = sorted(change.items(), key=lambda item: (-item[1], item[0]))
+    return [name for name, amount in ranked if amount > least]
+
+
+def _remainder(rows: Sequence[TimeRow], a_ms: float, b_ms: float) -> TimeRow:
+    delta = b_ms - a_ms - sum(row.delta_ms for row in rows)
+    return TimeRow(
+        REMAINDER,
+        delta,
+        a_ms=a_ms - sum(row.a_ms for row in rows),
+        b_ms=b_ms - sum(row.b_ms for row in rows),
+        with_callees_ms=delta,
+    )
+
+
+def _noise(
+    a: Estimate, b: Estimate, control: list[Profile], sites: int, unprofiled: bool
+) -> np.ndarray:
+    """Whether each site changed no more than the machine alone can change it."""
+    change, size = _change_beyond_drift(a, b, sites)
+    paced_by_host = min((a, b), key=lambda side: side.step_ms).pace == "host"
+    relative, seen = HOST_NOISE if paced_by_host else GPU_NOISE, np.zeros(sites)
+    for profile in control:
+        step_ms = (a.step_ms, a.step_ms) if unprofiled else None
+        seen, usual = _change_beyond_drift(*estimate(a.profile, profile, sites, step_ms), sites)
+        # One pair is one sample for each row, so the other rows speak for it too.
+        if (large := usual > SMALLEST_ROW * a.step_ms).any():
+            relative = max(2 * np.quantile(seen[large] / usual[large], 0.9), GPU_NOISE)
+    smallest = SMALLEST_ROW * min(a.step_ms, b.step_ms)
+    return change <= np.maximum(np.maximum(2 * seen, relative * size), smallest)
+
+
+def _change_beyond_drift(a: Estimate, b: Estimate, sites: int) -> tuple[np.ndarray, np.ndarray]:
+    before, after = a.profile.by_site(a.ms, sites), b.profile.by_site(b.ms, sites)
+    slowdown = drift(a.profile, b.profile, a.ms, b.ms, sites) ** 0.5
+    change = np.minimum(abs(after - before), abs(after / slowdown - before * slowdown))
+    return change, np.maximum(before, after)
+
+
+def _phases(a: Estimate, b: Estimate) -> list[PhaseRow]:
+    totals = [side.profile.by_phase(side.ms) for side in (a, b)]
+    for side, total in zip((a, b), totals, strict=True):
+        total[PHASES.index("other")] += side.step_ms - total.sum()
+    rows = zip(PHASES, totals[0].tolist(), totals[1].tolist(), strict=True)
+    return [PhaseRow(phase, a_ms, b_ms, b_ms - a_ms) for phase, a_ms, b_ms in rows]
+
+
+def _side(side: Estimate, sites: list[str], unprofiled: bool) -> TimeSide:
+    profile = side.profile
+    stand_ins = profile.site == (sites.index(STAND_INS) if STAND_INS in sites else -1)
+    return TimeSide(
+        step_ms=side.step_ms,
+        profiled_ms=profile.profiled_ms,
+        corrected_ms=side.corrected_ms,
+        inflation=profile.profiled_ms / side.step_ms if unprofiled else None,
+        pace=side.pace,
+        gpu=_gpu_split(profile, side.step_ms),
+        calls=round(float(profile.calls[:, :3].sum()), 6),
+        site_calls=round(float(profile.entered[profile.is_site & ~stand_ins].sum()), 6),
+        operator_calls=round(float(profile.calls[~stand_ins, 2].sum()), 6),
+        stand_ins_ms=float(side.ms[stand_ins].sum()),
+    )
+
+
+def _gpu_split(profile: Profile, step_ms: float) -> GpuSplit | None:
+    figures = [
+        (gpu.compute_us / 1000, gpu.exposed_communication_us / 1000, gpu.kernels)
+        for trace in profile.traces
+        if (gpu := trace.gpu)
+    ]
+    if not figures:
+        return None
+    compute, communication, kernels = np.mean(figures, axis=0).tolist()
+    # A collective's kernel waits for the other ranks, which the profiler delays.
+    compute = min(compute, step_ms)
+    communication = min(communication, step_ms - compute)
+    return GpuSplit(compute, communication, step_ms - compute - communication, kernels)

@@ -1,0 +1,1 @@
+"""Turns a version's name into code on disk: releases, git, pins and patches."""

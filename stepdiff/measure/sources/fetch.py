@@ -1,0 +1,186 @@
+"""Fetches one version of Megatron or Bridge into the cache, with a note of where it came from."""
+
+import contextlib
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from stepdiff.case import versions
+from stepdiff.measure.folders import build_once
+from stepdiff.measure.progress import say
+from stepdiff.measure.sources.git_and_uv import (
+    ToolError,
+    already_applied,
+    apply_diff,
+    git,
+    install_without_dependencies,
+)
+from stepdiff.measure.sources.repository import BRIDGE_URL, MEGATRON_URL, Repository
+from stepdiff.records.digest import digest
+from stepdiff.records.errors import InputError
+from stepdiff.records.run import Source
+from stepdiff.records.secrets import redact_text
+
+SOURCE_FILE = "source.json"
+_DATASET_HELPERS = "megatron/core/datasets"
+
+
+class Package(Struct, frozen=True):
+    distribution: str
+    url: str
+
+
+MEGATRON = Package("megatron-core", MEGATRON_URL)
+BRIDGE = Package("megatron-bridge", BRIDGE_URL)
+
+
+class Fetched(Struct, frozen=True):
+    folder: Path
+    source: Source
+
+
+class Sources:
+    def __init__(self, cache: Path, offline: bool = False) -> None:
+        self.cache = cache
+        self.offline = offline
+        self._commits: dict[tuple[str, str], str] = {}  # a branch is asked about once
+
+    def fetch(self, package: Package, version: str, scripts_from: str | None = None) -> Fetched:
+        """`scripts_from` asks for the entry scripts too, and names a ref that can lend them."""
+        name = versions.public_name(version)
+        try:
+            if versions.is_checkout(version):
+                folder = self._checkout(Path(version))
+            elif versions.is_release(version):
+                folder = self._release(package, version, scripts_from)
+            else:
+                folder = self._ref(package, version)
+        except InputError as error:
+            raise InputError(f"cannot get {package.distribution} {name}: {error}") from error
+        source = msgspec.json.decode((folder / SOURCE_FILE).read_bytes(), type=Source)
+        return Fetched(folder, replace(source, requested=name))
+
+    def pinned(self, requirements: tuple[str, ...]) -> Path:
+        def install(folder: Path) -> Source:
+            install_without_dependencies(requirements, folder)
+            return Source()
+
+        return self._cached(redact_text(" ".join(requirements)), [requirements, _python()], install)
+
+    def _release(self, package: Package, release: str, scripts_from: str | None) -> Path:
+        def unpack_wheel(folder: Path) -> Source:
+            install_without_dependencies([f"{package.distribution}=={release}"], folder)
+            return Source(release=release)
+
+        def add_scripts(folder: Path) -> Source:
+            repository, tag = Repository(package.url, self.cache), f"core_v{release}"
+            source = Source(release=release, url=repository.public_url)
+            if not repository.has_tag(tag):
+                commit = self._commit_of(repository, scripts_from or "HEAD")
+                link_tree(self._release(package, release, None), folder)
+                repository.extract(commit, folder, package=False)
+                return replace(source, entry_scripts_from=commit)
+            commit = self._commit_of(repository, tag)
+            repository.extract(commit, folder)
+            with contextlib.suppress(ToolError):  # without a wheel, Megatron compiles its own
+                wheel = self._release(package, release, None)
+                for library in (wheel / _DATASET_HELPERS).glob("*.so"):
+                    shutil.copy(library, folder / _DATASET_HELPERS)
+            return replace(source, commit=commit)
+
+        key = [package.distribution, release, scripts_from, _python()]
+        name = f"{package.distribution} {release}"
+        if scripts_from:
+            return self._cached(f"the scripts of {name}", key, add_scripts)
+        return self._cached(name, key, unpack_wheel)
+
+    def _ref(self, package: Package, version: str) -> Path:
+        url, refs = versions.split_url(version)
+        repository = Repository(url or package.url, self.cache)
+        commit, *merged = (self._commit_of(repository, ref) for ref in refs.split("+"))
+
+        def extract(folder: Path) -> Source:
+            repository.extract(commit, folder)
+            for head in merged:
+                diff = repository.changes_of(head, since=commit)
+                if diff and not (apply_diff(diff, folder) or already_applied(diff, folder)):
+                    raise InputError(f"{head[:10]} conflicts with {commit[:10]}")
+            return Source(url=repository.public_url, commit=commit, merged=tuple(merged))
+
+        key = [repository.public_url, commit, merged]
+        return self._cached(f"{package.distribution} at {commit[:10]}", key, extract)
+
+    def _checkout(self, checkout: Path) -> Path:
+        edits = versions.checkout_digest(checkout)
+
+        def copy(folder: Path) -> Source:
+            for file in versions.checkout_files(checkout):
+                target = folder / file.relative_to(checkout)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(file, target)
+            try:
+                commit = git(checkout, "rev-parse", "HEAD").decode().strip()
+            except ToolError:  # an unpacked archive has none
+                commit = ""
+            return Source(commit=commit, edits=edits)
+
+        return self._cached("the local checkout", [edits], copy, needs_network=False)
+
+    def _commit_of(self, repository: Repository, ref: str) -> str:
+        """Where the ref points now, or where it last did if the repository is out of reach."""
+        key = repository.public_url, ref
+        remembered = self.cache / "refs" / digest(key)
+        if key in self._commits:
+            return self._commits[key]
+        try:
+            if self.offline:
+                raise ToolError(f"{ref} is not in the cache; run `stepdiff prepare` while online")
+            commit = repository.commit_of(ref)
+            remembered.parent.mkdir(parents=True, exist_ok=True)
+            update = remembered.with_suffix(f".{commit}.{id(self)}")
+            update.write_text(commit)
+            update.replace(remembered)
+        except ToolError:
+            if not remembered.exists():
+                raise
+            commit = remembered.read_text()
+            say(f"{repository.public_url} was not reached; {ref} was last at {commit[:10]}")
+        self._commits[key] = commit
+        return commit
+
+    def _cached(
+        self, name: str, key: object, fill: Callable[[Path], Source], needs_network: bool = True
+    ) -> Path:
+        def build(folder: Path) -> None:
+            if self.offline and needs_network:
+                raise InputError(f"{name} is not in the cache; run `stepdiff prepare` while online")
+            say(f"fetching {name}")
+            source = fill(folder)
+            if (folder / "src/megatron").is_dir():  # Bridge's layout
+                (folder / "src/megatron").rename(folder / "megatron")
+            (folder / SOURCE_FILE).write_bytes(msgspec.json.encode(source))
+
+        return build_once(self.cache / "sources" / digest(key), build)
+
+
+def link_tree(source: Path, target: Path) -> None:
+    """Copy by hard links, which is safe because `git apply` replaces the files that it changes."""
+
+    def link(old: str, new: str) -> None:
+        Path(new).unlink(missing_ok=True)
+        try:
+            Path(new).hardlink_to(old)
+        except OSError:
+            shutil.copy2(old, new)
+
+    skipped = shutil.ignore_patterns(SOURCE_FILE, ".lock")
+    shutil.copytree(source, target, ignore=skipped, copy_function=link, dirs_exist_ok=True)
+
+
+def _python() -> str:
+    return sys.implementation.cache_tag

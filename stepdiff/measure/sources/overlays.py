@@ -1,0 +1,73 @@
+"""An arm's overlay: the one folder, put first on the path, that holds all in which it differs."""
+
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from stepdiff.case.model import IN_MEGATRON, Arm, Case, Setting
+from stepdiff.case.recipe import arm_megatron, patch_diff, patch_sha256
+from stepdiff.measure.folders import build_once
+from stepdiff.measure.sources.fetch import BRIDGE, MEGATRON, Sources, link_tree
+from stepdiff.measure.sources.git_and_uv import already_applied, apply_diff
+from stepdiff.records.digest import digest
+from stepdiff.records.errors import InputError
+from stepdiff.records.run import Patch, PatchState, Source
+
+_STATES_FILE = "patches.json"
+
+
+class Overlay(Struct, frozen=True):
+    folder: Path
+    megatron: Source
+    bridge: Source | None
+    patches: list[Patch]
+
+    @property
+    def nothing_to_test(self) -> str:
+        """Why an arm is not worth launching: none of its patches changed anything."""
+        states = {patch.state for patch in self.patches}
+        if not states or "applied" in states:
+            return ""
+        return "patch does not apply" if "does not apply" in states else "patch already merged"
+
+
+def overlay_for(case: Case, setting: Setting, arm: Arm, sources: Sources) -> Overlay:
+    version = arm_megatron(setting, arm)
+    wants_scripts = setting.script.startswith(IN_MEGATRON)
+    if not version and (wants_scripts or arm.patches):
+        raise InputError(f"{case.folder}: arm {arm.name} needs a `megatron` version in case.toml")
+    scripts_from = case.entry_scripts if wants_scripts else None
+    megatron = sources.fetch(MEGATRON, version, scripts_from) if version else None
+    bridge = sources.fetch(BRIDGE, setting.bridge) if setting.bridge else None
+    layers = [fetched.folder for fetched in (bridge, megatron) if fetched]
+    layers += [sources.pinned(arm.pins)] if arm.pins else []
+    hashes = [patch_sha256(patch) for patch in arm.patches]
+
+    def build(folder: Path) -> None:
+        for layer in layers:
+            link_tree(layer, folder)
+        states = [_apply(patch, folder) for patch in arm.patches]
+        (folder / _STATES_FILE).write_bytes(msgspec.json.encode(states))
+
+    key = digest([layer.name for layer in layers], hashes)
+    folder = build_once(sources.cache / "overlays" / key, build)
+    if wants_scripts and not (folder / setting.script.removeprefix(IN_MEGATRON)).is_file():
+        raise InputError(f"{case.folder}: Megatron {arm.version} has no script {setting.script}")
+    states = msgspec.json.decode((folder / _STATES_FILE).read_bytes(), type=list[PatchState])
+    return Overlay(
+        folder,
+        megatron.source if megatron else Source(),
+        bridge.source if bridge else None,
+        list(map(Patch, [patch.name for patch in arm.patches], hashes, states)),
+    )
+
+
+def _apply(patch: Path, folder: Path) -> PatchState:
+    diff = patch_diff(patch)
+    if not diff.strip():
+        raise InputError(f"{patch}: holds no unified diff")
+    # Asked first, because a hunk that only adds lines would often apply a second time.
+    if already_applied(diff, folder):
+        return "already merged"
+    return "applied" if apply_diff(diff, folder) else "does not apply"

@@ -1,0 +1,108 @@
+"""Follows one training process step by step, and writes down what it saw."""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+from typing import Any, NoReturn, Protocol
+
+import torch
+import torch.distributed as dist
+
+from stepdiff.probe import full_precision, provenance
+from stepdiff.probe.plan import FACTS, SAVING, Plan
+from stepdiff.probe.steps import Steps
+from stepdiff.probe.turns import Turns
+
+
+class Recorder(Protocol):
+    def start(self) -> None: ...
+    def step_ended(self, step: int) -> None: ...
+    def save(self, folder: Path, rank: int) -> None: ...
+
+
+def _recorder_for(plan: Plan) -> Recorder | None:
+    if plan.purpose == "snapshot":
+        from stepdiff.probe.memory import MemoryRecorder
+
+        return MemoryRecorder(plan)
+    if plan.purpose == "profile":
+        from stepdiff.probe.profile import ProfileRecorder
+
+        return ProfileRecorder(plan)
+    return None
+
+
+class StepObserver:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.folder = Path(plan.folder)
+        self.rank = int(os.environ.get("RANK", 0))
+        self.seen: dict[str, Any] = {
+            "rank": self.rank,
+            "node": int(os.environ.get("GROUP_RANK", 0)),
+        }
+        self.grad_norms = full_precision.GradNorms() if plan.exact else None
+        self.turns = Turns(plan)
+        self.steps = Steps(self._updating, self._ended)
+        self.recorder = _recorder_for(plan)
+        if self.recorder:
+            self.recorder.start()
+
+    def _updating(self, step: int) -> None:
+        if step == 1:  # no timed step has begun
+            self.turns.start_up_ended()
+        if step > self.plan.steps:  # not sooner, so that the script has logged the last step
+            self.stop()
+
+    def _ended(self, step: int) -> None:
+        self.turns.step_ended()
+        if self.recorder:
+            self.recorder.step_ended(step)
+        if step == self.plan.steps:
+            self._note_memory()
+            if self.recorder:
+                (self.folder / SAVING).touch()
+                self.recorder.save(self.folder, self.rank)
+                self.stop()
+            if self.plan.exact:
+                self.seen["parameters_sha256"] = full_precision.parameters_sha256(
+                    self.steps.optimizers
+                )
+
+    def _note_memory(self) -> None:
+        if peak := torch.cuda.max_memory_allocated():
+            self.seen |= {
+                "allocated_bytes": torch.cuda.memory_allocated(),
+                "peak_allocated_bytes": peak,
+                "reserved_bytes": torch.cuda.memory_reserved(),
+                "peak_reserved_bytes": torch.cuda.max_memory_reserved(),
+            }
+
+    def stop(self) -> NoReturn:
+        self.write_facts()
+        if self.plan.peers == "real" and dist.is_initialized():
+            dist.barrier()  # a rank that left early would break the others' last collective
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(0)  # an exception could be caught by the script, or set off its checkpointing
+
+    def write_facts(self, error: str = "") -> None:
+        steps = self.plan.steps
+        if 1 < self.steps.count < steps:
+            self._note_memory()
+        self.seen["step_ms"] = self.steps.durations_ms[: steps - 1]
+        self.seen["grad_norms"] = self.grad_norms.values[:steps] if self.grad_norms else []
+        facts = {
+            "rank": self.seen,
+            "steps": min(self.steps.count, steps),
+            "versions": provenance.imported_versions(self.plan),
+            "shadowed": provenance.imported_from_elsewhere(self.plan),
+            "stand_ins": self.plan.stand_ins,
+            "error": error,
+            "ended": time.time(),
+        }
+        # JSON has no NaN or infinity, and a diverged run must still be readable.
+        text = json.dumps(json.loads(json.dumps(facts), parse_constant=lambda _: None))
+        (self.folder / FACTS.format(rank=self.rank)).write_text(text)

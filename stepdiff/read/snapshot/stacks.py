@@ -1,0 +1,55 @@
+"""Groups the blocks that are alive at an instant by the call path that asked for them."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from stepdiff.read.snapshot.replay import Block, Replay
+from stepdiff.records.site import Frame, frame_in, source_files
+from stepdiff.records.snapshot import AUTOGRAD, BEFORE_HISTORY, NO_STACK, Holding, Moment
+
+MAX_NAME_LENGTH = 1000  # C++ templates reach this; no path or Python name does
+
+
+def moments_at(ticks: Iterable[int], replay: Replay) -> list[Moment]:
+    alive = [[b for b in replay.blocks if b.born <= tick < b.freed] for tick in ticks]
+    stacks = _stacks({id(b.frames): b.frames or () for blocks in alive for b in blocks})
+    has_history = len(replay.allocated) > 1
+    # The autograd engine runs on a thread of its own, which has no Python stack to record.
+    frameless = AUTOGRAD if any(b.frames for b in replay.blocks if b.born) else NO_STACK
+
+    def moment(blocks: list[Block]) -> Moment:
+        requested: Counter[tuple[tuple[Frame, ...], str]] = Counter()
+        count = requested.copy()
+        for block in blocks:
+            stack = stacks[id(block.frames)]
+            label = BEFORE_HISTORY if has_history and not block.born else frameless
+            key = (stack, "" if stack else label)
+            requested[key] += block.requested
+            count[key] += 1
+        holdings = [Holding(key[0], requested[key], count[key], key[1]) for key in sorted(count)]
+        return Moment(tuple(holdings), sum(block.size - block.requested for block in blocks))
+
+    return [moment(blocks) for blocks in alive]
+
+
+def _stacks(raw_stacks: dict[int, Any]) -> dict[int, tuple[Frame, ...]]:
+    names = {
+        id(frame): (frame["filename"][-MAX_NAME_LENGTH:], frame["name"][:MAX_NAME_LENGTH])
+        for stack in raw_stacks.values()
+        for frame in stack
+    }
+    files = source_files(filename for filename, _ in names.values())
+    by_name = {name: frame_in(files[name[0]], name[1]) for name in set(names.values())}
+    return {
+        key: _essentials([by_name[names[id(frame)]] for frame in reversed(stack)])
+        for key, stack in raw_stacks.items()
+    }
+
+
+def _essentials(stack: list[Frame]) -> tuple[Frame, ...]:
+    known = [frame for frame in stack if frame.origin in ("program", "torch")]
+    program = [frame for frame in known if frame.origin == "program"]
+    if not program:
+        return tuple(known)
+    return (*program, known[-1]) if known[-1].origin == "torch" else tuple(program)

@@ -1,0 +1,107 @@
+"""Reads a PyTorch profiler trace, whole or reduced."""
+
+import codecs
+import gzip
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+
+import msgspec
+import numpy as np
+
+from stepdiff.read.files import open_binary, read_head
+from stepdiff.read.text import encoding_of, open_text
+from stepdiff.read.trace.events import NotATrace, Readable, decode_events
+from stepdiff.read.trace.summary import summarise
+from stepdiff.records.errors import InputError
+from stepdiff.records.trace import FORMAT, PHASES, Trace
+
+REDUCED_KEY = b'"stepdiff_trace"'
+MAX_REDUCED_BYTES = 64 * 2**20
+MAX_READERS = 4  # each holds one trace's events, so this bounds the memory too
+
+
+def read_trace(path: Path) -> Trace:
+    try:
+        with _open_utf8(path) as stream:
+            head = stream.read(256).removeprefix(codecs.BOM_UTF8)
+            if head.lstrip(b"{ \t\r\n").startswith(REDUCED_KEY):
+                return _decode_reduced(head + stream.read(MAX_REDUCED_BYTES))
+            events = decode_events(stream, head, lambda: _count_events(path))
+        return summarise(events)
+    except NotATrace as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def read_traces(paths: Sequence[Path]) -> list[Trace]:
+    """In the order given, and in parallel where that pays."""
+    # Only a forked reader starts without importing numpy again, and only Linux forks safely.
+    if len(paths) <= 2 or sys.platform != "linux":
+        return [read_trace(path) for path in paths]
+    import multiprocessing  # slow to import, and most comparisons need neither
+    from concurrent.futures import ProcessPoolExecutor
+
+    readers = min(len(paths), len(os.sched_getaffinity(0)), MAX_READERS)
+    pool = ProcessPoolExecutor(readers, multiprocessing.get_context("fork"))
+    try:
+        return list(pool.map(read_trace, paths))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def reduce_trace(source: Path, target: Path) -> None:
+    """Keep all that the analysis uses, and nothing that names a machine, a user or a folder."""
+    target.write_bytes(gzip.compress(msgspec.json.encode(read_trace(source)), mtime=0))
+
+
+@contextmanager
+def _open_utf8(path: Path) -> Iterator[Readable]:
+    if encoding_of(read_head(path, 4096)).startswith("utf-8"):
+        with open_binary(path) as stream:
+            yield stream
+    else:
+        with open_text(path) as text:
+            yield SimpleNamespace(read=lambda size: text.read(size).encode())
+
+
+def _count_events(path: Path) -> int:
+    with _open_utf8(path) as stream:
+        return sum(piece.count(b'"ph"') for piece in iter(lambda: stream.read(2**20), b""))
+
+
+def _decode_reduced(text: bytes) -> Trace:
+    try:
+        trace = msgspec.json.decode(text, type=Trace)
+        if trace.stepdiff_trace > FORMAT:
+            raise NotATrace(f"format {trace.stepdiff_trace} needs a newer stepdiff")
+        if _hangs_together(trace):
+            return trace
+        cause = "its columns do not agree"
+    except (ValueError, OverflowError, RecursionError, msgspec.DecodeError) as error:
+        cause = str(error)
+    raise NotATrace(f"a reduced trace that is cut off or corrupt ({cause})")
+
+
+def _hangs_together(trace: Trace) -> bool:
+    *columns, calls = msgspec.structs.astuple(trace.tree)
+    tree = np.array([*columns, *msgspec.structs.astuple(calls)], np.int64)
+    launches = np.array(msgspec.structs.astuple(trace.launches), np.int64)
+    size = len(trace.tree.parent)
+    limits = (
+        (trace.tree.parent, np.arange(size).clip(min=1)),
+        (trace.tree.name, len(trace.names)),
+        (trace.tree.phase, len(PHASES)),
+        (trace.launches.node, size),
+        (trace.launches.name, len(trace.kernel_names)),
+    )
+    return (
+        size > 0
+        and trace.counted_steps > 0
+        and trace.step_us > 0
+        and trace.tree.name[0] < trace.sites <= len(trace.names)
+        and bool((tree >= 0).all() and (launches >= 0).all())
+        and all((np.array(column) < limit).all() for column, limit in limits)
+    )

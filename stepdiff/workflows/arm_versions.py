@@ -1,0 +1,111 @@
+"""Runs one arm of a case at any version, in one world, apart from the case's own series."""
+
+from functools import cache
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from stepdiff.analyze.memory.difference import last_reading
+from stepdiff.analyze.series import run_series
+from stepdiff.analyze.time.difference import TimeDifference, time_difference
+from stepdiff.case import Arm, Case, Project, Request
+from stepdiff.case.recipe import runs_in
+from stepdiff.measure.jobs import Job
+from stepdiff.measure.sources.history import Revision
+from stepdiff.records.bisection import FOLDER, Measure
+from stepdiff.records.errors import InputError
+from stepdiff.records.run import Purpose, Role, StoredRun
+from stepdiff.workflows.measure import Selection, plan_case, run_jobs
+
+_ROLES: tuple[Role, ...] = ("baseline", "candidate")
+
+
+class Bench:
+    def __init__(
+        self, project: Project, case: Case, arm: Arm, request: Request, setting: str, data: Path
+    ) -> None:
+        self.folder = data / case.name / FOLDER
+        self.used: dict[str, StoredRun] = {}
+        self._project, self._case, self._arm = project, case, arm
+        self._request, self._data = request, data
+        self._settings = (setting,) if setting else ()
+        self._plans: dict[tuple[object, ...], list[Job]] = {}
+        self._first: tuple[Job, str] | None = None  # with its fingerprint when the search began
+        self.run = cache(self._run)
+
+    def settle_on(self, on: Measure, point: Revision) -> Job:
+        """Keeps to the first of the machine's settings and worlds that can answer."""
+        purpose: Purpose = "snapshot" if on == "memory" else "timing"
+        for job in (stage[0] for stage in self._plan([point], purpose) if stage):
+            can_answer = on == "status" or job.world.valid_for(on)
+            if can_answer and runs_in(self._case.settings[job.setting.name], self._arm):
+                self._settings = (job.setting.name,)
+                self._request = replace(self._request, world=job.world.name)
+                self._first = job, job.fingerprint
+                return job
+        raise InputError(
+            f"{self._case.name}: the {on} of arm {self._arm.name} cannot be bisected in this world"
+            " and setting; choose others with --world and --setting"
+        )
+
+    def overlay(self, point: Revision) -> Path:
+        """Raises InputError if the version cannot be had."""
+        return self._jobs([point], "timing")[0].overlay.folder
+
+    def runs(
+        self, points: list[Revision], purpose: Purpose, rounds: int = 1
+    ) -> list[list[StoredRun]]:
+        """Each point's runs. Those made earlier are reused, which is how a bisection resumes."""
+        jobs = self._jobs(points, purpose)
+        stored = run_jobs([jobs], replace(jobs[0].case, rounds=rounds), self._data, remeasure=False)
+        if self._first and self._first[0].fingerprint != self._first[1]:
+            raise InputError(f"{jobs[0].script}: edited during the bisection; start it again")
+        return [[run for run in stored if run.run.arm == job.arm.name] for job in jobs]
+
+    def peak(self, point: Revision) -> int | None:
+        reading = last_reading([run_series(self.run(point, "snapshot"))])
+        return reading.max_allocated_bytes if reading else None
+
+    def timed(self, a: Revision, b: Revision, rounds: int) -> TimeDifference | None:
+        """In at least this many rounds, each of which runs both."""
+        runs_a, runs_b = self.runs([a, b], "timing", rounds)
+        shared = {s.run.round for s in runs_a} & {s.run.round for s in runs_b}
+        runs_a, runs_b = ([s for s in side if s.run.round in shared] for side in (runs_a, runs_b))
+        self.used |= {stored.folder.name: stored for stored in (*runs_a, *runs_b)}
+        return time_difference(list(map(run_series, runs_a)), list(map(run_series, runs_b)))
+
+    def _run(self, point: Revision, purpose: Purpose) -> StoredRun:
+        stored = self.runs([point], purpose)[0][0]
+        self.used[stored.folder.name] = stored
+        return stored
+
+    def _jobs(self, points: list[Revision], purpose: Purpose) -> list[Job]:
+        if (key := (purpose, *points)) not in self._plans:
+            (self._plans[key],) = self._plan(points, purpose)
+        return self._plans[key]
+
+    def _plan(self, points: list[Revision], purpose: Purpose) -> list[list[Job]]:
+        arms = [
+            replace(
+                self._arm,
+                name=f"{self._arm.name}-{point.version.name.replace(' ', '-')}",
+                role=role,
+                megatron=point.megatron,
+                follows=None,
+                depth="quick",
+                purposes=(purpose,),
+                settings=None,
+            )
+            for role, point in zip(_ROLES, points, strict=False)
+        ]
+        case = replace(
+            self._case,
+            name=f"{self._case.name}/{FOLDER}",  # a case's runs go in the folder of its name
+            arms={arm.name: arm for arm in arms},
+            settings={
+                name: replace(setting, arms=None, megatron=None)
+                for name, setting in self._case.settings.items()
+            },
+        )
+        selection = Selection(self._settings, purposes=(purpose,))
+        return plan_case(self._project, case, self._request, selection)

@@ -1,0 +1,164 @@
+"""Finds the version at which peak memory, step time, or whether the run works, changes."""
+
+import os
+import re
+from pathlib import Path
+
+from msgspec import Struct
+
+from stepdiff.case import Arm, Case, Project, Request
+from stepdiff.case.versions import is_release, public_name
+from stepdiff.measure.cluster.membership import cluster_from
+from stepdiff.measure.progress import say
+from stepdiff.measure.sources.git_and_uv import ToolError
+from stepdiff.measure.sources.history import History, Line, Revision, release_line
+from stepdiff.records.bisection import Bisection, Measure, Trial, save_bisection
+from stepdiff.records.digest import digest
+from stepdiff.records.errors import InputError
+from stepdiff.workflows.arm_versions import Bench
+from stepdiff.workflows.bisect.blame import Blame, blame_memory, blame_status, blame_time
+from stepdiff.workflows.bisect.search import find_boundary
+from stepdiff.workflows.bisect.source_diff import source_change
+from stepdiff.workflows.bisect.trials import Trials
+
+MOST_OF_THE_GAP = 0.75
+
+
+class Question(Struct, frozen=True, kw_only=True):
+    good: str
+    bad: str
+    on: Measure
+    arm: str = ""  # the candidate
+    setting: str = ""  # the world's usual one
+    commits: bool = False  # even if both ends are releases
+    max_rounds: int = 10
+
+
+class Found(Struct, frozen=True):
+    bisection: Bisection
+    record: Path
+    diff: str  # upstream's source, and so no part of the record
+
+
+def bisect_case(
+    project: Project, case: Case, question: Question, request: Request, data: Path
+) -> Found:
+    if cluster_from(os.environ).nodes > 1:
+        raise InputError("bisect runs on one machine; start it on one node, with --world solo")
+    arm = _arm(case, question.arm)
+    by_release = is_release(question.good) and is_release(question.bad) and not question.commits
+    history = None if by_release else History(question.good, question.bad, project.cache)
+    try:
+        line = history.line() if history else release_line(question.good, question.bad)
+    except ToolError as error:
+        ends = " to ".join(map(public_name, (question.good, question.bad)))
+        raise InputError(f"cannot list the versions from {ends}: {error}") from error
+    if len(line.points) < 2:
+        raise InputError("nothing to bisect: --good and --bad are the same version")
+    bench = Bench(project, case, arm, request, question.setting, data)
+    job = bench.settle_on(question.on, line.points[0])
+    say(f"bisecting {len(line.points)} versions in the {job.world.name} world ({job.setting.name})")
+
+    trials = Trials(bench, question.on, line.points[0], line.points[-1], question.max_rounds)
+    boundary = _boundary(line, trials)
+    while history and (inside := _boundary_inside_merge(history, boundary, trials)):
+        boundary = inside
+    before, *between, after = boundary
+
+    blame = _blame(bench, question, before, after, case.rounds)
+    source = source_change(bench.overlay(before), bench.overlay(after), blame.sites)
+    made = list(trials.made.values())
+    bisection = Bisection(
+        case=case.name,
+        arm=arm.name,
+        on=question.on,
+        walk="releases" if by_release else "commits",
+        good=public_name(question.good),
+        bad=public_name(question.bad),
+        versions=len(line.points),
+        before=trials.made[before],
+        after=trials.made[after],
+        between=[point.version for point in between],
+        change=blame.change,
+        interval=blame.interval,
+        ledger=list(blame.ledger),
+        blamed=next(iter(blame.sites), ""),
+        edited=source.edited,
+        changed_files=source.files,
+        warnings=[
+            *_doubts(made, trials.made[before], trials.made[after]),
+            *blame.warnings,
+            *source.warnings,
+        ],
+        trials=made,
+        runs=sorted(bench.used),
+        setting=job.setting.name,
+        world=job.world,
+        hardware=job.machine.used_by(job.world),
+        date=max(stored.run.date for stored in bench.used.values()),
+    )
+    record = bench.folder / _record_name(bisection)
+    try:
+        save_bisection(bisection, record)
+    except OSError as error:
+        raise InputError(f"{record}: {error.strerror}. The runs are kept; rerun.") from error
+    return Found(bisection, record, source.diff)
+
+
+def _arm(case: Case, name: str) -> Arm:
+    if name and name not in case.arms:
+        raise InputError(f"{case.name} has no arm {name}; allowed: {', '.join(case.arms)}")
+    return case.arms[name] if name else case.candidate
+
+
+def _boundary(line: Line, trials: Trials) -> list[Revision]:
+    """Its two sides, the older first, with whatever had to be skipped between them."""
+    points = line.points
+    good, bad = find_boundary(len(points), lambda at: trials.side_of(points[at]), line.oldest)
+    return points[good : bad + 1][:: -1 if bad <= line.oldest else 1]
+
+
+def _boundary_inside_merge(
+    history: History, boundary: list[Revision], trials: Trials
+) -> list[Revision]:
+    """Empty unless the boundary is a merge, and the change came from the branch that it merged."""
+    before, *between, after = boundary
+    branch = [] if between else history.branch_merged(after, before)
+    if len(branch) < 2:
+        return []
+    for end, side in ((branch[-1], after), (branch[0], before)):
+        if trials.side_of(end) != trials.side_of(side):
+            return []
+    if trials.side_of(before) == "good":
+        return _boundary(Line(branch, 0), trials)
+    return _boundary(Line(branch[::-1], len(branch) - 1), trials)
+
+
+def _blame(
+    bench: Bench, question: Question, before: Revision, after: Revision, rounds: int
+) -> Blame:
+    if question.on == "time":
+        return blame_time(bench, before, after, min(max(rounds, 3), question.max_rounds))
+    return (blame_memory if question.on == "memory" else blame_status)(bench, before, after)
+
+
+def _doubts(trials: list[Trial], before: Trial, after: Trial) -> list[str]:
+    doubts = []
+    if unsure := [trial.version.name for trial in trials if trial.unsure]:
+        doubts.append(f"The rounds ran out before the timing was sure for {', '.join(unsure)}.")
+    gap = trials[1].change
+    if gap and before.change is not None and after.change is not None:
+        share = abs((after.change - before.change) / gap)
+        if share < MOST_OF_THE_GAP:
+            doubts.append(
+                f"This boundary holds only {share:.0%} of the difference between the ends."
+                " For the rest, bisect again on each side of it."
+            )
+    return doubts
+
+
+def _record_name(found: Bisection) -> str:
+    """The same question, asked again on the same machine, replaces its answer."""
+    question = [found.arm, found.good, found.bad, found.setting, found.world, found.hardware]
+    words = re.sub(r"[^\w.]+", "-", f"{found.on} {found.walk} {found.good[-20:]} {found.bad[-20:]}")
+    return f"{words}-{digest(question)[:6]}.json"

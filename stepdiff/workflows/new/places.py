@@ -1,0 +1,58 @@
+"""Where a launch script would run, and which training script and Megatron it would find there."""
+
+import os
+import re
+from pathlib import Path
+
+from msgspec import Struct
+
+from stepdiff.records.launch import LaunchScript
+
+UNKNOWN = re.compile(r"\$\{\w+\}|\$\(\.\.\.\)")  # as the reader leaves what it cannot resolve
+
+
+class Places(Struct, frozen=True):
+    workdir: Path
+    script: Path | None  # None if it is not on this machine
+    checkout: Path | None  # of Megatron, around the script or on its PYTHONPATH
+    python_path: list[Path]
+    is_guess: bool  # an unknown part of a path was filled in by looking for the script
+
+
+def find_places(launch: LaunchScript, launch_file: Path) -> Places:
+    home = launch_file.resolve().parent
+    directory, script = _known_end(launch.directory), _known_end(launch.script)
+    is_guess = bool(UNKNOWN.search(launch.directory + launch.script))
+    if script and not script.endswith(".py"):  # a module
+        script = script.replace(".", "/") + ".py"
+    # Megatron's examples lie a few folders below the one that they are started from.
+    starts = [home, *home.parents, Path.cwd()] if is_guess else [Path.cwd(), home, *home.parents]
+    folders = [(start / directory).resolve() for start in starts]
+    scripts = {folder: folder / script for folder in folders}
+    workdir = next((folder for folder, file in scripts.items() if _is_file(file)), None)
+    found = scripts[workdir].resolve() if workdir else None
+    if workdir is None or not workdir.is_dir():
+        workdir = (home / directory).resolve() if _is_dir(home / directory) else home
+    entries = launch.exported.get("PYTHONPATH", "").replace("${PWD}", ".").split(":")
+    python_path = [(workdir / entry).resolve() for entry in entries if _is_known(entry)]
+    around = [*(found.parents if found else ()), *python_path]
+    checkout = next((folder for folder in around if _is_checkout(folder)), None)
+    return Places(workdir, found, checkout, python_path, is_guess)
+
+
+def _known_end(path: str) -> str:
+    """`tools/train.py` of `${ROOT}/tools/train.py`."""
+    *unknown, end = UNKNOWN.split(path)
+    return end.lstrip("/") if unknown else re.sub(r"^~(?=/|$)", lambda _: str(Path.home()), end)
+
+
+def _is_known(entry: str) -> bool:
+    return bool(entry) and not UNKNOWN.search(entry)
+
+
+def _is_checkout(folder: Path) -> bool:
+    return _is_dir(folder / "megatron/core") and not folder.name.endswith("-packages")
+
+
+# Unlike Path's, these answer no for a name that is too long or a folder that is out of bounds.
+_is_file, _is_dir = os.path.isfile, os.path.isdir
