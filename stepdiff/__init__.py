@@ -50,4 +50,4 @@ def _as_printed(content: dict[str, Any]) -> dict[str, Any]:
     """Through JSON, so that no internal record reaches the caller and NaN becomes None."""
     import msgspec
 
-    return msgspec.json.decode(msgspec.json.encode(content))
+    return msgspec.json.decode(msgspec.json.encode(content, enc_hook=str))

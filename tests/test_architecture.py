@@ -7,14 +7,16 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parents[1] / "stepdiff"
-ANALYSIS = {"records", "case", "read", "analyze", "report"}
+SHARED = {"records", "megatron_facts"}
+ANALYSIS = {*SHARED, "case", "read", "analyze", "report"}
 MAY_IMPORT = {
     "probe": set(),
     "records": set(),
-    "case": {"records"},
-    "measure": {"records", "case"},
-    "read": {"records", "case"},
-    "analyze": {"records", "case", "read"},
+    "megatron_facts": {"records"},
+    "case": SHARED,
+    "measure": {*SHARED, "case"},
+    "read": {*SHARED, "case"},
+    "analyze": {*SHARED, "case", "read"},
     "report": ANALYSIS,
     "workflows": {*ANALYSIS, "measure"},
     "cli": {*ANALYSIS, "measure", "workflows"},

@@ -10,28 +10,12 @@ from stepdiff.analyze.memory.difference import SAME_MEMORY_WITHIN, MemoryDiffere
 from stepdiff.analyze.series import Series
 from stepdiff.analyze.side import Side
 from stepdiff.analyze.time.difference import SINGLE_RUN_BEYOND, TimeDifference, timed
+from stepdiff.megatron_facts.flags import MUST_MATCH
 from stepdiff.read.log import why_no_readings
 from stepdiff.records.secrets import redact_text, secrets_in_args
 
 FEW_STEPS = 5
 DRIFT_BEYOND = 0.05
-
-_MUST_MATCH = {
-    "global_batch_size": "global batch size",
-    "micro_batch_size": "micro batch size",
-    "seq_length": "sequence length",
-    "world_size": "world size",
-    "nnodes": "number of nodes",
-    "nproc_per_node": "number of GPUs a node",
-    "gpu": "GPU",
-    "hardware": "hardware",
-    "world": "world",
-    "setting": "setting",
-    "num_layers": "number of layers",
-    "hidden_size": "hidden size",
-    "num_experts": "number of experts",
-    "parameters": "number of parameters on rank 0",
-}
 
 
 def doubts(
@@ -83,7 +67,7 @@ def what_to_collect(
 
 
 def _unlike_sides(a: Side, b: Side) -> Iterator[str]:
-    for name, words in _MUST_MATCH.items():
+    for name, words in MUST_MATCH.items():
         x, y = setting(a.settings, name), setting(b.settings, name)
         if x is not None and y is not None and not same_value(x, y):
             yield f"The {words} differs: {x} in A, {y} in B."

@@ -2,27 +2,12 @@
 
 import re
 from collections.abc import Collection
-from pathlib import Path
-from typing import Literal
 
-import msgspec
 from msgspec import Struct
 
 from stepdiff.analyze.config import Settings, setting
+from stepdiff.megatron_facts.known_causes import Clue, KnownCause, known_causes
 from stepdiff.records.world import Quantity
-
-Evidence = Literal["versions", "flags", "sites"]
-
-
-class KnownCause(Struct, frozen=True, forbid_unknown_fields=True):
-    title: str
-    url: str
-    symptom: Quantity
-    remedy: str
-    enough: list[list[Evidence]]
-    versions: dict[str, tuple[str, str]] = {}
-    flags: dict[str, list[str]] = {}
-    sites: list[str] = []
 
 
 class Suspect(Struct, frozen=True):
@@ -30,12 +15,7 @@ class Suspect(Struct, frozen=True):
 
     cause: KnownCause
     side: str  # "A" or "B"
-    matched: list[Evidence]
-
-
-def known_causes() -> list[KnownCause]:
-    table = Path(__file__).with_suffix(".toml").read_bytes()
-    return msgspec.toml.decode(table, type=dict[str, list[KnownCause]])["cause"]
+    matched: list[Clue]
 
 
 def suspects(
@@ -47,7 +27,7 @@ def suspects(
         if cause.symptom not in symptoms:
             continue
         sites = symptoms[cause.symptom]
-        results: dict[Evidence, bool | None] = {
+        results: dict[Clue, bool | None] = {
             "versions": _all([_in_range(settings, *entry) for entry in cause.versions.items()]),
             "flags": _all([_has_flag(settings, *entry) for entry in cause.flags.items()]),
             "sites": any(part in site for part in cause.sites for site in sites) or None,

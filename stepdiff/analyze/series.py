@@ -1,18 +1,15 @@
 """One run's step times, losses and memory, fit to be compared with another's."""
 
-import math
 from pathlib import Path
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from stepdiff.megatron_facts.log_quirks import restore_second_lines, start_rows
 from stepdiff.read.log import merge_logs, scan_log
 from stepdiff.records.log import Floats, Ints, Log, MemoryReading
 from stepdiff.records.run import Run, StoredRun
-
-START_UP_FACTOR = 1.5  # an excerpt's first line is taken for start-up if it is this much slower
-_NEARBY = 50  # lines that tell what a usual step is
 
 
 class Series(Struct, kw_only=True, eq=False):
@@ -44,8 +41,8 @@ def log_paths(folder: Path) -> list[Path]:
 
 def log_series(log: Log, name: str = "", run: Run | None = None) -> Series:
     """Takes the log over and corrects it in place: it may be too large to copy."""
-    starts = _start_rows(log)
-    restored = _restore_second_lines(log, starts)
+    starts = start_rows(log)
+    restored = restore_second_lines(log, starts)
     steady = log.step_ms > 0
     timed = steady.copy()
     steady[starts] = False
@@ -71,62 +68,6 @@ def _as_slice(mask: np.ndarray) -> slice | np.ndarray:
     """A slice shares the column's memory, where a mask would copy it."""
     first = int(mask.argmax()) if len(mask) else 0
     return slice(first, None) if mask[first:].all() else mask
-
-
-def _start_rows(log: Log) -> list[int]:
-    rows = set(np.searchsorted(log.iteration, log.starts).tolist())
-    if len(log.iteration):
-        first, *later = log.iteration[:2].tolist()
-        interval = later[0] - first if later else 1
-        if first <= interval or log.step_ms[0] > START_UP_FACTOR * _usual_ms(log, 1):
-            rows.add(0)
-    return sorted(rows)
-
-
-def _usual_ms(log: Log, row: int) -> float:
-    times = log.step_ms[row : row + _NEARBY]
-    times = times[times > 0]
-    return float(np.median(times)) if len(times) else math.nan
-
-
-def _restore_second_lines(log: Log, starts: list[int]) -> list[int]:
-    """Megatron-LM from 0.16 logs a process's first step, and counts it again in the next line.
-
-    With --log-interval 1 that ends at 0.19. Logs do not name their version, so the figures decide.
-    """
-    found = {}
-    known = set(starts)
-    for row in starts[:1000]:
-        if row + 1 < len(log.iteration) and row + 1 not in known:
-            own_ms = _own_time_if_averaged(log, row)
-            if own_ms is not None:
-                found[row + 1] = own_ms
-    step_ms, loss = log.step_ms, log.lm_loss
-    for row, own_ms in found.items():
-        step_ms[row] = own_ms
-        # A longer interval's mean includes its first step in every version, so it stays.
-        if log.iteration[row] - log.iteration[row - 1] == 1 and math.isfinite(loss[row - 1]):
-            loss[row] = 2 * loss[row] - loss[row - 1]
-    return log.iteration[list(found)].tolist()
-
-
-def _own_time_if_averaged(log: Log, row: int) -> float | None:
-    first, second = log.iteration[row : row + 2].tolist()
-    first_ms, printed_ms = log.step_ms[row : row + 2].tolist()
-    steps = second - first
-    own_ms = round(((steps + 1) * printed_ms - first_ms) / steps, 3)
-    if not 0 < own_ms < printed_ms:
-        return None
-    if first in log.stamps and second in log.stamps:
-        between_ms = (log.stamps[second] - log.stamps[first]) * 1000 / steps
-        blur_ms = (1000 if log.stamps[first].is_integer() else 1) / steps
-        fits = [abs(ms - between_ms) <= blur_ms + 0.02 * ms for ms in (own_ms, printed_ms)]
-        if fits[0] != fits[1]:
-            return own_ms if fits[0] else None
-    usual_ms = _usual_ms(log, row + 2)
-    start_up_shows = first_ms > START_UP_FACTOR * usual_ms
-    nearer = abs(math.log(own_ms / usual_ms)) < abs(math.log(printed_ms / usual_ms))
-    return own_ms if start_up_shows and nearer and own_ms < 2 * usual_ms else None
 
 
 def _as_run_allows(series: Series, run: Run) -> Series:

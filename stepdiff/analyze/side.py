@@ -9,11 +9,11 @@ from stepdiff.analyze.config import Settings, settings_of
 from stepdiff.analyze.series import Series, log_series
 from stepdiff.read.files import DamagedArchive
 from stepdiff.read.folder import files_in, group_launches, run_in
-from stepdiff.read.kind import NsightReport, form_of, read_log_or_launch
+from stepdiff.read.kind import form_of, read_log_or_launch
 from stepdiff.read.log import merge_logs, why_no_readings
 from stepdiff.read.snapshot import read_snapshot
 from stepdiff.read.trace import read_traces
-from stepdiff.records.errors import InputError
+from stepdiff.records.errors import InputError, KindNotRead
 from stepdiff.records.launch import LaunchScript
 from stepdiff.records.log import Log
 from stepdiff.records.run import RUN_FILE, Run
@@ -104,7 +104,7 @@ class _Found:
             if not self.in_folder or isinstance(error, DamagedArchive):
                 raise
             self.skipped.append(error)
-            if isinstance(error, NsightReport) or "limit of" in str(error):
+            if isinstance(error, KindNotRead):
                 self.notes.append(str(error).replace(str(file), file.name).rstrip("."))
 
     def _add(self, file: Path) -> None:

@@ -13,8 +13,10 @@ from stepdiff.case.recipe import drop_flags
 from stepdiff.case.schema import ArmTable, CaseTable, SettingTable, Variables, Words
 from stepdiff.case.toml import read_toml
 from stepdiff.case.versions import anchored
+from stepdiff.megatron_facts.model_shape import ModelShape
 from stepdiff.records.errors import InputError
-from stepdiff.records.run import Purpose, Role
+from stepdiff.records.questions import NEEDS, Needs
+from stepdiff.records.run import Role
 
 CASE_FILE = "case.toml"
 CONTROL = "control"
@@ -25,7 +27,7 @@ def load_case(folder: Path) -> Case:
     return _Loader(folder.resolve()).case()
 
 
-def _control_for(baseline: Arm, question: str) -> Arm:
+def _control_for(baseline: Arm, needs: Needs) -> Arm:
     """A second baseline, which shows what no difference looks like."""
     return replace(
         baseline,
@@ -33,7 +35,7 @@ def _control_for(baseline: Arm, question: str) -> Arm:
         role="control",
         label=f"{baseline.label}, again",
         follows=baseline.name,
-        purposes=("timing", "profile") if question == "time" else ("timing",),
+        purposes=needs.control,
     )
 
 
@@ -41,6 +43,7 @@ class _Loader:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.table = read_toml(folder / CASE_FILE, CaseTable)
+        self.needs = NEEDS[self.table.question]
         self.arms: dict[str, Arm] = {}
         self.settings: dict[str, Setting] = {}
 
@@ -53,6 +56,9 @@ class _Loader:
         self.add_sweeps()
         for name, setting in table.settings.items():
             self.check_known(f"settings.{name}.arms", setting.arms or (), self.arms)
+        for name in table.model:  # a misspelt one would only make the expected bytes vanish
+            if name not in (allowed := ModelShape.__struct_fields__):
+                self.fail("model", f"unknown key model.{name}; allowed: {', '.join(allowed)}")
         return Case(
             name=self.folder.name,
             folder=self.folder,
@@ -138,7 +144,7 @@ class _Loader:
                 follows = tables[name].follows or candidate.name
                 self.check_known(f"arms.{name}.follows", [follows], self.arms)
                 self.add_arm(name, role, parent=self.arms[follows])
-        self.arms[CONTROL] = _control_for(baseline, self.table.question)
+        self.arms[CONTROL] = _control_for(baseline, self.needs)
 
     def add_arm(self, name: str, role: Role, parent: Arm | None) -> None:
         key, table = f"arms.{name}", self.table.arms[name]
@@ -148,6 +154,7 @@ class _Loader:
             self.fail(f"{key}.follows", f"a {role} follows no other arm")
         base = parent or Arm(name=name, role=role, label=name, megatron=self.table.megatron)
         without = self.words(f"{key}.without", table.without)
+        usual = self.needs.others if parent else self.needs.sides
         self.arms[name] = Arm(
             name=name,
             role=role,
@@ -160,34 +167,28 @@ class _Loader:
             patches=(*base.patches, *self.patches(f"{key}.patches", table.patches)),
             follows=parent.name if parent else None,
             depth=table.depth,
-            purposes=self.usual_purposes(role) if table.purposes is None else table.purposes,
+            purposes=usual if table.purposes is None else table.purposes,
             settings=table.settings,
             gib=table.gib,
         )
 
-    def usual_purposes(self, role: Role) -> tuple[Purpose, ...]:
-        is_side = role in ("baseline", "candidate")
-        if self.table.question == "memory":
-            return ("timing", "snapshot") if is_side else ("snapshot",)
-        return ("timing", "profile", "snapshot") if is_side else ("timing", "profile")
-
     def add_sweeps(self) -> None:
         for sweep, table in self.table.sweeps.items():
             self.check_known(f"sweeps.{sweep}.settings", table.settings or (), self.settings)
+            swept = Arm(
+                name=sweep,
+                role="intervention",
+                label=table.label or f"{{version}} {sweep}",
+                megatron="",
+                args=self.words(f"sweeps.{sweep}.args", table.args),
+                depth="full",
+                settings=table.settings,
+                sweep=sweep,
+            )
             for release in table.releases:
                 name = f"{sweep}-{release}"
                 self.check_name(f"sweeps.{sweep}", name, taken=self.arms)
-                self.arms[name] = Arm(
-                    name=name,
-                    role="intervention",
-                    label=table.label or f"{{version}} {sweep}",
-                    megatron=release,
-                    args=self.words(f"sweeps.{sweep}.args", table.args),
-                    depth="full",
-                    purposes=("snapshot",) if self.table.question == "memory" else ("timing",),
-                    settings=table.settings,
-                    sweep=sweep,
-                )
+                self.arms[name] = swept.at(release, name, self.needs.verdict)
 
     def script(self, key: str, script: str) -> str:
         if not script.startswith(IN_MEGATRON) and not (self.folder / script).is_file():

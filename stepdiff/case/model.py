@@ -4,8 +4,10 @@ from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from stepdiff.case.versions import public_name
+from stepdiff.records.questions import Asked
 from stepdiff.records.run import Purpose, Role
 from stepdiff.records.world import ModelSize
 
@@ -66,6 +68,10 @@ class Arm(Struct, frozen=True, kw_only=True):
         """`megatron` as it may be shown: with no path of this machine and no credentials."""
         return public_name(self.megatron)
 
+    def at(self, version: str, name: str, purpose: Purpose) -> "Arm":
+        """Its arguments, variables, pins and patches on another Megatron, for one kind of run."""
+        return replace(self, name=name, megatron=version, follows=None, purposes=(purpose,))
+
     @property
     def timed(self) -> bool:
         return "timing" in self.purposes
@@ -92,7 +98,7 @@ class Case(Struct, frozen=True, kw_only=True):
     name: str
     folder: Path
     title: str
-    question: Literal["time", "memory"]
+    question: Asked
     rounds: int
     timeout_s: float
     settings: dict[str, Setting]

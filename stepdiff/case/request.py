@@ -11,10 +11,10 @@ from stepdiff.case.load import load_case
 from stepdiff.case.model import Arm, Case, Depth
 from stepdiff.case.project import Project
 from stepdiff.case.versions import anchored
+from stepdiff.megatron_facts.layout import BRIDGE_MODULE
 from stepdiff.records.errors import InputError
 
 WorldChoice = Literal["auto", "node", "shared", "solo", "cpu", "recorded"]
-BRIDGE = "megatron.bridge"
 MAX_ROUNDS = 1000
 VERSION_PARAMETERS = ("version", "baseline", "candidate", "bridge_version")
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -106,7 +106,7 @@ def _moved(case: Case, request: Request) -> Case:
         arms[name] = replace(arm, megatron=version)
     settings = {
         name: replace(setting, bridge=request.bridge_version)
-        if request.bridge_version and BRIDGE in setting.needs
+        if request.bridge_version and BRIDGE_MODULE in setting.needs
         else setting
         for name, setting in case.settings.items()
     }

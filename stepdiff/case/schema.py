@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from stepdiff.case.model import Depth, Upstream
+from stepdiff.records.questions import Asked
 from stepdiff.records.run import Purpose
 from stepdiff.records.world import ModelSize
 
@@ -64,7 +65,7 @@ class CaseTable(Struct, forbid_unknown_fields=True):
     arms: dict[str, ArmTable]
     title: str | None = None
     workdir: str = "."
-    question: Literal["time", "memory"] = "time"
+    question: Asked = "time"
     args: Words = ()
     env: Variables = {}
     megatron: str = ""

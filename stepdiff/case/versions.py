@@ -4,11 +4,11 @@ import functools
 import re
 from pathlib import Path
 
+from stepdiff.megatron_facts.layout import PACKAGE_FOLDERS
 from stepdiff.records.digest import digest_files
 from stepdiff.records.errors import InputError
 from stepdiff.records.secrets import redact_text
 
-PACKAGE_FOLDERS = ("megatron", "src/megatron")  # Megatron-LM's layout, and Bridge's
 _RELEASE = re.compile(r"\d+\.\d+(\.\d+)*((rc|a|b|\.post|\.dev)\d+)?")
 
 

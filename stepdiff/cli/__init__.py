@@ -27,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"stepdiff: {error}", file=sys.stderr)
         return 2
     except ModuleNotFoundError as error:
-        if error.name != "psutil":
+        if error.name not in ("portalocker", "psutil", "tqdm"):
             raise
         print("stepdiff: measuring needs the `run` extra: install stepdiff[run]", file=sys.stderr)
         return 2

@@ -7,19 +7,17 @@ from pathlib import Path
 
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import StoredRun
+from stepdiff.records.stored import written_whole
 
 MAX_UNPACKED_BYTES = 64 * 2**30
 
 
 def pack_runs(runs: Iterable[StoredRun], archive: Path) -> None:
-    unfinished = archive.with_name(f".{archive.name}.unfinished")
     try:
-        with tarfile.open(unfinished, "w:gz") as tar:
+        with written_whole(archive) as unfinished, tarfile.open(unfinished, "w:gz") as tar:
             for stored in runs:
                 tar.add(stored.folder, f"{stored.run.case}/{stored.folder.name}", filter=_anonymous)
-        unfinished.replace(archive)
     except OSError as error:
-        unfinished.unlink(missing_ok=True)
         raise InputError(f"{archive}: {error.strerror}") from error
 
 

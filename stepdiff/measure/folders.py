@@ -1,27 +1,35 @@
 """Folders that appear whole or not at all, even with several runners at work."""
 
-import fcntl
-import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+
+import portalocker
 
 _UNFINISHED = ".unfinished-"
 
 
+def locked(file: Path, shared: bool = False, wait: bool = True) -> portalocker.Lock:
+    flags = portalocker.LOCK_SH if shared else portalocker.LOCK_EX
+    if wait:
+        return portalocker.Lock(file, flags=flags)
+    return portalocker.Lock(file, flags=flags | portalocker.LOCK_NB, fail_when_locked=True)
+
+
 class Unfinished:
-    """A hidden folder, locked while its maker lives, so that a dead maker's can be cleared."""
+    """A hidden folder. Its maker holds a shared lock, so with none held it was abandoned."""
 
     def __init__(self, parent: Path) -> None:
         parent.mkdir(parents=True, exist_ok=True)
-        with locked(parent):
+        makers = parent.with_name(f".{parent.name}.lock")
+        with suppress(portalocker.LockException), locked(makers, wait=False):
             for abandoned in parent.glob(f"{_UNFINISHED}*"):
-                _remove_unless_locked(abandoned)
-            self.path = Path(tempfile.mkdtemp(prefix=_UNFINISHED, dir=parent))
-            self._lock = os.open(self.path, os.O_RDONLY)
-            fcntl.flock(self._lock, fcntl.LOCK_EX)
+                shutil.rmtree(abandoned, ignore_errors=True)
+        self._lock = locked(makers, shared=True)
+        self._lock.acquire()
+        self.path = Path(tempfile.mkdtemp(prefix=_UNFINISHED, dir=parent))
         self.path.chmod(parent.stat().st_mode)
 
     def finish_as(self, target: Path) -> None:
@@ -35,10 +43,8 @@ class Unfinished:
             self.discard()
 
     def discard(self) -> None:
-        if self._lock >= 0:
-            shutil.rmtree(self.path, ignore_errors=True)
-            os.close(self._lock)
-            self._lock = -1
+        shutil.rmtree(self.path, ignore_errors=True)
+        self._lock.release()
 
 
 def build_once(target: Path, build: Callable[[Path], None]) -> Path:
@@ -50,27 +56,3 @@ def build_once(target: Path, build: Callable[[Path], None]) -> Path:
         finally:
             unfinished.discard()
     return target
-
-
-@contextmanager
-def locked(folder: Path, shared: bool = False) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
-
-
-def _remove_unless_locked(folder: Path) -> None:
-    try:
-        descriptor = os.open(folder, os.O_RDONLY)
-    except FileNotFoundError:  # its maker has just finished
-        return
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        shutil.rmtree(folder, ignore_errors=True)
-    except BlockingIOError:
-        pass
-    finally:
-        os.close(descriptor)

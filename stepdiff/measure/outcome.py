@@ -16,11 +16,10 @@ from stepdiff.measure.jobs import Job
 from stepdiff.measure.launch import Launch
 from stepdiff.measure.scrub import Scrubber
 from stepdiff.probe.plan import FACTS, GO, READY, SAVING
-from stepdiff.records.run import Rank, Run
+from stepdiff.records.run import Rank, Run, Status
 from stepdiff.records.secrets import redact_args, redact_mapping
 from stepdiff.records.stored import FORMAT
 
-STOPPED = "stopped"  # of one node's part in a run, because another node failed
 _ERROR_CHARS = 400
 _LOG_TAIL_BYTES = 2**18
 _EXCEPTION = re.compile(
@@ -41,7 +40,7 @@ class Facts(Struct):
     ended: float
 
 
-def unlaunched_run(job: Job, round_id: int, status: str) -> Run:
+def unlaunched_run(job: Job, round_id: int, status: Status) -> Run:
     return Run(
         format=FORMAT,
         case=job.case.name,
@@ -114,25 +113,34 @@ def _take_facts(folder: Path) -> list[Facts]:
     return sorted(facts, key=lambda rank: rank.rank.rank)
 
 
-def _judge(launch: Launch, facts: list[Facts]) -> tuple[str, str]:
+def _judge(launch: Launch, facts: list[Facts]) -> tuple[Status, str]:
     job = launch.job
     if launch.timed_out:
-        return "timed out", f"still running after {job.case.timeout_s:g} s (timeout_s in case.toml)"
+        return (
+            Status.TIMED_OUT,
+            f"still running after {job.case.timeout_s:g} s (timeout_s in case.toml)",
+        )
     if shadowed := [line for rank in facts for line in rank.shadowed]:
-        return "wrong version", f"{shadowed[0]}, not from the arm's overlay"
+        return Status.WRONG_VERSION, f"{shadowed[0]}, not from the arm's overlay"
     if launch.was_stopped and not any(rank.error for rank in facts):
-        return STOPPED, "stopped after another node's failure"
+        return Status.STOPPED, "stopped after another node's failure"
     if launch.exit_code:
         error = _first_failure(launch, facts)
-        return "out of memory" if "out of memory" in error else "crashed", error
+        return Status.OUT_OF_MEMORY if "out of memory" in error else Status.CRASHED, error
     if len(facts) < job.machine.processes_of(job.world):
-        return "crashed", "the script left without letting the probe finish"
+        return Status.CRASHED, "the script left without letting the probe finish"
     if job.overlay.megatron.requested and "megatron-core" not in facts[0].versions:
-        return "wrong version", "the arm names a Megatron version, but the script imported none"
+        return (
+            Status.WRONG_VERSION,
+            "the arm names a Megatron version, but the script imported none",
+        )
     steps, needed = facts[0].steps, 2 if job.purpose == "timing" else job.steps
     if steps < needed:
-        return "too few steps", f"the script took {steps} optimizer steps, and {needed} are needed"
-    return "ok", ""
+        return (
+            Status.TOO_FEW_STEPS,
+            f"the script took {steps} optimizer steps, and {needed} are needed",
+        )
+    return Status.OK, ""
 
 
 def _first_failure(launch: Launch, facts: list[Facts]) -> str:

@@ -1,27 +1,22 @@
 """Progress, on the terminal itself: papermill hides what a cell prints."""
 
+import io
 import sys
-import time
+
+from tqdm import tqdm
+
+_FORMAT = "{desc} [{n}/{total}, about {remaining} left]"
 
 
 def say(message: str) -> None:
     print(f"stepdiff: {message}", file=sys.__stderr__, flush=True)
 
 
-class Progress:
-    def __init__(self, title: str, total: int) -> None:
-        self.title = title
-        self.total = total
-        self.done = 0
-        self._started = time.monotonic()
-
-    def finished(self, what: str) -> None:
-        self.done += 1
-        left = self.total - self.done
-        seconds = (time.monotonic() - self._started) / self.done * left
-        estimate = f", about {_duration(seconds)} left" if left > 0 else ""
-        say(f"{self.title} [{self.done}/{self.total}{estimate}] {what}")
+def progress_bar(title: str, total: int) -> tqdm:
+    """It draws nothing itself: a line for each step reads as well in a Slurm job's log."""
+    return tqdm(desc=title, total=total, bar_format=_FORMAT, smoothing=0, file=io.StringIO())
 
 
-def _duration(seconds: float) -> str:
-    return f"{seconds:.0f} s" if seconds < 100 else f"{seconds / 60:.0f} min"
+def advance(progress: tqdm, what: str) -> None:
+    progress.update()
+    say(f"{progress} {what}")

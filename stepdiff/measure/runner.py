@@ -4,13 +4,15 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from tqdm import tqdm
+
 from stepdiff.measure.cluster.coordinator import Coordinator
 from stepdiff.measure.folders import Unfinished, locked
 from stepdiff.measure.jobs import Job
 from stepdiff.measure.launch import Launch
 from stepdiff.measure.machine import usable_cores
 from stepdiff.measure.outcome import conclude, headline, unlaunched_run
-from stepdiff.measure.progress import Progress
+from stepdiff.measure.progress import advance, progress_bar
 from stepdiff.measure.schedule import Batch
 from stepdiff.records.run import Run, save_run
 
@@ -25,9 +27,10 @@ class Runner:
     """
 
     def __init__(
-        self, data: Path, progress: Progress, coordinator: Coordinator | None = None
+        self, data: Path, folder: Path, progress: tqdm, coordinator: Coordinator | None = None
     ) -> None:
         self.data = data
+        self.folder = folder  # inside `data`
         self.progress = progress
         self.coordinator = coordinator
         self._round = 0
@@ -39,7 +42,7 @@ class Runner:
         self.progress.total -= len(batch.jobs) - len(jobs)
         self.data.mkdir(parents=True, exist_ok=True)
         # Another runner on this data waits, rather than disturb a timing or be disturbed.
-        with locked(self.data, shared=not batch.needs_quiet):
+        with locked(self.data / ".lock", shared=not batch.needs_quiet):
             self._round = max(self._round + 1, time.time_ns() // 10**6)
             try:
                 queue = [job for job in jobs if not self._stored_without_launch(job)]
@@ -57,11 +60,12 @@ class Runner:
                 self._live.clear()
 
     def _run_on_all_nodes(self, job: Job, coordinator: Coordinator) -> None:
-        unfinished = Unfinished(self.data / job.case.name)
+        unfinished = Unfinished(self.folder)
 
         def set_aside(run: Run) -> None:
-            (self.data / LOST / run.case).mkdir(parents=True, exist_ok=True)
-            self._store(run, unfinished, LOST)
+            lost = self.data / LOST / run.case
+            lost.mkdir(parents=True, exist_ok=True)
+            self._store(run, unfinished, lost)
 
         try:
             self._store(coordinator.lead(job, unfinished.path, self._round, set_aside), unfinished)
@@ -109,28 +113,29 @@ class Runner:
         return taken + job.share_of_machine <= 1
 
     def _start(self, job: Job, takes_turns: bool) -> None:
-        unfinished = Unfinished(self.data / job.case.name)
+        unfinished = Unfinished(self.folder)
         takes_turns = takes_turns and job.share_of_machine < 1
         self._live[Launch(job, unfinished.path, takes_turns)] = unfinished
 
     def _stored_without_launch(self, job: Job) -> bool:
         if status := job.overlay.nothing_to_test:
             run = unlaunched_run(job, self._round, status)
-            self._store(run, Unfinished(self.data / job.case.name))
+            self._store(run, Unfinished(self.folder))
         return bool(status)
 
-    def _store(self, run: Run, unfinished: Unfinished, under: str = "") -> None:
+    def _store(self, run: Run, unfinished: Unfinished, folder: Path | None = None) -> None:
         save_run(run, unfinished.path)
         name = f"{run.world}-{run.setting}-{run.purpose}-{run.round}-{run.arm}"
-        unfinished.finish_as(self.data / under / run.case / name)
+        unfinished.finish_as((folder or self.folder) / name)
         if not run.ok:
             self._failed.add(run.fingerprint)
-        self.progress.finished(headline(run))
+        advance(self.progress, headline(run))
 
 
 def run_batches(
-    batches: Sequence[Batch], data: Path, title: str, coordinator: Coordinator | None = None
+    batches: Sequence[Batch], data: Path, folder: Path, coordinator: Coordinator | None = None
 ) -> None:
-    runner = Runner(data, Progress(title, sum(len(batch.jobs) for batch in batches)), coordinator)
-    for batch in batches:
-        runner.run(batch)
+    with progress_bar(folder.name, sum(len(batch.jobs) for batch in batches)) as progress:
+        runner = Runner(data, folder, progress, coordinator)
+        for batch in batches:
+            runner.run(batch)

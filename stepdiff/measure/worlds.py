@@ -5,9 +5,9 @@ from collections.abc import Collection
 from msgspec import Struct
 
 from stepdiff.case.model import FULL, Case, Depth, Setting
-from stepdiff.case.request import BRIDGE
 from stepdiff.measure.machine import Machine, missing_modules
 from stepdiff.measure.progress import say
+from stepdiff.megatron_facts.layout import BRIDGE_MODULE
 from stepdiff.records.errors import InputError
 from stepdiff.records.world import USUAL_WORLDS, World, WorldName
 
@@ -88,7 +88,9 @@ def _obstacle(stage: Stage, machine: Machine) -> str:
     wanted, gpus = machine.used_by(stage.world).gpus, machine.hardware.gpus
     if wanted > gpus:
         return f"it needs {wanted} GPU{'s' * (wanted > 1)}, and this machine shows {gpus}"
-    needs = [name for name in stage.setting.needs if not (name == BRIDGE and stage.setting.bridge)]
+    needs = [
+        name for name in stage.setting.needs if not (name == BRIDGE_MODULE and stage.setting.bridge)
+    ]
     if missing := missing_modules(["torch", *needs]):
         return f"this Python lacks {', '.join(missing)} (see env/)"
     return ""

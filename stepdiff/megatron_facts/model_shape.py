@@ -9,8 +9,6 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from stepdiff.case.load import CASE_FILE
-from stepdiff.case.model import Case
 from stepdiff.records.errors import InputError
 
 Size = Annotated[int, Meta(gt=0)]
@@ -116,13 +114,6 @@ class Parameters(Struct, frozen=True):
     @property
     def total(self) -> int:
         return self.dense + self.experts
-
-
-def check_model_keys(case: Case) -> None:
-    """A misspelt one would only make the expected bytes vanish from the report."""
-    if unknown := [name for name in case.model if name not in _FIELDS]:
-        cause = f"unknown key model.{unknown[0]}; allowed: {', '.join(_FIELDS)}"
-        raise InputError(f"{case.folder / CASE_FILE}: {cause}")
 
 
 def model_shape(table: ModelTable, args: Iterable[str] = ()) -> ModelShape:

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 
 import zstandard
 
-from stepdiff.records.errors import InputError
+from stepdiff.records.errors import InputError, KindNotRead
 
 MAX_BYTES = 4 * 2**30  # after decompression
 MAX_LAYERS = 3  # an upload may compress a file that was compressed already
@@ -154,7 +154,7 @@ class _Checked(io.RawIOBase):
 
 
 def _too_large(path: Path, limit: int) -> InputError:
-    return InputError(f"{path}: larger than the limit of {limit / 2**20:,g} MiB, decompressed")
+    return KindNotRead(f"{path}: larger than the limit of {limit / 2**20:,g} MiB, decompressed")
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from stepdiff.read.log import scan_log, why_no_readings
 from stepdiff.read.snapshot import read_snapshot
 from stepdiff.read.text import encoding_of
 from stepdiff.read.trace import read_trace
-from stepdiff.records.errors import InputError
+from stepdiff.records.errors import InputError, KindNotRead
 from stepdiff.records.launch import LaunchScript
 from stepdiff.records.log import Log
 from stepdiff.records.snapshot import Snapshot
@@ -30,10 +30,6 @@ _FLAG = re.compile(r"(?:^|[\s\"'(])--[a-z]|\.py\s+\+*[\w.]+=|torchrun\s")
 _SHELL_SUFFIXES = {".sh", ".bash", ".slurm", ".sbatch", ".sub"}
 
 
-class NsightReport(InputError):
-    pass
-
-
 def read_file(path: Path) -> Record:
     form = form_of(path)
     if form != "text":
@@ -52,7 +48,7 @@ def form_of(path: Path) -> Form:
     if _TRACE.match(text):
         return "trace"
     if head.startswith(b"NVIDIA Tegra Profiler") or {".nsys-rep", ".qdrep"} & set(path.suffixes):
-        raise NsightReport(f"{path}: {_NSIGHT}")
+        raise KindNotRead(f"{path}: {_NSIGHT}")
     if head.startswith(b"SQLite format 3"):
         raise InputError(f"{path}: an SQLite database, perhaps exported from {_NSIGHT}")
     if head[257:262] == b"ustar":

@@ -3,10 +3,9 @@
 from pathlib import Path
 from typing import Literal
 
-import msgspec
 from msgspec import Struct
 
-from stepdiff.records.run import Hardware
+from stepdiff.records.run import Hardware, Status
 from stepdiff.records.stored import FORMAT, load_record
 from stepdiff.records.world import World
 
@@ -27,7 +26,7 @@ class Version(Struct, frozen=True, omit_defaults=True):
 class Trial(Struct, frozen=True, kw_only=True):
     version: Version
     side: Likeness  # the end that it behaves like
-    status: str = "ok"
+    status: Status = Status.OK
     error: str = ""
     change: float | None = None  # against the good end; 0.1 is 10% more memory or time
     interval: tuple[float, float] | None = None  # 95%, of a change in time
@@ -61,7 +60,7 @@ class Bisection(Struct, frozen=True, kw_only=True):
     changed_files: list[str] = []
     warnings: list[str] = []
     trials: list[Trial]  # in the order they were made
-    runs: list[str] = []  # folders beside this record
+    runs: list[str] = []  # folders, from this record's
     setting: str
     world: World
     hardware: Hardware
@@ -93,10 +92,3 @@ def load_bisection(path: Path) -> Bisection:
 def load_bisections(case_data: Path) -> list[Bisection]:
     """From data/CASE or data/local/CASE, oldest first."""
     return sorted(map(load_bisection, bisection_files(case_data)), key=lambda found: found.date)
-
-
-def save_bisection(bisection: Bisection, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    unfinished = path.with_name(f".{path.name}")
-    unfinished.write_bytes(msgspec.json.format(msgspec.json.encode(bisection), indent=1) + b"\n")
-    unfinished.replace(path)

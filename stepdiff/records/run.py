@@ -1,12 +1,12 @@
 """run.json: what was launched, where, and how it ended."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Literal
 
-import msgspec
 from msgspec import Struct
 
-from stepdiff.records.stored import load_record
+from stepdiff.records.stored import load_record, save_record
 from stepdiff.records.world import USUAL_WORLDS, Devices, ModelSize, Peers, World, WorldName
 
 RUN_FILE = "run.json"
@@ -14,6 +14,27 @@ RUN_FILE = "run.json"
 Role = Literal["baseline", "candidate", "reference", "intervention", "control"]
 Purpose = Literal["timing", "profile", "snapshot"]
 PatchState = Literal["applied", "already merged", "does not apply"]
+
+
+class Status(StrEnum):
+    OK = "ok"
+    CRASHED = "crashed"
+    OUT_OF_MEMORY = "out of memory"
+    TIMED_OUT = "timed out"
+    TOO_FEW_STEPS = "too few steps"
+    WRONG_VERSION = "wrong version"
+    PATCH_DOES_NOT_APPLY = "patch does not apply"
+    PATCH_ALREADY_MERGED = "patch already merged"
+    NODE_LOST = "node lost"
+    STOPPED = "stopped"  # one node's part of a run, because another node failed
+    NOT_AVAILABLE = "not available"  # a version that could not be fetched
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Status":
+        """A status that a later stepdiff wrote is a failure, and keeps its words."""
+        unknown = str.__new__(cls, value)
+        unknown._name_, unknown._value_ = "UNKNOWN", str(value)
+        return unknown
 
 
 class Source(Struct, frozen=True, omit_defaults=True):
@@ -69,7 +90,7 @@ class Run(Struct, kw_only=True):
     purpose: Purpose
     world: WorldName
     round: int | str
-    status: str  # "ok", "crashed", "out of memory", "timed out", "patch does not apply", ...
+    status: Status
     error: str = ""  # the line that says why, unless the status is "ok"
     setting: str = "full"
     devices: Devices | None = None
@@ -97,7 +118,7 @@ class Run(Struct, kw_only=True):
 
     @property
     def ok(self) -> bool:
-        return self.status == "ok"
+        return self.status == Status.OK
 
     @property
     def where(self) -> World:
@@ -135,4 +156,4 @@ def load_runs(folder: Path) -> list[StoredRun]:
 
 
 def save_run(run: Run, folder: Path) -> None:
-    (folder / RUN_FILE).write_bytes(msgspec.json.format(msgspec.json.encode(run), indent=1) + b"\n")
+    save_record(run, folder / RUN_FILE)

@@ -1,5 +1,9 @@
-"""The format of the JSON records in data/, and the one way in which they are opened."""
+"""The format of the JSON records in data/, and the one way to open and to write one."""
 
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -31,3 +35,21 @@ def load_record(path: Path, kind: type[Record], name: str, remedy: str) -> Recor
     if record.format > FORMAT:
         raise InputError(f"{path}: format {record.format} needs a newer stepdiff")
     return record
+
+
+def save_record(record: _Versioned, path: Path) -> None:
+    with written_whole(path) as unfinished:
+        unfinished.write_bytes(msgspec.json.format(msgspec.json.encode(record), indent=1) + b"\n")
+
+
+@contextmanager
+def written_whole(path: Path) -> Iterator[Path]:
+    """A hidden name to make a file or folder under. It becomes `path` unless the block fails."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    unfinished = path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        yield unfinished
+        unfinished.replace(path)
+    finally:
+        shutil.rmtree(unfinished, ignore_errors=True)
+        unfinished.unlink(missing_ok=True)

@@ -7,6 +7,7 @@ PHASES = ("forward", "backward", "optimizer", "other")
 
 ROOT = "(outside any site)"
 STAND_INS = "(stand-in collectives)"
+STAND_INS_MODULE = "stepdiff/probe/fake_peers"  # whose frames go by that name
 
 
 class Calls(Struct):

@@ -1,5 +1,6 @@
 """Runs one arm of a case at any version, in one world, apart from the case's own series."""
 
+import os
 from functools import cache
 from pathlib import Path
 
@@ -14,13 +15,14 @@ from stepdiff.measure.jobs import Job
 from stepdiff.measure.sources.history import Revision
 from stepdiff.records.bisection import FOLDER, Measure
 from stepdiff.records.errors import InputError
-from stepdiff.records.run import Purpose, Role, StoredRun
+from stepdiff.records.questions import NEEDS
+from stepdiff.records.run import Purpose, Role, StoredRun, load_runs
 from stepdiff.workflows.measure import Selection, plan_case, run_jobs
 
 _ROLES: tuple[Role, ...] = ("baseline", "candidate")
 
 
-class Bench:
+class ArmVersions:
     def __init__(
         self, project: Project, case: Case, arm: Arm, request: Request, setting: str, data: Path
     ) -> None:
@@ -35,7 +37,7 @@ class Bench:
 
     def settle_on(self, on: Measure, point: Revision) -> Job:
         """Keeps to the first of the machine's settings and worlds that can answer."""
-        purpose: Purpose = "snapshot" if on == "memory" else "timing"
+        purpose = NEEDS[on].verdict
         for job in (stage[0] for stage in self._plan([point], purpose) if stage):
             can_answer = on == "status" or job.world.valid_for(on)
             if can_answer and runs_in(self._case.settings[job.setting.name], self._arm):
@@ -57,7 +59,8 @@ class Bench:
     ) -> list[list[StoredRun]]:
         """Each point's runs. Those made earlier are reused, which is how a bisection resumes."""
         jobs = self._jobs(points, purpose)
-        stored = run_jobs([jobs], replace(jobs[0].case, rounds=rounds), self._data, remeasure=False)
+        case = replace(jobs[0].case, rounds=rounds)
+        stored = run_jobs([jobs], case, self._data, remeasure=False, subfolder=FOLDER)
         if self._first and self._first[0].fingerprint != self._first[1]:
             raise InputError(f"{jobs[0].script}: edited during the bisection; start it again")
         return [[run for run in stored if run.run.arm == job.arm.name] for job in jobs]
@@ -75,9 +78,19 @@ class Bench:
         return time_difference(list(map(run_series, runs_a)), list(map(run_series, runs_b)))
 
     def _run(self, point: Revision, purpose: Purpose) -> StoredRun:
-        stored = self.runs([point], purpose)[0][0]
-        self.used[stored.folder.name] = stored
+        stored = self._made_by_the_case(point, purpose) or self.runs([point], purpose)[0][0]
+        self.used[os.path.relpath(stored.folder, self.folder)] = stored
         return stored
+
+    def _made_by_the_case(self, point: Revision, purpose: Purpose) -> StoredRun | None:
+        """An arm or a sweep may have made the same run under its own name. A timing is not
+        borrowed, as it means something only within its round."""
+        job = self._jobs([point], purpose)[0]
+        for stored in [] if job.is_timed else load_runs(self.folder.parent):
+            twin = replace(job, arm=replace(job.arm, name=stored.run.arm))
+            if stored.run.purpose == purpose and twin.fingerprint == stored.run.fingerprint:
+                return stored
+        return None
 
     def _jobs(self, points: list[Revision], purpose: Purpose) -> list[Job]:
         if (key := (purpose, *points)) not in self._plans:
@@ -87,20 +100,13 @@ class Bench:
     def _plan(self, points: list[Revision], purpose: Purpose) -> list[list[Job]]:
         arms = [
             replace(
-                self._arm,
-                name=f"{self._arm.name}-{point.version.name.replace(' ', '-')}",
-                role=role,
-                megatron=point.megatron,
-                follows=None,
-                depth="quick",
-                purposes=(purpose,),
-                settings=None,
+                self._arm.at(point.megatron, name, purpose), role=role, depth="quick", settings=None
             )
             for role, point in zip(_ROLES, points, strict=False)
+            for name in [f"{self._arm.name}-{point.version.name.replace(' ', '-')}"]
         ]
         case = replace(
             self._case,
-            name=f"{self._case.name}/{FOLDER}",  # a case's runs go in the folder of its name
             arms={arm.name: arm for arm in arms},
             settings={
                 name: replace(setting, arms=None, megatron=None)

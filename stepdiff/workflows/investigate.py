@@ -7,7 +7,6 @@ from msgspec import Struct
 
 from stepdiff.analyze.findings import Findings
 from stepdiff.case import Project, Request, requested_cases
-from stepdiff.megatron_facts.model_shape import check_model_keys
 from stepdiff.report.investigation import case_heading, section, whole_report
 from stepdiff.report.publish import Document, publish
 from stepdiff.workflows.measure import measure_case, plan_case
@@ -25,8 +24,6 @@ class Investigation:
         self.project = project
         self.request = request
         self.cases = requested_cases(project, request)
-        for case in self.cases:
-            check_model_keys(case)
         self.drafts = drafts or Drafts()
 
     def measure(self) -> None:

@@ -3,16 +3,15 @@
 import gzip
 import shutil
 import tempfile
-from functools import partial
 from pathlib import Path
 
 from stepdiff.measure.archive import unpack_runs
-from stepdiff.measure.folders import build_once
 from stepdiff.read.snapshot import reduce_snapshot
 from stepdiff.read.trace import reduce_trace
-from stepdiff.records.bisection import bisection_files, load_bisection, save_bisection
+from stepdiff.records.bisection import bisection_files, load_bisection
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import RUN_FILE, load_runs
+from stepdiff.records.stored import save_record, written_whole
 
 
 def keep_runs(source: Path, data: Path) -> list[Path]:
@@ -33,20 +32,20 @@ def _keep_folder(folder: Path, data: Path, shown_as: Path) -> list[Path]:
     if not runs:
         raise InputError(f"{shown_as}: holds no CASE/RUN/{RUN_FILE}, and no finished bisection")
     targets = {data / source.relative_to(folder): source for source in runs}
+    added = [target for target in targets if not target.exists()]
     try:
-        added = [
-            build_once(target, partial(_copy_reduced, source))
-            for target, source in targets.items()
-            if not target.exists()
-        ]
+        for target in added:
+            with written_whole(target) as unfinished:
+                _copy_reduced(targets[target], unfinished)
         for path, bisection in bisections.items():
-            save_bisection(bisection, data / path.relative_to(folder))
+            save_record(bisection, data / path.relative_to(folder))
     except OSError as error:
         raise InputError(f"{error.filename or data}: {error.strerror}") from error
     return added
 
 
 def _copy_reduced(source: Path, target: Path) -> None:
+    target.mkdir()
     for file in source.iterdir():
         compressed = target / f"{file.name.removesuffix('.gz')}.gz"
         if file.name.startswith("trace."):

@@ -81,15 +81,18 @@ def prepare_case(project: Project, case: Case, request: Request, selection: Sele
     return {job.overlay.folder for stage in jobs for job in stage}
 
 
-def run_jobs(jobs: list[list[Job]], case: Case, data: Path, remeasure: bool) -> list[StoredRun]:
-    """Across nodes every node calls this, and the runs end on node 0 alone."""
+def run_jobs(
+    jobs: list[list[Job]], case: Case, data: Path, remeasure: bool, subfolder: str = ""
+) -> list[StoredRun]:
+    """Into data/CASE/SUBFOLDER. Across nodes every node calls this, and node 0 gets the runs."""
+    folder = data / case.name / subfolder
     every = [job for stage in jobs for job in stage]
     try:
         if not every or (cluster := every[0].machine.cluster).nodes == 1:
-            return _make_runs(jobs, case, data, remeasure)
+            return _make_runs(jobs, case, data, folder, remeasure)
         with coordinator_for(cluster, every) as coordinator:
             if cluster.node == 0:
-                return _make_runs(jobs, case, data, remeasure, coordinator)
+                return _make_runs(jobs, case, data, folder, remeasure, coordinator)
             coordinator.follow()
             return []
     except OSError as error:
@@ -103,13 +106,14 @@ def _make_runs(
     jobs: list[list[Job]],
     case: Case,
     data: Path,
+    folder: Path,
     remeasure: bool,
     coordinator: Coordinator | None = None,
 ) -> list[StoredRun]:
     wanted = {job.fingerprint for stage in jobs for job in stage}
 
     def stored_runs() -> list[StoredRun]:
-        return [s for s in load_runs(data / case.name) if s.run.fingerprint in wanted]
+        return [s for s in load_runs(folder) if s.run.fingerprint in wanted]
 
     if remeasure:
         _set_aside(stored_runs(), data / SUPERSEDED / case.name)
@@ -117,7 +121,7 @@ def _make_runs(
     batches = [batch for stage in jobs for batch in batches_for(stage, finished, case.rounds)]
     to_make = sum(len(batch.jobs) for batch in batches)
     say(f"{case.name}: runs to make: {to_make}, reused: {len(finished)}")
-    run_batches(batches, data, case.name, coordinator)
+    run_batches(batches, data, folder, coordinator)
     return stored_runs()
 
 

@@ -71,13 +71,13 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (SIDES, "the key script is missing"),
+        (SIDES, "missing required field `script`"),
         ('script = "none.py"' + SIDES, "script: none.py does not exist"),
         (SCRIPT + "step = 3" + SIDES, "unknown key step (did you mean steps?); allowed: script,"),
-        (SCRIPT + "steps = 1" + SIDES, "steps is 1, but must be a whole number from 3 up"),
-        (SCRIPT + 'question = "speed"' + SIDES, 'must be one of "memory", "time"'),
-        (SCRIPT + SIDES + "[arms.x]\nmegatron = 0.20", "arms.x.megatron is 0.2, but must be text"),
-        (SCRIPT + SIDES + "args = ['--a', 1]", "arms.candidate.args[1] is 1, but must be text"),
+        (SCRIPT + "steps = 1" + SIDES, "steps is 1: Expected `int` >= 3"),
+        (SCRIPT + 'question = "speed"' + SIDES, "allowed: time, memory"),
+        (SCRIPT + SIDES + "[arms.x]\nmegatron = 0.20", "arms.x.megatron is 0.2: Expected `str"),
+        (SCRIPT + SIDES + "args = ['--a', 1]", "arms.candidate.args is ['--a', 1]: Expected `str`"),
         (SCRIPT + SIDES + "args = '--a \"b'", "arms.candidate.args: no closing quotation"),
         (SCRIPT + SIDES + "patches = ['x*']", "arms.candidate.patches: no file matches x*"),
         (SCRIPT + SIDES + "[arms.x]\nfollows = 'y'", "allowed: baseline, candidate"),

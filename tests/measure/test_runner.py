@@ -60,7 +60,7 @@ def test_a_round_runs_each_arm_in_turn_and_is_then_reused(root, monkeypatch, cap
     monkeypatch.setenv("HF_TOKEN", SECRET)
     project = make_project(root, CASE + f'args = "--api-key {SECRET[::-1]} --r 1"\n')
     assert main([*TIMING_ONLY, "--archive", "runs.tar.gz"]) == 0
-    assert re.search(r"\[1/3, about \d+ \w+ left\] baseline", capfd.readouterr().err)
+    assert re.search(r"\[1/3, about \d\d:\d\d left\] baseline", capfd.readouterr().err)
 
     runs = runs_of(project)
     logs = {arm: (stored.folder / "train.log").read_text() for arm, stored in runs.items()}

@@ -74,7 +74,10 @@ def test_stopping_papermill_ends_every_kernel_and_rank(root, tmp_path, monkeypat
     assert papermill.wait(300)
     wait_until(lambda: all(map(is_gone, started + hung)))
     assert [stored.run.arm for stored in load_runs(project.local / "toy")] == ["baseline"]
-    assert contents(project.local) == finished
+    left = {
+        file: held for file, held in contents(project.local).items() if file.name[-5:] != ".lock"
+    }
+    assert left == finished
     assert (root / "report.md").read_text() == "the previous report"
 
 

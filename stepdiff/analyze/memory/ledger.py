@@ -5,7 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from stepdiff.records.site import Frame, matching_paths
+from stepdiff.read.source_paths import matching_paths
+from stepdiff.records.site import Frame
 from stepdiff.records.snapshot import (
     BEFORE_HISTORY,
     NO_STACK,

@@ -6,7 +6,7 @@ from itertools import count
 from statistics import mean, median
 
 from stepdiff.analyze.time.profile import Profile
-from stepdiff.records.site import matching_paths
+from stepdiff.read.source_paths import matching_paths
 from stepdiff.records.trace import PHASES, Trace
 
 STRAGGLER = 0.05  # of the step: how much more than the other ranks' its own work must change

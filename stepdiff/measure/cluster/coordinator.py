@@ -21,10 +21,10 @@ from stepdiff.measure.cluster.shared_store import NodeLost, SharedStore
 from stepdiff.measure.environment import speed_variables
 from stepdiff.measure.jobs import Job
 from stepdiff.measure.launch import Launch
-from stepdiff.measure.outcome import STOPPED, conclude, headline
+from stepdiff.measure.outcome import conclude, headline
 from stepdiff.measure.progress import say
 from stepdiff.records.errors import InputError
-from stepdiff.records.run import Run
+from stepdiff.records.run import Run, Status
 from stepdiff.records.secrets import redact_mapping
 
 GRACE_S = 10.0  # after one node's failure, for the others to write down their own
@@ -77,7 +77,7 @@ class Coordinator:
             theirs = [self._collect(node, folder) for node in self.nodes.others]
         except NodeLost as lost:
             own = conclude(launch, round_id, self._hosts)
-            if_lost(replace(own, status="node lost", error=str(lost)))
+            if_lost(replace(own, status=Status.NODE_LOST, error=str(lost)))
             raise
         run = _whole([Part(conclude(launch, round_id, self._hosts), ended, {}), *theirs])
         self.nodes.post(self._key("outcome"), headline(run))
@@ -185,12 +185,12 @@ def _whole(parts: Sequence[Part]) -> Run:
         for name in sorted(own.versions.keys() & run.versions.keys()):
             if own.versions[name] != run.versions[name]:
                 error = f"node {node}: {name} is {own.versions[name]}, against {run.versions[name]}"
-                return replace(run, status="wrong version", error=error)
+                return replace(run, status=Status.WRONG_VERSION, error=error)
     return run
 
 
 def _distance_from_the_cause(part: Part) -> tuple[bool, bool, int]:
-    return part.run.status == STOPPED, bool(_ECHO.search(part.run.error)), part.ended
+    return part.run.status == Status.STOPPED, bool(_ECHO.search(part.run.error)), part.ended
 
 
 def _free_port() -> int:

@@ -20,23 +20,15 @@ from stepdiff.measure.sources.git_and_uv import (
     git,
     install_without_dependencies,
 )
-from stepdiff.measure.sources.repository import BRIDGE_URL, MEGATRON_URL, Repository
+from stepdiff.measure.sources.repository import Repository
+from stepdiff.megatron_facts.layout import DATASET_HELPERS, RELEASE_TAG, Package
 from stepdiff.records.digest import digest
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import Source
 from stepdiff.records.secrets import redact_text
+from stepdiff.records.stored import written_whole
 
 SOURCE_FILE = "source.json"
-_DATASET_HELPERS = "megatron/core/datasets"
-
-
-class Package(Struct, frozen=True):
-    distribution: str
-    url: str
-
-
-MEGATRON = Package("megatron-core", MEGATRON_URL)
-BRIDGE = Package("megatron-bridge", BRIDGE_URL)
 
 
 class Fetched(Struct, frozen=True):
@@ -78,7 +70,7 @@ class Sources:
             return Source(release=release)
 
         def add_scripts(folder: Path) -> Source:
-            repository, tag = Repository(package.url, self.cache), f"core_v{release}"
+            repository, tag = Repository(package.url, self.cache), RELEASE_TAG.format(release)
             source = Source(release=release, url=repository.public_url)
             if not repository.has_tag(tag):
                 commit = self._commit_of(repository, scripts_from or "HEAD")
@@ -89,8 +81,8 @@ class Sources:
             repository.extract(commit, folder)
             with contextlib.suppress(ToolError):  # without a wheel, Megatron compiles its own
                 wheel = self._release(package, release, None)
-                for library in (wheel / _DATASET_HELPERS).glob("*.so"):
-                    shutil.copy(library, folder / _DATASET_HELPERS)
+                for library in (wheel / DATASET_HELPERS).glob("*.so"):
+                    shutil.copy(library, folder / DATASET_HELPERS)
             return replace(source, commit=commit)
 
         key = [package.distribution, release, scripts_from, _python()]
@@ -141,10 +133,8 @@ class Sources:
             if self.offline:
                 raise ToolError(f"{ref} is not in the cache; run `stepdiff prepare` while online")
             commit = repository.commit_of(ref)
-            remembered.parent.mkdir(parents=True, exist_ok=True)
-            update = remembered.with_suffix(f".{commit}.{id(self)}")
-            update.write_text(commit)
-            update.replace(remembered)
+            with written_whole(remembered) as unfinished:
+                unfinished.write_text(commit)
         except ToolError:
             if not remembered.exists():
                 raise

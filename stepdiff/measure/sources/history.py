@@ -4,10 +4,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from stepdiff.case.versions import PACKAGE_FOLDERS, is_checkout, is_release, public_name, split_url
-from stepdiff.measure.sources.fetch import MEGATRON
+from stepdiff.case.versions import is_checkout, is_release, public_name, split_url
 from stepdiff.measure.sources.git_and_uv import ToolError, git, newest_release
 from stepdiff.measure.sources.repository import Commit, Repository, UnknownRef
+from stepdiff.megatron_facts.layout import MEGATRON, PACKAGE_FOLDERS, RELEASE_TAG
 from stepdiff.records.bisection import Version
 from stepdiff.records.errors import InputError
 
@@ -111,7 +111,7 @@ def _located(version: str) -> tuple[str, str]:
     """The repository, or "" for upstream's, and the ref."""
     if is_checkout(version):
         return version, "HEAD"
-    return ("", f"core_v{version}") if is_release(version) else split_url(version)
+    return ("", RELEASE_TAG.format(version)) if is_release(version) else split_url(version)
 
 
 def _uncommitted(version: str) -> list[Revision]:

@@ -8,11 +8,12 @@ from msgspec import Struct
 from stepdiff.case.model import IN_MEGATRON, Arm, Case, Setting
 from stepdiff.case.recipe import arm_megatron, patch_diff, patch_sha256
 from stepdiff.measure.folders import build_once
-from stepdiff.measure.sources.fetch import BRIDGE, MEGATRON, Sources, link_tree
+from stepdiff.measure.sources.fetch import Sources, link_tree
 from stepdiff.measure.sources.git_and_uv import already_applied, apply_diff
+from stepdiff.megatron_facts.layout import BRIDGE, MEGATRON
 from stepdiff.records.digest import digest
 from stepdiff.records.errors import InputError
-from stepdiff.records.run import Patch, PatchState, Source
+from stepdiff.records.run import Patch, PatchState, Source, Status
 
 _STATES_FILE = "patches.json"
 
@@ -24,12 +25,16 @@ class Overlay(Struct, frozen=True):
     patches: list[Patch]
 
     @property
-    def nothing_to_test(self) -> str:
+    def nothing_to_test(self) -> Status | None:
         """Why an arm is not worth launching: none of its patches changed anything."""
         states = {patch.state for patch in self.patches}
         if not states or "applied" in states:
-            return ""
-        return "patch does not apply" if "does not apply" in states else "patch already merged"
+            return None
+        return (
+            Status.PATCH_DOES_NOT_APPLY
+            if "does not apply" in states
+            else Status.PATCH_ALREADY_MERGED
+        )
 
 
 def overlay_for(case: Case, setting: Setting, arm: Arm, sources: Sources) -> Overlay:

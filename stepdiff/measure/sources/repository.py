@@ -7,16 +7,14 @@ import tarfile
 from pathlib import Path
 from typing import NamedTuple
 
-from stepdiff.case.versions import PACKAGE_FOLDERS
 from stepdiff.measure.folders import build_once, locked
 from stepdiff.measure.sources.git_and_uv import ToolError, git
+from stepdiff.megatron_facts.layout import BRIDGE, MEGATRON, PACKAGE_FOLDERS
 from stepdiff.records.digest import digest
 from stepdiff.records.errors import InputError
 from stepdiff.records.secrets import redact_text
 
-MEGATRON_URL = "https://github.com/NVIDIA/Megatron-LM"
-BRIDGE_URL = "https://github.com/NVIDIA-NeMo/Megatron-Bridge"
-MIRROR_VARIABLES = {MEGATRON_URL: "STEPDIFF_MEGATRON_MIRROR", BRIDGE_URL: "STEPDIFF_BRIDGE_MIRROR"}
+MIRROR_VARIABLES = {MEGATRON.url: "STEPDIFF_MEGATRON_MIRROR", BRIDGE.url: "STEPDIFF_BRIDGE_MIRROR"}
 _LISTED = re.compile(r"commit (\w+)\n([^\0]*)\0([^\0]*)\0([^\0]*)\0")
 
 
@@ -51,7 +49,7 @@ class Repository:
         if ref.startswith("-"):
             raise UnknownRef(f"{ref} is not a git ref")
         if not self.is_local:
-            with locked(self.folder):
+            with locked(self.folder / "fetch.lock"):
                 try:
                     git(self.folder, "fetch", "--quiet", "--depth=1", "--", self.location, ref)
                     return self._parse("FETCH_HEAD")
@@ -65,7 +63,7 @@ class Repository:
     def fetch_history(self, *commits: str) -> None:
         """Make the ancestors of these commits readable, for merge bases and bisection."""
         if not self.is_local:
-            with locked(self.folder):
+            with locked(self.folder / "fetch.lock"):
                 self._fetch_everything(*commits)
 
     def extract(self, commit: str, target: Path, package: bool = True) -> None:

@@ -21,7 +21,7 @@ from stepdiff.read.log.lines import (
     memory_line,
 )
 from stepdiff.read.text import open_text
-from stepdiff.records.errors import InputError
+from stepdiff.records.errors import KindNotRead
 from stepdiff.records.log import Log, MemoryReading
 
 PIECE_CHARS = 2**20
@@ -104,7 +104,7 @@ def _pieces(path: Path) -> Iterator[str]:
             if not block.endswith("\n"):
                 held += stream.readline(MAX_LINE_CHARS)
             if len(held) - held.rfind("\n", 0, -1) > MAX_LINE_CHARS:
-                raise InputError(
+                raise KindNotRead(
                     f"{path}: has a line longer than the limit of {MAX_LINE_CHARS // 2**20} MiB"
                 )
             if len(block) < PIECE_CHARS:

@@ -15,7 +15,7 @@ from stepdiff.read.snapshot.reduced import is_reduced, pack, unpack
 from stepdiff.read.snapshot.replay import History, Raw, Replay
 from stepdiff.read.snapshot.stacks import moments_at
 from stepdiff.read.snapshot.steps import step_ends, timeline_around
-from stepdiff.records.errors import InputError
+from stepdiff.records.errors import InputError, KindNotRead
 from stepdiff.records.snapshot import Snapshot, UnusedReserve
 
 MAX_ENTRIES = 10_000_000  # events, segments and blocks together
@@ -79,7 +79,7 @@ def _replay_devices(raw: Raw, path: Path) -> dict[int, Replay]:
     segments, traces = raw["segments"], raw.get("device_traces") or []
     entries = sum(map(len, traces)) + sum(1 + len(segment["blocks"]) for segment in segments)
     if entries > MAX_ENTRIES:
-        raise InputError(f"{path}: more than the limit of {MAX_ENTRIES:,} events and blocks")
+        raise KindNotRead(f"{path}: more than the limit of {MAX_ENTRIES:,} events and blocks")
     on_device: dict[int, list[Raw]] = defaultdict(list)
     for segment in segments:
         on_device[int(segment.get("device", 0))].append(segment)
@@ -90,7 +90,7 @@ def _replay_devices(raw: Raw, path: Path) -> dict[int, Replay]:
     }
     devices = sorted(on_device.keys() | history.keys()) or [0]
     if len(devices) > MAX_DEVICES:
-        raise InputError(f"{path}: more than the limit of {MAX_DEVICES} devices")
+        raise KindNotRead(f"{path}: more than the limit of {MAX_DEVICES} devices")
     return {device: _replay(raw, on_device[device], history.get(device, [])) for device in devices}
 
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from stepdiff.read.snapshot.replay import Block, Replay
-from stepdiff.records.site import Frame, frame_in, source_files
+from stepdiff.read.source_paths import frame_in, source_files
+from stepdiff.records.site import Frame
 from stepdiff.records.snapshot import AUTOGRAD, BEFORE_HISTORY, NO_STACK, Holding, Moment
 
 MAX_NAME_LENGTH = 1000  # C++ templates reach this; no path or Python name does

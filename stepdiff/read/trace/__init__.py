@@ -2,18 +2,17 @@
 
 import codecs
 import gzip
+import json
 import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from types import SimpleNamespace
 
 import msgspec
 import numpy as np
 
 from stepdiff.read.files import open_binary, read_head
-from stepdiff.read.text import encoding_of, open_text
 from stepdiff.read.trace.events import NotATrace, Readable, decode_events
 from stepdiff.read.trace.summary import summarise
 from stepdiff.records.errors import InputError
@@ -59,12 +58,10 @@ def reduce_trace(source: Path, target: Path) -> None:
 
 @contextmanager
 def _open_utf8(path: Path) -> Iterator[Readable]:
-    if encoding_of(read_head(path, 4096)).startswith("utf-8"):
-        with open_binary(path) as stream:
-            yield stream
-    else:
-        with open_text(path) as text:
-            yield SimpleNamespace(read=lambda size: text.read(size).encode())
+    encoding = json.detect_encoding(read_head(path, 4))
+    with open_binary(path) as stream:
+        is_utf8 = encoding.startswith("utf-8")
+        yield stream if is_utf8 else codecs.EncodedFile(stream, "utf-8", encoding, "replace")
 
 
 def _count_events(path: Path) -> int:

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stepdiff.records.site import Frame, frame_in, source_files
-from stepdiff.records.trace import PHASES, STAND_INS
+from stepdiff.megatron_facts.layout import PHASE_OF_FUNCTION
+from stepdiff.read.source_paths import frame_in, source_files
+from stepdiff.records.site import Frame
+from stepdiff.records.trace import PHASES, STAND_INS, STAND_INS_MODULE
 
 FORWARD, BACKWARD, OPTIMIZER, OTHER = range(len(PHASES))
 NO_PHASE = -1
@@ -20,11 +22,7 @@ _COMMUNICATION = re.compile(r"nccl|rccl|nvshmem|deep_ep|hybrid_ep", re.IGNORECAS
 _FRAME = re.compile(r"(.*)\(-?\d+\): (.*)", re.DOTALL)
 _UNSTABLE = re.compile(r" at 0x[0-9a-fA-F]+|(?<=^nn\.Module: )(\w+)_\d+$")
 _OPTIMIZER_FILE = re.compile(r"(?:^|/)(?:optim|optimizers?)(?:/|\.py)|clip_grad")
-_PHASE_OF_FUNCTION = {
-    **dict.fromkeys(("forward", "forward_step"), FORWARD),
-    **dict.fromkeys(("backward", "backward_step", "_engine_run_backward"), BACKWARD),
-    **dict.fromkeys(("finalize_model_grads", "finish_grad_sync"), BACKWARD),
-}
+_PHASE_OF_FUNCTION = {name: PHASES.index(phase) for name, phase in PHASE_OF_FUNCTION.items()}
 
 
 @dataclass
@@ -77,12 +75,12 @@ def short_kernel_name(name: str) -> str:
 
 
 def _describe_frame(frame: Frame) -> tuple[str, bool, int]:
-    if frame.path.startswith("stepdiff/probe/fake_peers"):
+    if frame.path.startswith(STAND_INS_MODULE):
         return STAND_INS, True, NO_PHASE
     phase = _PHASE_OF_FUNCTION.get(frame.function, NO_PHASE)
     if _OPTIMIZER_FILE.search(frame.path) and frame.function not in ("<module>", "main"):
         phase = OPTIMIZER
-    return frame.site, frame.origin == "program", phase
+    return str(frame.site), frame.origin == "program", phase
 
 
 def _describe_other(name: str, python_stacks: bool) -> tuple[str, bool, int]:

@@ -12,10 +12,11 @@ from stepdiff.measure.cluster.membership import cluster_from
 from stepdiff.measure.progress import say
 from stepdiff.measure.sources.git_and_uv import ToolError
 from stepdiff.measure.sources.history import History, Line, Revision, release_line
-from stepdiff.records.bisection import Bisection, Measure, Trial, save_bisection
+from stepdiff.records.bisection import Bisection, Measure, Trial
 from stepdiff.records.digest import digest
 from stepdiff.records.errors import InputError
-from stepdiff.workflows.arm_versions import Bench
+from stepdiff.records.stored import save_record
+from stepdiff.workflows.arm_versions import ArmVersions
 from stepdiff.workflows.bisect.blame import Blame, blame_memory, blame_status, blame_time
 from stepdiff.workflows.bisect.search import find_boundary
 from stepdiff.workflows.bisect.source_diff import source_change
@@ -55,18 +56,18 @@ def bisect_case(
         raise InputError(f"cannot list the versions from {ends}: {error}") from error
     if len(line.points) < 2:
         raise InputError("nothing to bisect: --good and --bad are the same version")
-    bench = Bench(project, case, arm, request, question.setting, data)
-    job = bench.settle_on(question.on, line.points[0])
+    versions = ArmVersions(project, case, arm, request, question.setting, data)
+    job = versions.settle_on(question.on, line.points[0])
     say(f"bisecting {len(line.points)} versions in the {job.world.name} world ({job.setting.name})")
 
-    trials = Trials(bench, question.on, line.points[0], line.points[-1], question.max_rounds)
+    trials = Trials(versions, question.on, line.points[0], line.points[-1], question.max_rounds)
     boundary = _boundary(line, trials)
     while history and (inside := _boundary_inside_merge(history, boundary, trials)):
         boundary = inside
     before, *between, after = boundary
 
-    blame = _blame(bench, question, before, after, case.rounds)
-    source = source_change(bench.overlay(before), bench.overlay(after), blame.sites)
+    blame = _blame(versions, question, before, after, case.rounds)
+    source = source_change(versions.overlay(before), versions.overlay(after), blame.sites)
     made = list(trials.made.values())
     bisection = Bisection(
         case=case.name,
@@ -91,15 +92,15 @@ def bisect_case(
             *source.warnings,
         ],
         trials=made,
-        runs=sorted(bench.used),
+        runs=sorted(versions.used),
         setting=job.setting.name,
         world=job.world,
         hardware=job.machine.used_by(job.world),
-        date=max(stored.run.date for stored in bench.used.values()),
+        date=max(stored.run.date for stored in versions.used.values()),
     )
-    record = bench.folder / _record_name(bisection)
+    record = versions.folder / _record_name(bisection)
     try:
-        save_bisection(bisection, record)
+        save_record(bisection, record)
     except OSError as error:
         raise InputError(f"{record}: {error.strerror}. The runs are kept; rerun.") from error
     return Found(bisection, record, source.diff)
@@ -135,11 +136,11 @@ def _boundary_inside_merge(
 
 
 def _blame(
-    bench: Bench, question: Question, before: Revision, after: Revision, rounds: int
+    versions: ArmVersions, question: Question, before: Revision, after: Revision, rounds: int
 ) -> Blame:
     if question.on == "time":
-        return blame_time(bench, before, after, min(max(rounds, 3), question.max_rounds))
-    return (blame_memory if question.on == "memory" else blame_status)(bench, before, after)
+        return blame_time(versions, before, after, min(max(rounds, 3), question.max_rounds))
+    return (blame_memory if question.on == "memory" else blame_status)(versions, before, after)
 
 
 def _doubts(trials: list[Trial], before: Trial, after: Trial) -> list[str]:

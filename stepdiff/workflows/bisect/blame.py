@@ -14,7 +14,7 @@ from stepdiff.read.text import open_text
 from stepdiff.read.trace import read_traces
 from stepdiff.records.bisection import Row
 from stepdiff.records.run import StoredRun
-from stepdiff.workflows.arm_versions import Bench
+from stepdiff.workflows.arm_versions import ArmVersions
 
 MOST_TIME_ROWS = 12
 _FRAME = re.compile(r'File "<overlay>/([^"]+)", line \d+, in (\S+)')
@@ -28,8 +28,8 @@ class Blame(Struct, frozen=True):
     warnings: Sequence[str] = ()
 
 
-def blame_memory(bench: Bench, before: Revision, after: Revision) -> Blame:
-    runs = [bench.run(point, "snapshot") for point in (before, after)]
+def blame_memory(versions: ArmVersions, before: Revision, after: Revision) -> Blame:
+    runs = [versions.run(point, "snapshot") for point in (before, after)]
     if failed := [stored for stored in runs if not stored.run.ok]:
         sites = _raised_in(failed[0])
         return Blame(sites=sites, warnings=[f"There is no ledger: {failed[0].run.status}."])
@@ -47,9 +47,9 @@ def blame_memory(bench: Bench, before: Revision, after: Revision) -> Blame:
     return Blame(ledger.gap_bytes / ledger.a.peak_bytes, None, rows, sites, ledger.warnings)
 
 
-def blame_time(bench: Bench, before: Revision, after: Revision, rounds: int) -> Blame:
+def blame_time(versions: ArmVersions, before: Revision, after: Revision, rounds: int) -> Blame:
     """The search compared each with the good end. Now they are timed against each other."""
-    difference = bench.timed(before, after, rounds)
+    difference = versions.timed(before, after, rounds)
     if difference is None:
         return Blame(warnings=["The two sides of the boundary gave no times in the same round."])
     warnings = []
@@ -58,7 +58,7 @@ def blame_time(bench: Bench, before: Revision, after: Revision, rounds: int) -> 
             f"Timed against each other in {difference.runs_b} rounds, the two sides of the boundary"
             " do not differ for sure, so noise may have misled the search."
         )
-    runs = [bench.run(point, "profile") for point in (before, after)]
+    runs = [versions.run(point, "profile") for point in (before, after)]
     traces = [read_traces(list(stored.recordings("trace").values())) for stored in runs]
     if not all(traces):
         failure = next((stored.run.status for stored in runs if not stored.run.ok), "no trace")
@@ -85,8 +85,8 @@ def blame_time(bench: Bench, before: Revision, after: Revision, rounds: int) -> 
     )
 
 
-def blame_status(bench: Bench, before: Revision, after: Revision) -> Blame:
-    runs = (bench.run(point, "timing") for point in (before, after))
+def blame_status(versions: ArmVersions, before: Revision, after: Revision) -> Blame:
+    runs = (versions.run(point, "timing") for point in (before, after))
     return Blame(sites=_raised_in(next(stored for stored in runs if not stored.run.ok)))
 
 

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from stepdiff.analyze.time.difference import TimeDifference
 from stepdiff.records.bisection import Likeness
+from stepdiff.records.run import Status
 
 MOST_TRIES_AMONG_SKIPPED = 8
 FIRST_ROUNDS = 2  # the fewest that give an interval
@@ -70,6 +71,6 @@ def time_until_decided(
     return difference
 
 
-def failure_kind(status: str, error: str) -> tuple[str, str]:
+def failure_kind(status: Status, error: str) -> tuple[str, str]:
     """Equal for two runs that ended the same way, whatever their sizes, ranks and addresses."""
-    return status, re.sub(r"0x[0-9a-f]+|\d+", "0", error) if status == "crashed" else ""
+    return status, re.sub(r"0x[0-9a-f]+|\d+", "0", error) if status == Status.CRASHED else ""

@@ -7,8 +7,9 @@ from stepdiff.measure.progress import say
 from stepdiff.measure.sources.history import Revision
 from stepdiff.records.bisection import Likeness, Measure, Trial
 from stepdiff.records.errors import InputError
-from stepdiff.records.run import Run
-from stepdiff.workflows.arm_versions import Bench
+from stepdiff.records.questions import NEEDS
+from stepdiff.records.run import Run, Status
+from stepdiff.workflows.arm_versions import ArmVersions
 from stepdiff.workflows.bisect.search import (
     failure_kind,
     is_decided,
@@ -17,20 +18,26 @@ from stepdiff.workflows.bisect.search import (
 )
 
 SMALLEST_MEMORY_GAP = 0.005
-_RAN_ITS_CODE = ("ok", "crashed", "out of memory", "timed out", "too few steps")
+_RAN_ITS_CODE = (
+    Status.OK,
+    Status.CRASHED,
+    Status.OUT_OF_MEMORY,
+    Status.TIMED_OUT,
+    Status.TOO_FEW_STEPS,
+)
 
 
 class Trials:
     """Begins by trying both ends, and refuses to go on unless they differ."""
 
     def __init__(
-        self, bench: Bench, on: Measure, good: Revision, bad: Revision, rounds: int
+        self, versions: ArmVersions, on: Measure, good: Revision, bad: Revision, rounds: int
     ) -> None:
-        self._bench, self._on, self._good, self._most_rounds = bench, on, good, rounds
+        self._versions, self._on, self._good, self._most_rounds = versions, on, good, rounds
         self._gap: float | None = None
-        bench.overlay(bad)
+        versions.overlay(bad)
         if on == "time":  # the first round, so that the good end is not run alone
-            bench.runs([good, bad], "timing")
+            versions.runs([good, bad], "timing")
         first = self._checked_end(self._outcome(good), "good")
         last = self._checked_end(self._measured(bad), "bad")
         self._refuse_if_alike(first, last)
@@ -41,11 +48,11 @@ class Trials:
     def side_of(self, point: Revision) -> Likeness:
         if point not in self.made:
             try:
-                self._bench.overlay(point)
+                self._versions.overlay(point)
             except InputError as error:
                 # The cause may name this machine's paths, so it is told and not recorded.
                 say(str(error))
-                trial = Trial(version=point.version, side="skipped", status="not available")
+                trial = Trial(version=point.version, side="skipped", status=Status.NOT_AVAILABLE)
             else:
                 trial = self._measured(point)
             self.made[point] = replace(trial, side=self._side(trial))
@@ -58,7 +65,7 @@ class Trials:
             alike = (end for end in self._ends if failure_kind(end.status, end.error) == kind)
             return next((end.side for end in alike), "skipped")
         assert self._gap
-        if self._on == "memory" and trial.status == "out of memory":
+        if self._on == "memory" and trial.status == Status.OUT_OF_MEMORY:
             return "bad" if self._gap > 0 else "good"
         return "skipped" if trial.change is None else nearer_end(trial.change, self._gap)
 
@@ -66,19 +73,19 @@ class Trials:
         if self._on == "time":
             return self._timed(point)
         trial = self._outcome(point)
-        if self._on == "memory" and trial.status == "ok":
-            fixed, peak = self._bench.peak(self._good), self._bench.peak(point)
+        if self._on == "memory" and trial.status == Status.OK:
+            fixed, peak = self._versions.peak(self._good), self._versions.peak(point)
             return replace(trial, change=peak / fixed - 1 if peak and fixed else None)
         return trial
 
     def _timed(self, point: Revision) -> Trial:
         difference = time_until_decided(
-            lambda rounds: self._bench.timed(self._good, point, rounds),
+            lambda rounds: self._versions.timed(self._good, point, rounds),
             self._gap,
             self._most_rounds,
         )
         trial = self._outcome(point)
-        if difference is None or trial.status != "ok":
+        if difference is None or trial.status != Status.OK:
             return trial
         if self._gap is None and difference.verdict in ("same", "unsure"):
             hint = "" if difference.verdict == "same" else "; --max-rounds allows more"
@@ -95,11 +102,11 @@ class Trials:
         )
 
     def _outcome(self, point: Revision) -> Trial:
-        run = self._bench.run(point, "snapshot" if self._on == "memory" else "timing").run
+        run = self._versions.run(point, NEEDS[self._on].verdict).run
         return Trial(version=point.version, side="skipped", status=_status(run), error=run.error)
 
     def _checked_end(self, trial: Trial, side: Likeness) -> Trial:
-        if trial.status not in (_RAN_ITS_CODE if self._on == "status" else ("ok",)):
+        if trial.status not in (_RAN_ITS_CODE if self._on == "status" else (Status.OK,)):
             hint = "; choose another, or bisect --on status" if self._on != "status" else ""
             cause = f"{trial.status}: {trial.error}" if trial.error else trial.status
             raise InputError(f"--{side} {trial.version.name} does not run ({cause}){hint}")
@@ -108,14 +115,14 @@ class Trials:
 
     def _refuse_if_alike(self, good: Trial, bad: Trial) -> None:
         if self._on == "status":
-            if good.status == bad.status == "ok":
+            if good.status == bad.status == Status.OK:
                 raise InputError("nothing to bisect: both ends run")
-            if "ok" not in (good.status, bad.status):
+            if Status.OK not in (good.status, bad.status):
                 causes = "; ".join(f"{t.version.name}: {t.error or t.status}" for t in (good, bad))
                 raise InputError(f"nothing to bisect: neither end runs ({causes})")
         elif bad.change is None:
             raise InputError(
-                f"nothing to bisect: the runs in {self._bench.folder} show no {self._on}"
+                f"nothing to bisect: the runs in {self._versions.folder} show no {self._on}"
             )
         elif self._on == "memory" and abs(bad.change) < SMALLEST_MEMORY_GAP:
             raise InputError(
@@ -124,7 +131,7 @@ class Trials:
             )
 
 
-def _status(run: Run) -> str:
+def _status(run: Run) -> Status:
     """With only some of its patches, an arm would seem to change where one stops applying."""
     lacks_a_patch = any(patch.state == "does not apply" for patch in run.patches)
-    return "patch does not apply" if lacks_a_patch else run.status
+    return Status.PATCH_DOES_NOT_APPLY if lacks_a_patch else run.status

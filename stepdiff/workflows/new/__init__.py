@@ -6,6 +6,7 @@ from pathlib import Path
 
 from stepdiff.case import Project
 from stepdiff.records.errors import InputError
+from stepdiff.records.stored import written_whole
 from stepdiff.workflows.new.draft import CaseOptions, Draft, draft_case
 from stepdiff.workflows.new.files import IN_WHEEL, project_files
 
@@ -60,12 +61,10 @@ def _copy(template: Path, target: Path) -> None:
 
 
 def _write(file: Path, content: bytes) -> None:
-    file.parent.mkdir(parents=True, exist_ok=True)
-    unfinished = file.with_name(f".{file.name}.unfinished")
-    unfinished.write_bytes(content)
-    if content.startswith(b"#!"):  # not every installer keeps a file's mode
-        unfinished.chmod(unfinished.stat().st_mode | 0o111)
-    unfinished.rename(file)
+    with written_whole(file) as unfinished:
+        unfinished.write_bytes(content)
+        if content.startswith(b"#!"):  # not every installer keeps a file's mode
+            unfinished.chmod(unfinished.stat().st_mode | 0o111)
 
 
 def _holds(file: Path, content: bytes) -> bool:

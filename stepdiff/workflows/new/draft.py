@@ -1,11 +1,12 @@
 """Drafts a case.toml from a launch script, which is read and never run."""
 
-import json
 import os
 import re
 import shlex
+import textwrap
 from pathlib import Path, PurePath
 
+import tomlkit
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -13,6 +14,8 @@ from stepdiff.case import Project
 from stepdiff.case.load import CASE_FILE
 from stepdiff.case.model import IN_MEGATRON
 from stepdiff.case.recipe import drop_flags
+from stepdiff.megatron_facts.flags import ALWAYS_GIVEN, LOG_EVERY_STEP, WRITES_OUTPUT
+from stepdiff.megatron_facts.layout import ENTRY_SCRIPT
 from stepdiff.read.launch import read_launch
 from stepdiff.records.errors import InputError
 from stepdiff.records.launch import LaunchScript
@@ -21,9 +24,6 @@ from stepdiff.report.escape import plain_text
 from stepdiff.workflows.new.places import UNKNOWN, Places, find_places
 
 _LINE_WIDTH = 100
-_MEGATRON_SCRIPT = re.compile(r"(pretrain|train)_(gpt|bert|t5|mamba|hybrid|vlm|retro|ict|rl)\.py")
-# These runs must not overwrite a real training's checkpoints and charts, or profile themselves.
-_LEFT_OUT = re.compile(r"--(save|tensorboard-dir|wandb-.+|profile|record-memory-history)")
 _SET_BY_THE_RUNNER = re.compile(
     r"MASTER_(ADDR|PORT)|(LOCAL_|NODE_|GROUP_)?RANK|(LOCAL_)?WORLD_SIZE|CUDA_VISIBLE_DEVICES|PATH"
 )
@@ -52,8 +52,11 @@ def draft_case(project: Project, launch_file: Path, options: CaseOptions, taken:
     drafter = _Drafter(launch, places, folder)
     body = drafter.body(options)
     notes = [plain_text(redact_text(note)) for note in drafter.notes]
-    head = [f"# From {plain_text(launch_file.name)}. docs/cases.md describes every key."]
-    text = "\n".join([*head, *(f"# Check: {note}" for note in notes), *body, ""])
+    head = [f"From {plain_text(launch_file.name)}. docs/cases.md describes every key."]
+    head += [f"Check: {note}" for note in notes]
+    text = "".join(f"# {line}\n" for line in head) + tomlkit.dumps(body)
+    if options.baseline == options.candidate:
+        text += "# Both arms are alike. Give one its own megatron, args, env, pins or patches.\n"
     return Draft(folder / CASE_FILE, text, launch.unresolved, notes)
 
 
@@ -103,35 +106,32 @@ class _Drafter:
                 " or its default was taken, or it was left out if it stood for flags"
             )
 
-    def body(self, options: CaseOptions) -> list[str]:
+    def body(self, options: CaseOptions) -> dict[str, object]:
         script = self.script()
         ranks = self.count("nproc_per_node", "num_gpus") * self.count("nnodes", "num_nodes")
-        lines = [
-            f"question = {_text(options.question)}",
-            f"script = {_text(script)}",
-            f"workdir = {_text(self.path(self.places.workdir))}",
-            f"ranks = {ranks}",
-            f"args = {_words(self.args())}",
-        ]
-        if env := self.env():
-            lines.append(f"env = {{ {', '.join(f'{k} = {_text(v)}' for k, v in env.items())} }}")
-        if not (options.baseline and options.candidate) and (version := self.megatron(script)):
-            lines.append(f"megatron = {_text(version)}")
-        for role, version in (("baseline", options.baseline), ("candidate", options.candidate)):
-            lines += ["", f"[arms.{role}]"]
-            if version:
-                lines += [f'label = "{role} {{version}}"', f"megatron = {_text(version)}"]
-        if options.baseline == options.candidate:
-            lines.append(
-                "# Both arms are alike. Give one its own megatron, args, env, pins or patches."
-            )
-        return lines
+        args, env = _words(self.args()), tomlkit.inline_table()
+        env.update(self.env())
+        table = {
+            "question": options.question,
+            "script": script,
+            "workdir": self.path(self.places.workdir),
+            "ranks": ranks,
+            "args": args,
+            "env": env,
+            "megatron": "" if options.baseline and options.candidate else self.megatron(script),
+            "arms": {
+                role: {"label": f"{role} {{version}}", "megatron": version} if version else {}
+                for role in ("baseline", "candidate")
+                for version in [getattr(options, role)]
+            },
+        }
+        return {key: value for key, value in table.items() if value}
 
     def script(self) -> str:
         found, written = self.places.script, self.launch.script
         if found is None:
             name = PurePath(written).name or "pretrain_gpt.py"  # flags were pasted with no command
-            if _MEGATRON_SCRIPT.fullmatch(name):
+            if ENTRY_SCRIPT.fullmatch(name):
                 return IN_MEGATRON + name
             self.notes.append(f"{written} was not found; set `script` and `workdir`")
             return written
@@ -169,12 +169,12 @@ class _Drafter:
         words = redact_args(self.launch.words)
         if words != self.launch.words:
             self.notes.append("a secret in `args` was not copied; pass it in the environment")
-        if "micro-batch-size" not in self.launch.arguments:  # not Megatron's flags
+        if ALWAYS_GIVEN not in self.launch.arguments:
             return words
         flags = dict.fromkeys(word.partition("=")[0] for word in words)
-        if left_out := [flag for flag in flags if _LEFT_OUT.fullmatch(flag)]:
+        if left_out := [flag for flag in flags if WRITES_OUTPUT.fullmatch(flag)]:
             self.notes.append(f"left out, to spare the real training: {' '.join(left_out)}")
-        return [*drop_flags(words, [*left_out, "--log-interval"]), "--log-interval", "1"]
+        return [*drop_flags(words, [*left_out, LOG_EVERY_STEP[0]]), *LOG_EVERY_STEP]
 
     def env(self) -> dict[str, str]:
         env = {k: v for k, v in self.launch.exported.items() if not _SET_BY_THE_RUNNER.fullmatch(k)}
@@ -203,24 +203,17 @@ class _Drafter:
         return os.path.relpath(path, self.folder)
 
 
-def _text(value: str) -> str:
-    """JSON's escapes are TOML's too, but for the one control character that JSON leaves."""
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
-
-
-def _words(words: list[str]) -> str:
+def _words(words: list[str]) -> object:
     """As a shell would read them, wrapped between flags; as a list if that would need escapes."""
     command = shlex.join(words)
-    if _text(command) != f'"{command}"':
-        return f"[{', '.join(map(_text, words))}]"
-    if len(command) + len('args = ""') <= _LINE_WIDTH:
-        return _text(command)
-    groups: list[str] = []
-    for word in words:
-        starts_group = word.startswith("--") or not groups
-        groups.append(shlex.quote(word) if starts_group else f"{groups.pop()} {shlex.quote(word)}")
-    lines: list[str] = []
-    for group in groups:
-        fits = lines and len(lines[-1]) + len(group) < _LINE_WIDTH
-        lines.append(f"{lines.pop()} {group}" if fits else group)
-    return "\n".join(['"""', *lines, '"""'])
+    if "\\" in command or not command.isprintable():
+        return words
+    glued = "".join((" " if word[:2] == "--" else "\0") + _glued(word) for word in words)[1:]
+    lines = textwrap.wrap(glued, _LINE_WIDTH, break_long_words=False, break_on_hyphens=False)
+    if len(lines) < 2:
+        return command
+    return tomlkit.string("\n".join(["", *lines, ""]).replace("\0", " "), multiline=True)
+
+
+def _glued(word: str) -> str:
+    return shlex.quote(word).replace(" ", "\0")

@@ -1,6 +1,6 @@
 import pytest
 
-from stepdiff.records.site import SourceFile, frame_in, matching_paths, source_files
+from stepdiff.read.source_paths import SourceFile, frame_in, matching_paths, source_files
 
 MLP = "megatron/core/transformer/mlp.py"
 FSDP = "megatron/core/distributed/fsdp/src/megatron_fsdp/utils.py"

@@ -1,0 +1,48 @@
+"""What Megatron-LM's flags mean for a comparison, and which of them collect what it needs."""
+
+import re
+
+# Two runs that differ in one of these do different work.
+MUST_MATCH = {
+    "global_batch_size": "global batch size",
+    "micro_batch_size": "micro batch size",
+    "seq_length": "sequence length",
+    "world_size": "world size",
+    "nnodes": "number of nodes",
+    "nproc_per_node": "number of GPUs a node",
+    "gpu": "GPU",
+    "hardware": "hardware",
+    "world": "world",
+    "setting": "setting",
+    "num_layers": "number of layers",
+    "hidden_size": "hidden size",
+    "num_experts": "number of experts",
+    "parameters": "number of parameters on rank 0",
+}
+SLOWS_STEPS = ("profile", "record_memory_history")
+ALWAYS_GIVEN = "micro-batch-size"  # so a command line without it is not Megatron's
+LOG_EVERY_STEP = ("--log-interval", "1")
+# Our runs must not overwrite a real training's checkpoints and charts, or profile themselves.
+WRITES_OUTPUT = re.compile(r"--(save|tensorboard-dir|wandb-.+|profile|record-memory-history)")
+
+TO_GET_STEP_TIMES = "Step times: run with `--log-interval 1`, and keep the last node's output."
+TO_GET_A_VERDICT = (
+    "A firm verdict on time: five runs a side, taken in turn (A, B, B, A, ...) on one "
+    "machine with `--log-interval 1 --train-iters 30`, each side's logs in a folder."
+)
+TO_GET_MEMORY = (
+    "Memory, like for like: one run a side with `--log-interval 2 --train-iters 2`, and "
+    "node 0's output. Every version then prints it after iteration 2."
+)
+TO_GET_A_TRACE = (
+    "Time by function: a separate run a side with `--profile --use-pytorch-profiler "
+    "--profile-step-start 10 --profile-step-end 13 --profile-ranks 0 --tensorboard-dir DIR`"
+    ", and `--pytorch-profiler-collect-callstack` where the version has it. "
+    "Add the trace, but not that run's log."
+)
+TO_GET_A_SNAPSHOT = (
+    "Memory by function: a separate run a side with `--record-memory-history "
+    "--memory-snapshot-path snapshot.pickle --log-interval 1 --train-iters 3`. "
+    "Add the snapshot, but not that run's log."
+)
+TO_GET_ARGUMENTS = "Arguments: add node 0's whole output, or the launch script, to each side."
