@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
+from copy import copy
 from datetime import UTC, datetime
 from email import message_from_string
 from itertools import combinations
@@ -23,8 +24,9 @@ from msgspec.structs import astuple, replace
 from speed import PEER
 from uv import find_uv_bin
 
-from stepdiff.analyze.comparison import compare_sides
-from stepdiff.analyze.side import Side, read_side
+from stepdiff.analyze.comparison import Comparison
+from stepdiff.analyze.side import Side
+from stepdiff.analyze.side_of_files import read_side
 from stepdiff.case import Project, Request
 from stepdiff.case.load import load_case
 from stepdiff.records.run import StoredRun
@@ -125,9 +127,10 @@ def score(plant: Plant, pair: tuple[str, str], runs: list[StoredRun], work: Path
     )
     side_a, side_again, side_b = map(side_of, (a, again, b))
     # As in a report, the second baseline's profile tells the ledger what noise is.
-    with_control = replace(side_a, control_traces=side_again.traces)
-    planted = answer_of(compare_sides(with_control, side_b), plant.quantity)
-    unchanged = answer_of(compare_sides(side_a, side_again), plant.quantity)
+    with_control = copy(side_a)
+    with_control.control = side_again
+    planted = answer_of(Comparison(with_control, side_b), plant.quantity)
+    unchanged = answer_of(Comparison(side_a, side_again), plant.quantity)
     return Score(
         plant=plant.patch.stem,
         quantity=plant.quantity,
@@ -141,7 +144,7 @@ def score(plant: Plant, pair: tuple[str, str], runs: list[StoredRun], work: Path
 
 def side_of(folders: list[Path]) -> Side:
     with tempfile.TemporaryDirectory() as scratch:
-        return read_side(linked(Path(scratch, "side"), folders))
+        return read_side(linked(Path(scratch, "side"), folders), "A")
 
 
 def peer_table(a: list[Path], b: list[Path], work: Path) -> list[PeerRow]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import Struct
 
-from stepdiff.analyze.comparison import SAME_MEMORY_WITHIN, Comparison
+from stepdiff.analyze.comparison import Comparison
 
 PeerRow = tuple[str, float, float]  # TraceDiff's name, and its total durations in A and in B
 _LINE = re.compile(r"\(\d+\): ")
@@ -46,16 +46,12 @@ class Score(Struct):
 
 
 def answer_of(comparison: Comparison, quantity: str) -> Answer:
-    if quantity == "time":
-        time, ledger = comparison.time, comparison.time_ledger
-        assert time and ledger
-        suspects = [row.site for row in ledger.suspects()]
-        return Answer(time.verdict, time.change, time.change_interval, suspects)
-    assert comparison.memory and comparison.memory_ledger
-    change = comparison.memory.change
-    verdict = "same" if abs(change) <= SAME_MEMORY_WITHIN else "higher" if change > 0 else "lower"
-    suspects = [row.site for row in comparison.memory_ledger.rows if row.delta_bytes > 0]
-    return Answer(verdict, change, None, suspects)
+    asked = comparison.ask(quantity)
+    assert asked.direction and asked.ledger
+    up, down = ("slower", "faster") if quantity == "time" else ("higher", "lower")
+    verdict = {"up": up, "down": down, "none": "same", "unsure": "unsure"}[asked.direction]
+    suspects = [str(row.site) for row in asked.ledger.suspects()]
+    return Answer(verdict, float(asked.change), asked.interval, suspects)
 
 
 def rank_in(sites: Sequence[str], site: str) -> int | None:

@@ -4,13 +4,18 @@ This is the whole public API; docs/reference.md describes it. Each function impo
 when it is called, because the command line and every training process import this file.
 """
 
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stepdiff.records.errors import InputError
 
-__all__ = ["InputError", "compare", "investigate", "read_file"]
+if TYPE_CHECKING:
+    from stepdiff.report.exploration import Exploration
+    from stepdiff.workflows.notebook import Notebook
+
+__all__ = ["InputError", "compare", "explore", "investigate", "notebook", "read_file"]
 
 
 def read_file(path: str | PathLike[str]) -> dict[str, Any]:
@@ -23,10 +28,10 @@ def read_file(path: str | PathLike[str]) -> dict[str, Any]:
 
 def compare(a: str | PathLike[str], b: str | PathLike[str]) -> dict[str, Any]:
     """Two files or folders, as `stepdiff compare --json` gives them."""
-    from stepdiff.report.compare_json import comparison_json
+    from stepdiff.report.formats.json import to_json
     from stepdiff.workflows import compare as workflow
 
-    return _as_printed(comparison_json(workflow.compare(a, b)))
+    return _as_printed(to_json(workflow.compare(a, b)))
 
 
 def investigate(
@@ -46,8 +51,28 @@ def investigate(
     return folder / MARKDOWN
 
 
+def explore(
+    case: str, a: str = "", b: str = "", project: str | PathLike[str] = ".", **parameters: Any
+) -> "Exploration":
+    """Two arms of a case, by default its sides, as frames and figures. It measures nothing."""
+    from stepdiff.case import find_project, parse_request
+    from stepdiff.report.exploration import Exploration
+    from stepdiff.workflows.investigate import Investigation
+
+    request = parse_request(cases=[case], **parameters)
+    findings = Investigation(find_project(Path(project)), request).findings[0]
+    return Exploration(lambda: findings, a, b)
+
+
+def notebook(namespace: Mapping[str, Any]) -> "Notebook":
+    """For a notebook's `globals()`, among which it finds the parameters whenever it is used."""
+    from stepdiff.workflows.notebook import Notebook
+
+    return Notebook(namespace)
+
+
 def _as_printed(content: dict[str, Any]) -> dict[str, Any]:
     """Through JSON, so that no internal record reaches the caller and NaN becomes None."""
     import msgspec
 
-    return msgspec.json.decode(msgspec.json.encode(content, enc_hook=str))
+    return msgspec.json.decode(msgspec.json.encode(content))

@@ -150,8 +150,17 @@ def _number_or_word(word: str) -> float | str:
     return word
 
 
-def _versions(run: Run) -> dict[str, str]:
+def imported_versions(run: Run) -> dict[str, str]:
+    """megatron-core appends the commit of whatever repository it lies in. An overlay has none of
+    its own, so there that is the project's."""
     versions = dict(run.versions)
+    if run.megatron.requested and "megatron-core" in versions:
+        versions["megatron-core"] = re.sub(r"\+[0-9a-f]{7,}$", "", versions["megatron-core"])
+    return versions
+
+
+def _versions(run: Run) -> dict[str, str]:
+    versions = imported_versions(run)
     for name, source in (("megatron", run.megatron), ("bridge", run.bridge)):
         if source and (described := _described(source)):
             versions[name] = described

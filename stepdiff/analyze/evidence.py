@@ -5,50 +5,132 @@ Arms go by name. `against` defaults to the arm that an intervention follows, els
 this world raises NotTested.
 """
 
+import copy
 import math
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, cached_property
 from statistics import fmean, median
+from typing import NoReturn, ParamSpec, Self, TypeVar, cast
 
 from stepdiff.analyze.accuracy import difference as accuracy
-from stepdiff.analyze.memory.ledger import MemoryLedger, memory_ledger
-from stepdiff.analyze.readings import NotTested, Readings, attempt
+from stepdiff.analyze.comparison import Comparison
+from stepdiff.analyze.memory.difference import last_reading
+from stepdiff.analyze.memory.ledger import MemoryLedger
+from stepdiff.analyze.question import Question
 from stepdiff.analyze.run_sets import RunSet
-from stepdiff.analyze.time.difference import TimeDifference, shared_rounds, time_difference
-from stepdiff.analyze.time.ledger import TimeLedger, TimeSide, calls_by_site, time_ledger, time_side
+from stepdiff.analyze.series import Series
+from stepdiff.analyze.side import Side, side_of_runs
+from stepdiff.analyze.time.difference import timed
+from stepdiff.analyze.time.ledger import TimeLedger, TimeSide, calls_by_site, time_side
 from stepdiff.analyze.units import Amount, Change, Deviation, Scale, Share
-from stepdiff.case import Case, arm_args
+from stepdiff.case import Arm, Case, arm_args
 from stepdiff.case.load import CONTROL
 from stepdiff.case.recipe import arm_megatron
 from stepdiff.case.versions import public_name
 from stepdiff.megatron_facts.expected_bytes import ExpectedBytes, expected_for_run
 from stepdiff.records.errors import InputError
-from stepdiff.records.run import Rank, Run
+from stepdiff.records.log import MemoryReading
+from stepdiff.records.run import Purpose, Rank, Run
+from stepdiff.records.trace import Trace
+from stepdiff.records.world import Quantity
 
-__all__ = ["Evidence", "NotTested"]
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class NotTested(Exception):
+    """The runs at hand cannot give this figure. The message says why."""
+
+    def __init__(self, why: str, wrong_world: bool = False) -> None:
+        super().__init__(why)
+        self.wrong_world = wrong_world
+
+
+def attempt(figure: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | None:
+    with suppress(NotTested):
+        return figure(*args, **kwargs)
+    return None
 
 
 class Evidence:
     def __init__(self, case: Case, runs: RunSet) -> None:
         self.case = case
         self.set = runs
-        self.read = Readings(case, runs)
         self.baseline, self.candidate = case.baseline.name, case.candidate.name
         self.on_gpu = not runs.world.ratios_only
-        self._memory_ledger = cache(self._make_memory_ledger)
-        self._time_ledger = cache(self._make_time_ledger)
-        self.calls_by_site = cache(lambda arm: calls_by_site(self.read.traces(arm)))
-        self.as_profiled = cache(lambda arm: time_side(self.read.traces(arm)))
+        self._needs_every_patch = False
+        self.side = cache(self._side)
+        self._compare = cache(lambda a, b: Comparison(self.side(a), self.side(b)))
+        self.calls_by_site = cache(lambda arm: calls_by_site(self.traces(arm)))
+        self.as_profiled = cache(lambda arm: time_side(self.traces(arm)))
+
+    def as_written(self) -> Self:
+        """For claims, which speak of an arm with all its patches."""
+        strict = copy.copy(self)
+        strict._needs_every_patch = True
+        return strict
+
+    # Two arms
+
+    def compare(self, a: str = "", b: str = "") -> Comparison:
+        return self._compare(a or self.baseline, b or self.candidate)
+
+    def ask(self, arm: str = "", against: str = "", question: str = "") -> Question:
+        """By default the case's question, of the candidate. It has an answer."""
+        arm = arm or self.candidate
+        against = against or self.followed(arm)
+        asked = self.compare(against, arm).ask(question or self.case.question)
+        for name in (against, arm):
+            self.runs_for(name, cast(Quantity, asked.name))
+        return asked if asked.difference else self._lacks(arm, f"{asked.name} to compare")
+
+    def runs_for(self, arm: str, quantity: Quantity, purpose: Purpose | None = None) -> list[Run]:
+        """By default, the runs that decide it."""
+        purpose = purpose or (self._peak_from if quantity == "memory" else "timing")
+        title = self.title(arm)
+        if not self.set.world.valid_for(quantity):
+            raise NotTested(f"no world that is valid for {quantity} was run", wrong_world=True)
+        if self._needs_every_patch and self._patches_left_out(arm):
+            raise NotTested(f"{self.arm(arm).title}: some of its patches do not apply")
+        if stored := self.set.of(arm, purpose):
+            return [one.run for one in stored]
+        if failures := self.set.failures(arm):
+            raise NotTested(f"{title}: {failures[-1].status}")
+        self._lacks(arm, f"{purpose} run")
+
+    def _side(self, arm: str) -> Side:
+        runs = [stored for stored in self.set.runs if stored.run.arm == arm]
+        side = side_of_runs(self.title(arm), runs, self._peak_from)
+        side.control = self.side(CONTROL) if arm == self.baseline else None
+        return side
+
+    def _lacks(self, arm: str, what: str) -> NoReturn:
+        raise NotTested(f"{self.title(arm)}: no {what}")
 
     # What was run
 
+    def arm(self, name: str) -> Arm:
+        if name not in self.case.arms:
+            raise LookupError(f"no arm {name!r}; allowed: {', '.join(self.case.arms)}")
+        return self.case.arms[name]
+
     def title(self, arm: str) -> str:
-        return self.read.arm(arm).label.replace("{version}", self.version(arm) or "installed")
+        this = self.arm(arm)
+        if left_out := self._patches_left_out(arm):
+            base = self.title(this.follows) if this.follows else this.name
+            return f"{base} with {len(this.patches) - left_out} of {len(this.patches)} patches"
+        return this.label.replace("{version}", self.version(arm) or "installed")
+
+    def _patches_left_out(self, arm: str) -> int:
+        patches = (patch for stored in self.set.of(arm)[-1:] for patch in stored.run.patches)
+        return sum(patch.state == "does not apply" for patch in patches)
 
     def version(self, arm: str) -> str:
-        return public_name(arm_megatron(self.case.settings[self.set.setting], self.read.arm(arm)))
+        return public_name(arm_megatron(self.case.settings[self.set.setting], self.arm(arm)))
 
     def args(self, arm: str) -> list[str]:
-        return arm_args(self.case.settings[self.set.setting], self.read.arm(arm))
+        return arm_args(self.case.settings[self.set.setting], self.arm(arm))
 
     def status(self, arm: str) -> str:
         return self.last_run(arm).status
@@ -63,45 +145,58 @@ class Evidence:
         raise NotTested(f"{title}: not run")
 
     def followed(self, arm: str) -> str:
-        this = self.read.arm(arm)
+        this = self.arm(arm)
         return this.follows if this.role == "intervention" and this.follows else self.baseline
 
-    def gap(self, a: str = "", b: str = "") -> Amount:
-        """In what the case asks about."""
-        return self.time_gap(a, b) if self.case.question == "time" else self.memory_gap(a, b)
-
     # Memory, of the fullest rank
+
+    @cached_property
+    def _peak_from(self) -> Purpose:
+        """Every arm is read from runs of one length, as the peak can grow with the steps."""
+        sides = (self.baseline, self.candidate)
+        snapshots = sum(bool(self.set.of(arm, "snapshot")) for arm in sides)
+        timings = sum(bool(self.set.of(arm, "timing")) for arm in sides)
+        return "timing" if self.on_gpu and timings > snapshots else "snapshot"
+
+    def memory(self, arm: str) -> MemoryReading:
+        """At the end of the run."""
+        self.runs_for(arm, "memory")
+        return last_reading(self.side(arm).memory_series) or self._lacks(arm, "memory")
+
+    def memory_by_rank(self, arm: str) -> dict[int, MemoryReading]:
+        fullest = self.memory(arm)
+        run = next(s for s in self.side(arm).memory_series if fullest in s.memory)
+        return {line.rank or 0: line for line in run.memory if line.iteration == fullest.iteration}
 
     @cached_property
     def bytes(self) -> Scale:
         if self.on_gpu:
             return Scale("bytes")
-        return Scale("bytes", self.read.memory(self.baseline).max_allocated_bytes)
+        return Scale("bytes", self.memory(self.baseline).max_allocated_bytes)
 
     def peak(self, arm: str) -> Amount:
-        return self.bytes(self.read.memory(arm).max_allocated_bytes)
+        return self.bytes(self.memory(arm).max_allocated_bytes)
 
     def held(self, arm: str) -> Amount:
         """Allocated at the end of an optimizer step."""
-        return self.bytes(self.read.memory(arm).allocated_bytes)
+        return self.bytes(self.memory(arm).allocated_bytes)
 
     def reserved(self, arm: str) -> Amount:
-        reading = self.read.memory(arm)
+        reading = self.memory(arm)
         reserved = reading.max_reserved_bytes or reading.reserved_bytes
         if not (self.on_gpu and reserved):
             raise NotTested("reserved memory needs a GPU", wrong_world=True)
         return self.bytes(reserved)
 
     def peak_change(self, arm: str, against: str = "") -> Share:
-        before, after = map(self.read.memory, (against or self.followed(arm), arm))
-        return Share(after.max_allocated_bytes / before.max_allocated_bytes - 1)
+        return self.ask(arm, against, "memory").change
 
     def held_change(self, arm: str, against: str = "") -> Share:
-        before, after = map(self.read.memory, (against or self.followed(arm), arm))
+        before, after = map(self.memory, (against or self.followed(arm), arm))
         return Share(after.allocated_bytes / max(before.allocated_bytes, 1) - 1)
 
     def expected_rows(self, arm: str) -> ExpectedBytes:
-        run = self.read.stored(arm, "memory", self.read.memory_purpose)[-1].run
+        run = self.runs_for(arm, "memory")[-1]
         try:
             return expected_for_run(self.case.model, run)
         except InputError as error:
@@ -111,7 +206,9 @@ class Evidence:
         return self.bytes(self.expected_rows(arm).total_bytes)
 
     def memory_ledger(self, a: str = "", b: str = "") -> MemoryLedger:
-        return self._memory_ledger(a or self.baseline, b or self.candidate)
+        for arm in (a or self.baseline, b or self.candidate):
+            self.runs_for(arm, "memory", "snapshot")
+        return self.compare(a, b).memory.ledger or self._lacks(arm, "snapshot")
 
     def memory_gap(self, a: str = "", b: str = "") -> Amount:
         return self.peak(b or self.candidate) - self.peak(a or self.baseline)
@@ -119,21 +216,10 @@ class Evidence:
     def memory_row(self, site: str, a: str = "", b: str = "") -> Amount:
         """The change at the peak, summed over the sites that contain this text."""
         rows = self.memory_ledger(a, b).rows
-        return self.bytes(sum(row.delta_bytes for row in rows if site in row.site))
+        return self.bytes(sum(row.delta for row in rows if site in row.site))
 
     def first_memory_site(self, a: str = "", b: str = "") -> str:
-        return next((row.site for row in self.memory_ledger(a, b).rows if row.delta_bytes > 0), "")
-
-    def snapshot_rank(self, a: str, b: str) -> int:
-        """B's fullest rank, of those that both sides recorded."""
-        ranks = sorted(self.read.snapshot_files(a).keys() & self.read.snapshot_files(b).keys())
-        run = self.read.stored(b, "memory", "snapshot")[-1].run
-        peaks = {rank.rank: rank.peak_allocated_bytes or 0 for rank in run.per_rank}
-        return max(ranks, key=lambda rank: peaks.get(rank, 0), default=0)
-
-    def _make_memory_ledger(self, a: str, b: str) -> MemoryLedger:
-        rank = self.snapshot_rank(a, b)
-        return memory_ledger(self.read.snapshot(a, rank), self.read.snapshot(b, rank))
+        return next((row.site for row in self.memory_ledger(a, b).suspects()), "")
 
     # Time
 
@@ -146,16 +232,18 @@ class Evidence:
         return self.ms(self._step_ms(arm))
 
     def _step_ms(self, arm: str) -> float:
-        return fmean(median(run.step_ms.tolist()) for run in self.read.step_times(arm))
+        return fmean(median(run.step_ms.tolist()) for run in self.step_times(arm))
 
-    def time_difference(self, arm: str, against: str = "") -> TimeDifference:
-        a, b = map(self.read.step_times, (against or self.followed(arm), arm))
-        if shared_rounds(a, b) and (difference := time_difference(a, b)):
-            return difference
-        raise NotTested(f"{self.title(arm)}: in no round with the arm it is compared with")
+    def step_times(self, arm: str) -> list[Series]:
+        self.runs_for(arm, "time")
+        return timed(self.side(arm).series) or self._lacks(arm, "step times")
+
+    def traces(self, arm: str) -> list[Trace]:
+        self.runs_for(arm, "time", "profile")
+        return self.side(arm).traces or self._lacks(arm, "trace")
 
     def time_change(self, arm: str, against: str = "") -> Change:
-        return Change.of(self.time_difference(arm, against))
+        return Change.of(self.ask(arm, against, "time").difference)
 
     def is_slower(self, arm: str, against: str = "") -> bool:
         return self._verdict(arm, against) == "slower"
@@ -169,11 +257,13 @@ class Evidence:
         return verdict
 
     def time_ledger(self, a: str = "", b: str = "") -> TimeLedger:
-        return self._time_ledger(a or self.baseline, b or self.candidate)
+        self.time_gap(a, b)
+        for arm in (a or self.baseline, b or self.candidate):
+            self.traces(arm)
+        return self.compare(a, b).time.ledger or self._lacks(arm, "trace")
 
     def time_gap(self, a: str = "", b: str = "") -> Amount:
-        difference = self.time_difference(b or self.candidate, a or self.baseline)
-        return self.ms(difference.b_ms - difference.a_ms)
+        return self.ms(self.ask(b, a or self.baseline, "time").gap)
 
     def time_row(self, site: str, a: str = "", b: str = "") -> Amount:
         """The largest change, with its callees', among the sites that contain this text."""
@@ -186,29 +276,21 @@ class Evidence:
 
     def calls(self, arm: str, site: str) -> int:
         """In a step, summed over the sites that contain this text."""
+        self.traces(arm)
         return round(sum(calls for name, calls in self.calls_by_site(arm).items() if site in name))
 
     def time_side(self, arm: str) -> TimeSide:
-        return time_side(self.read.traces(arm), self._step_ms(arm))
+        return time_side(self.traces(arm), self._step_ms(arm))
 
     def gpu_busy(self, arm: str) -> Amount:
         if gpu := self.time_side(arm).gpu:
             return self.ms(gpu.busy_ms)
         raise NotTested("no profile recorded a GPU", wrong_world=True)
 
-    def _make_time_ledger(self, a: str, b: str) -> TimeLedger:
-        steps = self.time_difference(b, a)
-        control = attempt(self.read.traces, CONTROL) if a == self.baseline else None
-        before, after = map(self.read.traces, (a, b))
-        return time_ledger(before, after, steps.a_ms, steps.b_ms, control or ())
-
     # Accuracy
 
     def deviation(self, arm: str, against: str = "") -> accuracy.Deviation:
-        found = accuracy.deviation(*map(self.read.losses, (against or self.followed(arm), arm)))
-        if found is None:
-            raise NotTested(f"{self.title(arm)}: no loss in the log")
-        return found
+        return self.ask(arm, against, "accuracy").difference
 
     def loss_deviation(self, arm: str, against: str = "") -> Deviation:
         """The largest relative one, as the logs print the loss."""
@@ -244,7 +326,7 @@ class Evidence:
         return [_relative(x, y) for x, y in zip(a, b, strict=False)]
 
     def _ranks(self, arm: str) -> list[Rank]:
-        run = self.read.stored(arm, "accuracy", "timing")[0].run
+        run = self.runs_for(arm, "accuracy")[0]
         return sorted(run.per_rank, key=lambda rank: rank.rank)
 
 

@@ -16,6 +16,8 @@ from stepdiff.records.errors import InputError
 
 EXPLANATION_FILE = "explanation.md"
 _MARKER = re.compile(r"^<!--\s*claims:(.*?)-->[ \t]*$", re.MULTILINE)
+_PART = re.compile(r"^<!--\s*part:\s*(.*?)\s*-->[ \t]*$", re.MULTILINE)
+PARTS = ("why", "fix", "unknown", "more")  # where in the report a passage goes
 
 State = Literal["holds", "no longer holds", "not tested"]
 Predicate = Callable[[Evidence], bool]
@@ -38,11 +40,17 @@ class Claim(Struct, frozen=True):
             return "not tested"
         return "holds" if self.checks[0].holds else "no longer holds"
 
+    @property
+    def dissent(self) -> list[Evidence]:
+        """The sets that say otherwise than the one that decides."""
+        return [check.runs for check in self.checks if check.holds != self.checks[0].holds]
+
 
 class Passage(Struct, frozen=True):
     template: str
     line: int
     claims: list[Claim]
+    part: str
 
     @property
     def supported(self) -> bool:
@@ -95,7 +103,7 @@ def _check(path: Path, name: str, predicate: Predicate, evidence: Sequence[Evide
     checks, obstacles = [], []
     for runs in evidence:
         try:
-            holds = predicate(runs)
+            holds = predicate(runs.as_written())
             if holds not in (True, False):
                 raise TypeError(f"{name} returned {holds!r}, not True or False")
             checks.append(Check(runs, bool(holds)))
@@ -137,5 +145,11 @@ def _passages(path: Path, claims: dict[str, Claim]) -> list[Passage]:
             raise InputError(f"{path}, line {line}: no claim {unknown[0]}; allowed: {allowed}")
         if not names and not passages:
             raise InputError(f"{path}, line {line}: the first passage, the answer, needs a claim")
-        passages.append(Passage(text[marker.end() : end], line, [claims[name] for name in names]))
+        part = [PARTS[0], *_PART.findall(text, 0, marker.start())][-1]
+        if part not in PARTS:
+            raise InputError(
+                f"{path}, before line {line}: no part {part}; allowed: {', '.join(PARTS)}"
+            )
+        template = _PART.sub("", text[marker.end() : end])
+        passages.append(Passage(template, line, [claims[name] for name in names], part))
     return passages

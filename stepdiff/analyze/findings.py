@@ -1,20 +1,32 @@
 """All that the stored runs say about one case, as it was requested."""
 
-from collections.abc import Callable, Collection
+import re
+from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import get_args
 
-from stepdiff.analyze.evidence import Evidence
+from stepdiff.analyze.comparison import Comparison
+from stepdiff.analyze.evidence import Evidence, attempt
 from stepdiff.analyze.explanation import Explanation, check_explanation
-from stepdiff.analyze.readings import attempt
+from stepdiff.analyze.question import Question
 from stepdiff.analyze.run_sets import sort_into_sets
 from stepdiff.case import Arm, Case, Project, Request, Setting, current_runs
 from stepdiff.case.model import FULL
 from stepdiff.records.bisection import load_bisections
-from stepdiff.records.run import load_runs
+from stepdiff.records.errors import InputError
+from stepdiff.records.run import StoredRun, load_runs
+from stepdiff.records.world import Quantity
 
 
 class Findings:
-    def __init__(self, project: Project, case: Case, request: Request) -> None:
+    def __init__(
+        self,
+        project: Project,
+        case: Case,
+        request: Request,
+        only: Sequence[StoredRun] | None = None,
+    ) -> None:
+        """With `only`, those runs of this machine stand for all that is stored."""
         self.case = case
         self.request = request
         recorded = load_runs(project.data / case.name)
@@ -24,6 +36,8 @@ class Findings:
             local = load_runs(project.local / case.name)
             own = load_bisections(project.local / case.name)
             self.bisections += [found for found in own if found not in self.bisections]
+        if only is not None:
+            recorded, local = [], list(only)
         current = current_runs(recorded, case), current_runs(local, case)
         self.other_runs = len(recorded) + len(local) - sum(map(len, current))
         self.sets = sort_into_sets(case, *current)
@@ -34,19 +48,44 @@ class Findings:
         return check_explanation(self.case.folder, self.evidence)
 
     @property
-    def arms(self) -> list[Arm]:
-        """Without the points of sweeps."""
-        return [arm for arm in self.case.arms.values() if not arm.sweep]
+    def file_prefix(self) -> str:
+        return re.sub(r"[^\w.-]", "_", self.case.name)
 
     def having(self, figure: Callable[[Evidence], object]) -> list[Evidence]:
         """The sets that can give this figure, the most faithful first."""
         return [runs for runs in self.evidence if attempt(figure, runs) is not None]
 
-    def answering(self, question: str = "") -> list[Evidence]:
-        """The sets that compare the candidate with the baseline. The first leads."""
-        if (question or self.case.question) == "time":
-            return self.having(lambda runs: (runs.ms, runs.time_change(runs.candidate)))
-        return self.having(lambda runs: runs.peak_change(runs.candidate))
+    def answering(self, question: str = "", a: str = "", b: str = "") -> list[Evidence]:
+        """The sets that compare two arms, by default the case's sides. The first leads."""
+        return self.having(lambda runs: runs.ask(b, a or runs.baseline, question))
+
+    def compare(self, a: str = "", b: str = "") -> Comparison | None:
+        """Each question is answered by the most faithful set that can. None without any run."""
+        leading = {
+            name: sets[0] for name in get_args(Quantity) if (sets := self.answering(name, a, b))
+        }
+        arms = {a or self.case.baseline.name, b or self.case.candidate.name}
+        tried = (runs for runs in self.evidence if any(s.run.arm in arms for s in runs.set.runs))
+        lead = leading.get(self.case.question) or next(iter(leading.values()), next(tried, None))
+        if not lead:
+            return None
+        sides = lead.compare(a, b)
+        answered = [runs.compare(a, b).ask(name) for name, runs in leading.items()]
+        return Comparison(sides.a, sides.b, answered)
+
+    def comparison_of(self, a: str = "", b: str = "") -> Comparison:
+        if comparison := self.compare(a, b):
+            return comparison
+        names = f"{a or self.case.baseline.name} or {b or self.case.candidate.name}"
+        raise InputError(
+            f"{self.case.name}: no stored run, with all the case's ranks, is of {names} with these"
+            " versions and arguments. Measure them first."
+        )
+
+    def source_of(self, question: Question) -> Evidence:
+        """The set that a question of `compare` was asked of."""
+        runs = [*question.a.runs, *question.b.runs]
+        return next(one for one in self.evidence if any(s.run is runs[0] for s in one.set.runs))
 
     @property
     def settings_not_run(self) -> list[Setting]:
@@ -68,23 +107,3 @@ class Findings:
             for name in dict.fromkeys(runs.set.setting for runs in self.evidence)
         }
         return {name: arms for name, arms in lacking.items() if arms}
-
-
-def worth_showing(
-    sets: list[Evidence], variants_in: Callable[[Evidence], Collection[str]] = lambda _: ()
-) -> list[Evidence]:
-    """The first, this machine's, and any with an arm, setting or verdict that those before lack."""
-    chosen: list[Evidence] = []
-    seen: set[str] = set()
-    for runs in sets:
-        variants = set(variants_in(runs))
-        if not chosen or variants - seen or runs.set.origin == "this machine":
-            chosen.append(runs)
-            seen |= variants
-    return chosen
-
-
-def time_verdict_of(runs: Evidence) -> list[str]:
-    """As a variant for `worth_showing`; the brackets keep it apart from an arm's name."""
-    verdict = runs.time_change(runs.candidate).verdict
-    return [] if verdict == "unsure" else [f"({verdict})"]

@@ -1,29 +1,14 @@
 """What each intervention did to the gap, and which rows of the ledger that confirms."""
 
-from collections import Counter
-from collections.abc import Sequence
-from typing import Literal
+from pathlib import Path
 
 from msgspec import Struct
 
-from stepdiff.analyze.evidence import Evidence
-from stepdiff.analyze.readings import attempt
-from stepdiff.analyze.time.alignment import profiles
-from stepdiff.analyze.units import Amount, Change, Share
+from stepdiff.analyze.evidence import Evidence, attempt
+from stepdiff.analyze.question import MOSTLY, Direction
+from stepdiff.analyze.units import Amount, Scale, Share
 from stepdiff.case import Arm
-from stepdiff.records.trace import Trace
-
-SAME_PEAK_WITHIN = 0.02
-WHOLE_GAP = 0.9
-CONFIRMS = 0.5  # of a row must go, and of the predicted saving must be measured
-
-Direction = Literal["up", "down", "none", "unsure"]
-_DIRECTIONS: dict[str, Direction] = {
-    "slower": "up",
-    "faster": "down",
-    "same": "none",
-    "unsure": "unsure",
-}
+from stepdiff.records.launch import parse_flags
 
 
 class Effect(Struct, frozen=True):
@@ -45,25 +30,6 @@ class CallChange(Struct, frozen=True):
     operators: float
     total: float  # with library functions and builtins, which vary a little
     sites: list[tuple[str, float, float]]  # before and after; the largest change first
-
-
-def direction(runs: Evidence, arm: str, against: str = "", question: str = "") -> Direction:
-    if (question or runs.case.question) == "time":
-        return _DIRECTIONS[runs.time_change(arm, against).verdict]
-    change = runs.peak_change(arm, against)
-    return "none" if abs(change) <= SAME_PEAK_WITHIN else "up" if change > 0 else "down"
-
-
-def change_from_baseline(runs: Evidence, arm: str) -> Change | Share:
-    if runs.case.question == "time":
-        return runs.time_change(arm, runs.baseline)
-    return runs.peak_change(arm, runs.baseline)
-
-
-def share_from_baseline(runs: Evidence, arm: str) -> Share:
-    """The estimate alone, without a step time's interval."""
-    change = change_from_baseline(runs, arm)
-    return change.value if isinstance(change, Change) else change
 
 
 def interventions(runs: Evidence) -> list[Arm]:
@@ -94,68 +60,55 @@ def call_change(runs: Evidence, arm: str) -> CallChange:
     )
 
 
+def fixes(runs: Evidence) -> list[Effect]:
+    """The patched arms that help, the best first, less those whose patches another includes."""
+    helping = [e for e in effects(runs) if e.direction == "down" and added_patches(runs, e.arm)]
+    helping.sort(key=lambda effect: (effect.against != runs.candidate, effect.delta))
+    kept: list[Effect] = []
+    for effect in helping:
+        own = set(runs.arm(effect.arm).patches)
+        if not any(own <= set(runs.arm(better.arm).patches) for better in kept):
+            kept.append(effect)
+    return kept
+
+
+def added_patches(runs: Evidence, arm: str) -> list[Path]:
+    """Those that were applied, beyond what the arm inherits."""
+    applied = {patch.name for patch in runs.last_run(arm).patches if patch.state == "applied"}
+    inherited = runs.arm(runs.followed(arm)).patches
+    return [p for p in runs.arm(arm).patches if p.name in applied and p not in inherited]
+
+
+def shown_in(runs: Evidence) -> Scale:
+    """The scale of the case's question, which without a GPU is the baseline's for every arm."""
+    return runs.ask(runs.baseline).scale
+
+
 def _effect(runs: Evidence, arm: str) -> Effect:
-    against = runs.followed(arm)
-    delta, moved = runs.gap(against, arm), direction(runs, arm)
-    predict = _predict_time if runs.case.question == "time" else _predict_memory
-    predicted, sites = attempt(predict, runs, arm) or (None, ())
-    # Another version differs in more than the row, so it proves nothing about the row.
-    is_fair = against == runs.candidate and runs.version(arm) == runs.version(against)
-    delivers = predicted is not None and moved == "down" and delta <= CONFIRMS * predicted
+    against, tried, gap = runs.followed(arm), runs.ask(arm), attempt(runs.ask)
+    scale, predicted, share = shown_in(runs), None, None
+    if gap and against in (runs.baseline, runs.candidate):
+        predicted = gap.predict(tried)
+        if gap.direction == "up":
+            share = Share(tried.gap / gap.gap * (1 if against == runs.baseline else -1))
+    delivers = predicted and tried.direction == "down" and tried.gap <= MOSTLY * predicted.delta
+    is_proof = delivers and against == runs.candidate and _is_one_change(runs, arm)
     return Effect(
         arm,
         against,
-        delta,
-        moved,
-        attempt(_gap_share, runs, arm),
-        predicted,
-        sites if is_fair and delivers else (),
+        scale(tried.gap),
+        tried.direction or "unsure",
+        share,
+        scale(predicted.delta) if predicted else None,
+        predicted.undone if predicted and is_proof else (),
     )
 
 
-def _gap_share(runs: Evidence, arm: str) -> Share | None:
+def _is_one_change(runs: Evidence, arm: str) -> bool:
+    """Another version, or a bundle of changes, proves nothing about any one row."""
     against = runs.followed(arm)
-    if direction(runs, runs.candidate) != "up" or against not in (runs.baseline, runs.candidate):
-        return None
-    share = Share(float(runs.gap(against, arm)) / float(runs.gap()))
-    return share if against == runs.baseline else -share
-
-
-def _predict_memory(runs: Evidence, arm: str) -> tuple[Amount | None, tuple[str, ...]]:
-    """The gap's own row for the site that the intervention moves most."""
-    against = runs.followed(arm)
-    if against not in (runs.baseline, runs.candidate):
-        return None, ()
-    sign = 1 if against == runs.baseline else -1
-    moved = {row.site: sign * row.delta_bytes for row in runs.memory_ledger(against, arm).rows}
-    grown = [row for row in runs.memory_ledger().rows if row.delta_bytes > 0]
-    undone = [row for row in grown if moved.get(row.site, 0) >= CONFIRMS * row.delta_bytes]
-    if not undone or undone[0].delta_bytes < SAME_PEAK_WITHIN * runs.peak(runs.baseline):
-        return None, ()
-    return runs.bytes(sign * undone[0].delta_bytes), (undone[0].site,)
-
-
-def _predict_time(runs: Evidence, arm: str) -> tuple[Amount | None, tuple[str, ...]]:
-    """Each site's time in the ledger, scaled by the change in the calls made there. New
-    sites are priced at the average call."""
-    against = runs.followed(arm)
-    ledger = runs.time_ledger(runs.baseline, against)
-    if ledger.b.pace != "host":  # calls say nothing about the time that kernels take
-        return None, ()
-    before, after = _work_by_site(runs.read.traces(against), runs.read.traces(arm))
-    ms = {row.site: row.b_ms for row in ledger.rows}
-    average = ledger.b.step_ms / max(before.total(), 1)
-    change = {
-        site: ms.get(site, 0) * (after[site] / before[site] - 1)
-        if after[site] < before[site]
-        else average * (after[site] - before[site])
-        for site in sorted(before | after)
-    }
-    undone = [r.site for r in ledger.suspects() if -change.get(r.site, 0) >= CONFIRMS * r.delta_ms]
-    return runs.ms(sum(change.values())), tuple(undone)
-
-
-def _work_by_site(*sides: Sequence[Trace]) -> list[Counter[str]]:
-    sites, made = profiles(*sides)
-    counts = (profile.by_site(profile.calls[:, :3].sum(1), len(sites)) for profile in made)
-    return [Counter(dict(zip(sites, calls.round(6).tolist(), strict=True))) for calls in counts]
+    this, other = runs.arm(arm), runs.arm(against)
+    pairs = ((parse_flags(runs.args(arm)), parse_flags(runs.args(against))), (this.env, other.env))
+    changed = sum(x.get(name) != y.get(name) for x, y in pairs for name in {*x, *y})
+    changed += len(added_patches(runs, arm)) + len(set(this.pins) - set(other.pins))
+    return changed <= 1 and runs.version(arm) == runs.version(against)

@@ -7,7 +7,6 @@ from msgspec import Struct
 
 from stepdiff.analyze.config import Settings, setting
 from stepdiff.megatron_facts.known_causes import Clue, KnownCause, known_causes
-from stepdiff.records.world import Quantity
 
 
 class Suspect(Struct, frozen=True):
@@ -18,9 +17,7 @@ class Suspect(Struct, frozen=True):
     matched: list[Clue]
 
 
-def suspects(
-    side: str, settings: Settings, symptoms: dict[Quantity, Collection[str]]
-) -> list[Suspect]:
+def suspects(side: str, settings: Settings, symptoms: dict[str, Collection[str]]) -> list[Suspect]:
     """`symptoms` has the quantities in which this side may be the worse, each with its sites."""
     found = []
     for cause in known_causes():

@@ -1,157 +1,90 @@
-"""One side of a comparison: all that a file, or a folder of them, holds."""
+"""One side of a comparison: someone's files, or the runs of one arm."""
 
-from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
-from msgspec import Struct
-
 from stepdiff.analyze.config import Settings, settings_of
-from stepdiff.analyze.series import Series, log_series
-from stepdiff.read.files import DamagedArchive
-from stepdiff.read.folder import files_in, group_launches, run_in
-from stepdiff.read.kind import form_of, read_log_or_launch
-from stepdiff.read.log import merge_logs, why_no_readings
+from stepdiff.analyze.series import Series, run_series
 from stepdiff.read.snapshot import read_snapshot
 from stepdiff.read.trace import read_traces
-from stepdiff.records.errors import InputError, KindNotRead
+from stepdiff.records.errors import InputError
 from stepdiff.records.launch import LaunchScript
-from stepdiff.records.log import Log
-from stepdiff.records.run import RUN_FILE, Run
+from stepdiff.records.run import Purpose, Run, StoredRun
 from stepdiff.records.snapshot import Snapshot
 from stepdiff.records.trace import Trace
-from stepdiff.records.world import Quantity
 
 
-class Side(Struct, kw_only=True, eq=False):
-    path: Path
+@dataclass(eq=False, kw_only=True)
+class Side:
+    """Traces and snapshots are read when they are first asked for."""
+
+    name: str  # "A", "B", or an arm's title
+    folder: str = ""  # or file, by its last name alone
     series: list[Series]  # one a run
-    traces: list[Trace]
-    control_traces: list[Trace]  # of runs whose role is `control`
-    snapshot: Snapshot | None  # of several, the one with the highest peak
-    snapshots: int
-    launches: list[LaunchScript]
-    settings: Settings
-    notes: list[str]  # about files that could not serve
+    trace_files: list[Path]
+    snapshot_files: dict[int, Path]  # by rank
+    control: "Side | None" = None  # the same again, to show what no difference looks like
+    peak_from: Purpose | None = None  # of an arm: the runs whose counters give its memory
+    launches: list[LaunchScript] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # about files that could not serve
+    snapshots_found: int = 0
+    snapshots: dict[int, Snapshot] = field(default_factory=dict)
+
+    @property
+    def is_arm(self) -> bool:
+        return self.peak_from is not None
 
     @property
     def runs(self) -> list[Run]:
         return [series.run for series in self.series if series.run]
 
+    @property
+    def memory_series(self) -> list[Series]:
+        return [s for s in self.series if not s.run or self.peak_from in (None, s.run.purpose)]
 
-def read_side(path: Path) -> Side:
-    if path.name == RUN_FILE and path.is_file():
-        path = path.parent
-    found = _Found(path)
-    for file in files_in(path) if path.is_dir() else [path]:
-        found.add(file)
-    series = found.series()
-    trace_paths = [file for file in found.traces if found.allows(file, "time")]
-    traces = dict(zip(trace_paths, read_traces(trace_paths), strict=True))
-    control = [file for file in traces if (run := found.run_of(file)) and run.role == "control"]
-    control = control if len(control) < len(traces) else []
-    snapshots = [file for file in found.snapshots if found.allows(file, "memory")]
-    if not (found.traces or found.snapshots or found.launches or found.has_runs(series)):
-        raise found.refusal()
-    launches = sorted(found.launches, key=lambda launch: -len(launch.arguments))
-    return Side(
-        path=path,
-        series=series,
-        traces=[trace for file, trace in traces.items() if file not in control],
-        control_traces=[traces[file] for file in control],
-        snapshot=max(
-            map(read_snapshot, snapshots), key=lambda one: one.peak_allocated_bytes, default=None
-        ),
-        snapshots=len(snapshots),
-        launches=launches,
-        settings=settings_of(series, launches),
-        notes=found.notes,
-    )
+    @property
+    def longest(self) -> Series | None:
+        """The run whose losses stand for the side."""
+        return max(self.series, key=lambda series: len(series.iteration), default=None)
 
+    @cached_property
+    def settings(self) -> Settings:
+        return settings_of(self.series, self.launches)
 
-class _Found:
-    """A file that is named must serve. In a folder, one of no known kind is skipped."""
+    @cached_property
+    def traces(self) -> list[Trace]:
+        with self._naming_the_remedy():
+            return read_traces(self.trace_files)
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        self.in_folder = root.is_dir()
-        self.logs: dict[Path, Log] = {}
-        self.traces: list[Path] = []
-        self.snapshots: list[Path] = []
-        self.launches: list[LaunchScript] = []
-        self.runs: dict[Path, Run | None] = {}
-        self.notes: list[str] = []
-        self.skipped: list[InputError] = []
+    def snapshot(self, rank: int) -> Snapshot:
+        if rank not in self.snapshots:
+            with self._naming_the_remedy():
+                self.snapshots[rank] = read_snapshot(self.snapshot_files[rank])
+        return self.snapshots[rank]
 
-    def run_of(self, file: Path) -> Run | None:
-        if file.parent not in self.runs:
-            self.runs[file.parent] = run_in(file.parent)
-        return self.runs[file.parent]
-
-    def allows(self, file: Path, quantity: Quantity) -> bool:
-        run = self.run_of(file)
-        if run and not (run.ok and run.where.valid_for(quantity)):
-            self.notes.append(f"{file.name} was left out: its run is not valid for {quantity}")
-            return False
-        return True
-
-    def add(self, file: Path) -> None:
-        if file.name == RUN_FILE:
-            self.run_of(file)
-            return
+    @contextmanager
+    def _naming_the_remedy(self) -> Iterator[None]:
         try:
-            self._add(file)
+            yield
         except InputError as error:
-            if not self.in_folder or isinstance(error, DamagedArchive):
+            if not self.is_arm:
                 raise
-            self.skipped.append(error)
-            if isinstance(error, KindNotRead):
-                self.notes.append(str(error).replace(str(file), file.name).rstrip("."))
+            remedy = "Restore it, or move its folder away so that the run is made again."
+            raise InputError(f"{str(error).rstrip('.')}. {remedy}") from error
 
-    def _add(self, file: Path) -> None:
-        form = form_of(file)
-        if form == "trace":
-            self.traces.append(file)
-        elif form == "snapshot" or (form == "pickle" and not self.in_folder):
-            self.snapshots.append(file)
-        elif form == "text":
-            record = read_log_or_launch(file)
-            if isinstance(record, LaunchScript):
-                self.launches.append(record)
-            elif (
-                record.has_readings
-                or record.arguments
-                or record.facts
-                or record.crashed
-                or not self.in_folder
-            ):
-                self.logs[file] = record
 
-    def series(self) -> list[Series]:
-        in_runs: dict[Path, list[Path]] = defaultdict(list)
-        loose = {}
-        for file, log in self.logs.items():
-            if self.run_of(file):
-                in_runs[file.parent].append(file)
-            else:
-                loose[file] = log
-        series = [
-            self._series(in_runs[folder], folder, run) for folder, run in self.runs.items() if run
-        ]
-        return series + [self._series(group, group[0], None) for group in group_launches(loose)]
-
-    def _series(self, files: list[Path], name: Path, run: Run | None) -> Series:
-        log = merge_logs([self.logs[file] for file in files]) if files else Log.empty()
-        if not run and not log.has_readings:
-            self.skipped.insert(0, InputError(f"{name}: {why_no_readings(log)}"))
-        return log_series(log, str(name), run)
-
-    def has_runs(self, series: list[Series]) -> bool:
-        return any(one.run or one.log.has_readings for one in series)
-
-    def refusal(self) -> InputError:
-        if not self.in_folder:
-            return self.skipped[0]
-        example = f" ({self.skipped[0]})" if self.skipped else ""
-        return InputError(
-            f"{self.root}: no log, trace, snapshot or launch script in it can serve{example}"
-        )
+def side_of_runs(name: str, runs: Sequence[StoredRun], peak_from: Purpose = "snapshot") -> Side:
+    """The runs of one arm in one world, oldest first."""
+    good = [stored for stored in runs if stored.run.ok]
+    timed = [stored for stored in good if stored.run.where.valid_for("time")]
+    snapshots = [stored for stored in good if stored.run.purpose == "snapshot"]
+    return Side(
+        name=name,
+        series=list(map(run_series, runs)),
+        trace_files=[path for stored in timed for path in stored.recordings("trace").values()],
+        snapshot_files=snapshots[-1].recordings("snapshot") if snapshots else {},
+        peak_from=peak_from,
+    )

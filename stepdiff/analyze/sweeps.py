@@ -2,12 +2,10 @@
 
 from msgspec import Struct
 
-from stepdiff.analyze.evidence import Evidence
-from stepdiff.analyze.interventions import share_from_baseline
-from stepdiff.analyze.readings import attempt
+from stepdiff.analyze.evidence import Evidence, attempt
 from stepdiff.analyze.units import Share
 from stepdiff.case import Arm, Case
-from stepdiff.case.recipe import drop_flags
+from stepdiff.records.launch import parse_flags
 
 
 class SweepPoint(Struct, frozen=True):
@@ -28,7 +26,8 @@ def sweep_points(runs: Evidence) -> list[SweepPoint]:
         twins = [arm.name for arm in runs.case.arms.values() if _is_twin(runs, arm, point)]
         for name in (point.name, *twins):
             status = attempt(runs.status, name)
-            change = attempt(share_from_baseline, runs, name)
+            asked = attempt(runs.ask, name, runs.baseline)
+            change = asked.change if asked else None
             if change is not None or status not in (None, "ok"):
                 points.append(SweepPoint(point.sweep or "", point.version, change, status or ""))
                 break
@@ -45,8 +44,7 @@ def _is_twin(runs: Evidence, arm: Arm, point: Arm) -> bool:
 
 def _has_arguments_of(runs: Evidence, arm: Arm, point: Arm) -> bool:
     """A release may need a further flag here, which the sweep's own setting gives to all."""
-    own, wanted = runs.args(arm.name), runs.args(point.name)
-    further = drop_flags(own, {word for word in wanted if word.startswith("--")})
-    settings = [runs.case.settings[name] for name in point.settings or ()]
-    is_given = any(f" {' '.join(further)} " in f" {' '.join(s.args)} " for s in settings)
-    return own == wanted or (is_given and drop_flags(own, further) == wanted)
+    own, wanted = (parse_flags(runs.args(one.name)).items() for one in (arm, point))
+    settings = (runs.case.settings[name] for name in point.settings or ())
+    given = [flag for setting in settings for flag in parse_flags(setting.args).items()]
+    return all(flag in own for flag in wanted) and all(f in wanted or f in given for f in own)

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, Self
 from stepdiff.analyze.time.difference import TimeDifference, Verdict
 
 Kind = Literal["bytes", "ms"]
+ROUGH_BEYOND = 0.02  # the width of an interval
 _BYTE_UNITS = (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10))
 
 
@@ -19,20 +20,28 @@ class Share(float):
     def signed(self) -> str:
         return "0.0%" if abs(self) < 0.0005 else f"{self:+.1%}"
 
-    def __add__(self, other: float) -> "Share":
-        return Share(float(self) + float(other))
+    def __add__(self, other: float) -> Self:
+        return type(self)(float(self) + float(other))
 
-    def __sub__(self, other: float) -> "Share":
-        return Share(float(self) - float(other))
+    def __sub__(self, other: float) -> Self:
+        return type(self)(float(self) - float(other))
 
-    def __rsub__(self, other: float) -> "Share":
-        return Share(float(other) - float(self))
+    def __rsub__(self, other: float) -> Self:
+        return type(self)(float(other) - float(self))
 
-    def __abs__(self) -> "Share":
-        return Share(math.fabs(self))
+    def __abs__(self) -> Self:
+        return type(self)(math.fabs(self))
 
-    def __neg__(self) -> "Share":
-        return Share(-float(self))
+    def __neg__(self) -> Self:
+        return type(self)(-float(self))
+
+
+class RoughShare(Share):
+    """One whose interval leaves no meaning to a decimal, but for its side of zero."""
+
+    @property
+    def signed(self) -> str:
+        return super().signed if abs(self) < 0.0095 else f"{self:+.0%}"
 
 
 class Change(NamedTuple):
@@ -46,7 +55,8 @@ class Change(NamedTuple):
     @classmethod
     def of(cls, difference: TimeDifference) -> Self:
         low, high = difference.change_interval or (-math.inf, math.inf)
-        return cls(Share(difference.change), Share(low), Share(high), difference.verdict)
+        share = RoughShare if high - low > ROUGH_BEYOND else Share
+        return cls(share(difference.change), share(low), share(high), difference.verdict)
 
     @property
     def has_interval(self) -> bool:
@@ -98,7 +108,7 @@ class Scale(NamedTuple):
             whole = "the baseline's peak" if self.kind == "bytes" else "the baseline's step"
             return Unit("%", self.baseline / 100, 1, whole)
         if self.kind == "ms":
-            return Unit("ms", 1, 2 if largest < 10 else 1)
+            return Unit("ms", 1, 2 if largest < 10 else 1 if largest < 100 else 0)
         name, size = next((unit for unit in _BYTE_UNITS if largest >= unit[1]), ("bytes", 1))
         return Unit(name, size, 0 if size == 1 else 3 - int(math.log10(min(largest / size, 999))))
 

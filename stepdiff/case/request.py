@@ -31,6 +31,19 @@ class Request(Struct, frozen=True, kw_only=True):
     bridge_version: str = ""
     remeasure: bool = False
 
+    @property
+    def moves_a_version(self) -> bool:
+        return any(getattr(self, name) for name in VERSION_PARAMETERS)
+
+
+class NotText(InputError):
+    def __init__(self, name: str, value: object, kind: str) -> None:
+        super().__init__(
+            f"{name} arrived as {value!r}, not as text, because -p converts what looks like a"
+            f" number; write `-r {name} {kind}`"
+        )
+        self.name, self.value = name, value
+
 
 def parse_request(**raw: Any) -> Request:
     """Take values as papermill or a shell hands them over, and refuse a wrong one in one line."""
@@ -74,17 +87,14 @@ def _rounds(value: Any) -> int:
 
 def _version(name: str, value: Any) -> str:
     if not isinstance(value, str):
-        raise InputError(
-            f"{name} arrived as {value!r}, not as text, because -p converts what looks like a"
-            f" number; write `-r {name} VERSION`"
-        )
+        raise NotText(name, value, "VERSION")
     return anchored(value.strip(), Path.cwd())
 
 
 def requested_cases(project: Project, request: Request) -> list[Case]:
     known = project.case_names
     if unknown := [name for name in request.cases if name not in known]:
-        raise InputError(f"there is no case {unknown[0]!r}; allowed: {', '.join(known)}")
+        raise InputError(f"cases: there is no case {unknown[0]!r}; allowed: {', '.join(known)}")
     names = request.cases or known
     if (request.baseline or request.candidate) and len(names) != 1:
         raise InputError(

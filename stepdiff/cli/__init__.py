@@ -10,11 +10,16 @@ from stepdiff.records.errors import InputError
 COMMANDS = {
     "read": "show what a log, trace, snapshot or launch script holds",
     "compare": "compare two runs, or two folders of runs",
+    "check": "measure what a case lacks, and compare its two sides",
     "run": "measure cases on this machine",
     "prepare": "build the Megatron versions that cases need, for an offline machine",
     "keep": "add measured runs to the recorded ones in data/",
     "bisect": "find the version at which memory, time or status changes",
     "new": "make a runnable copy of the investigation",
+}
+_EXTRAS = {
+    "run": ("portalocker", "psutil", "tqdm"),
+    "report": ("jinja2", "markdown_it", "markupsafe", "matplotlib", "pandas", "PIL", "seaborn"),
 }
 VERSION_HELP = "a release, a git ref, URL@ref or the path of a checkout"
 
@@ -27,9 +32,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"stepdiff: {error}", file=sys.stderr)
         return 2
     except ModuleNotFoundError as error:
-        if error.name not in ("portalocker", "psutil", "tqdm"):
+        package = (error.name or "").partition(".")[0]
+        if not (extra := next((name for name, held in _EXTRAS.items() if package in held), "")):
             raise
-        print("stepdiff: measuring needs the `run` extra: install stepdiff[run]", file=sys.stderr)
+        print(f"stepdiff: this needs {package}: install stepdiff[{extra}]", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("stepdiff: interrupted. Finished runs are kept; rerun to resume.", file=sys.stderr)

@@ -32,8 +32,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     # Here, so that --help does not wait for numpy.
-    from stepdiff.report.bisect_text import bisection_text
-    from stepdiff.workflows.bisect import Question, bisect_case
+    from stepdiff.report.bisection import answer, bisection_blocks
+    from stepdiff.report.formats.terminal import to_terminal
+    from stepdiff.workflows.bisect import Search, bisect_case
 
     if not 2 <= arguments.max_rounds <= MAX_ROUNDS:
         raise InputError(f"--max-rounds is {arguments.max_rounds}; allowed: 2 to {MAX_ROUNDS}")
@@ -45,7 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
     case, *others = requested_cases(project, request)
     if others:
         raise InputError(f"bisect takes one case; allowed: {', '.join(project.case_names)}")
-    question = Question(
+    search = Search(
         good=good,
         bad=bad,
         on=arguments.on or case.question,
@@ -54,12 +55,11 @@ def run(arguments: argparse.Namespace) -> int:
         commits=arguments.commits,
         max_rounds=arguments.max_rounds,
     )
-    found = bisect_case(
-        project, case, question, request, (arguments.data or project.local).resolve()
-    )
+    found = bisect_case(project, case, search, request, (arguments.data or project.local).resolve())
     if arguments.json:
-        extra = {"answer": found.bisection.answer, "diff": found.diff, "record": str(found.record)}
+        extra = {"answer": answer(found.bisection), "diff": found.diff, "record": str(found.record)}
         print_json(msgspec.to_builtins(found.bisection) | extra)
     else:
-        print_text(f"{bisection_text(found.bisection, found.diff)}\n\nRecorded in {found.record}")
+        text = to_terminal(bisection_blocks(found.bisection, found.diff))
+        print_text(f"{text}\n\nRecorded in {found.record}")
     return 0

@@ -1,6 +1,7 @@
-"""The options that say what to measure, shared by `run` and `prepare`."""
+"""The options that say what to measure, which several commands share."""
 
 import argparse
+from pathlib import Path
 from typing import get_args
 
 from stepdiff.case import Request, parse_request
@@ -21,6 +22,15 @@ def add_request_arguments(parser: argparse.ArgumentParser) -> None:
     add("--setting", action="append", default=[], help="only this setting; may be repeated")
     add("--arm", action="append", default=[], help="only this arm; may be repeated")
     add("--purpose", action="append", default=[], choices=get_args(Purpose), help="likewise")
+
+
+def add_measuring_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--rounds", metavar="N", help="timing rounds; default: each case's own number")
+    add("--remeasure", action="store_true", help="set this machine's finished runs aside first")
+    add("--offline", action="store_true", help="use only what `stepdiff prepare` has cached")
+    add("--data", type=Path, metavar="DIR", help="where the runs go; default: data/local")
+    add("--archive", type=Path, metavar="FILE.tar.gz", help="also pack them, for `stepdiff keep`")
 
 
 def request_from(arguments: argparse.Namespace) -> Request:

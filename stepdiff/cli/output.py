@@ -19,7 +19,7 @@ def print_json(content: Any) -> None:
     """NaN becomes null. Always UTF-8, whatever the locale."""
     sys.stdout.flush()
     try:
-        sys.stdout.buffer.write(msgspec.json.encode(content, enc_hook=str))
+        sys.stdout.buffer.write(msgspec.json.encode(content))
         sys.stdout.buffer.write(b"\n")
         sys.stdout.buffer.flush()
     except BrokenPipeError:

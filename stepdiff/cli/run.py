@@ -2,10 +2,14 @@
 
 import argparse
 import os
-from pathlib import Path
 
 from stepdiff.case import find_project, requested_cases
-from stepdiff.cli.options import add_request_arguments, request_from, selection_from
+from stepdiff.cli.options import (
+    add_measuring_arguments,
+    add_request_arguments,
+    request_from,
+    selection_from,
+)
 from stepdiff.cli.output import print_json
 from stepdiff.measure.archive import pack_runs
 from stepdiff.measure.cluster.membership import ENDPOINT, NODE, NODES, cluster_from
@@ -18,13 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         f" {NODES}=N, {NODE}=0..N-1 and {ENDPOINT}=HOST:PORT of node 0."
     )
     add_request_arguments(parser)
-    add = parser.add_argument
-    add("--rounds", metavar="N", help="timing rounds; default: each case's own number")
-    add("--remeasure", action="store_true", help="set this machine's finished runs aside first")
-    add("--offline", action="store_true", help="use only what `stepdiff prepare` has cached")
-    add("--data", type=Path, metavar="DIR", help="where the runs go; default: data/local")
-    add("--archive", type=Path, metavar="FILE.tar.gz", help="also pack them, for `stepdiff keep`")
-    add("--json", action="store_true", help="print one JSON object")
+    add_measuring_arguments(parser)
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -66,20 +66,6 @@ class Bisection(Struct, frozen=True, kw_only=True):
     hardware: Hardware
     date: str
 
-    @property
-    def answer(self) -> str:
-        """One sentence of plain text."""
-        before, after = self.before.version.name, self.after.version.name
-        where = f"between {before} and {after}" if self.between else f"at {after}"
-        if self.on == "status":
-            return f"The run {'begins' if self.after.status == 'ok' else 'ceases'} to work {where}."
-        what = "Peak memory" if self.on == "memory" else "Step time"
-        if self.change is None:
-            return f"{what} changes {where}."
-        return (
-            f"{what} {'rises' if self.change > 0 else 'falls'} by {abs(self.change):.1%} {where}."
-        )
-
 
 def bisection_files(case_data: Path) -> list[Path]:
     return sorted((case_data / FOLDER).glob("[!.]*.json"))

@@ -9,20 +9,30 @@ Asked = Literal["time", "memory"]  # the questions that a case may ask
 
 class Needs(NamedTuple):
     verdict: Purpose  # the kind of run that decides it
+    ledger: Purpose  # and the kind that shows where
     sides: tuple[Purpose, ...]  # what a case runs, unless it says otherwise
     others: tuple[Purpose, ...]
     control: tuple[Purpose, ...]
+    in_rounds: bool = False
 
 
 NEEDS = {
     "time": Needs(
         verdict="timing",
+        ledger="profile",
         sides=("timing", "profile", "snapshot"),
         others=("timing", "profile"),
         control=("timing", "profile"),
+        in_rounds=True,
     ),
     "memory": Needs(
-        verdict="snapshot", sides=("timing", "snapshot"), others=("snapshot",), control=("timing",)
+        verdict="snapshot",
+        ledger="snapshot",
+        sides=("timing", "snapshot"),
+        others=("snapshot",),
+        control=("timing",),
     ),
-    "status": Needs(verdict="timing", sides=("timing",), others=("timing",), control=()),
+    "status": Needs(
+        verdict="timing", ledger="timing", sides=("timing",), others=("timing",), control=()
+    ),
 }

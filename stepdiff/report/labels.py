@@ -1,77 +1,83 @@
-"""How arms and worlds are named and coloured, alike in every table and figure."""
+"""How arms and the places where they ran are named and coloured, alike everywhere."""
 
-from typing import NamedTuple
-
-from markupsafe import Markup
+from typing import Literal, NamedTuple
 
 from stepdiff.analyze.evidence import Evidence
+from stepdiff.analyze.findings import Findings
 from stepdiff.analyze.run_sets import RunSet
 from stepdiff.case.model import FULL
 from stepdiff.records.run import Role
 from stepdiff.records.world import World
-from stepdiff.report.text import count, prose
+from stepdiff.report.text import Text, count, prose
+
+Kind = Role | Literal["fix", "made worse"]  # an intervention that is neither changed nothing
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
-COLOURS: dict[Role, str] = {
+COLOURS: dict[Kind, str] = {
     "baseline": "#0072B2",
     "control": "#56B4E9",
     "candidate": "#D55E00",
-    "intervention": "#009E73",
+    "fix": "#009E73",
+    "made worse": "#CC79A7",
+    "intervention": "#E69F00",
     "reference": "#666666",
 }
+_ORDER = ("baseline", "control", "candidate", "intervention", "reference")
+_BY_EFFECT: dict[str | None, Kind] = {"down": "fix", "up": "made worse"}
 
 
 class Label(NamedTuple):
     title: str
-    role: Role
+    kind: Kind
 
     @property
     def colour(self) -> str:
-        return COLOURS[self.role]
-
-    @property
-    def text(self) -> Markup:
-        return prose(self.title)
+        return COLOURS[self.kind]
 
 
-def label(runs: Evidence, arm: str) -> Label:
-    return Label(runs.title(arm), runs.case.arms[arm].role)
+def label(findings: Findings, runs: Evidence, arm: str) -> Label:
+    """An intervention's colour says what it did in the most faithful runs."""
+    kind: Kind = runs.arm(arm).role
+    if kind == "intervention":
+        for best in findings.answering(a=runs.followed(arm), b=arm)[:1]:
+            kind = _BY_EFFECT.get(best.ask(arm).direction, kind)
+    return Label(runs.title(arm), kind)
 
 
-def title(runs: Evidence, arm: str) -> Markup:
-    return label(runs, arm).text
+def title(runs: Evidence, arm: str) -> Text:
+    return prose(runs.title(arm))
 
 
 def arms_in_order(runs: Evidence) -> list[str]:
     """Without the points of sweeps."""
     arms = [arm for arm in runs.case.arms.values() if not arm.sweep]
-    return [arm.name for arm in sorted(arms, key=lambda arm: list(COLOURS).index(arm.role))]
+    return [arm.name for arm in sorted(arms, key=lambda arm: _ORDER.index(arm.role))]
 
 
 def place(runs: RunSet) -> str:
     """A short name for a set of runs."""
-    setting = "" if runs.setting in (FULL, runs.world.name) else f" ({runs.setting})"
-    return f"{runs.world.name}{setting}, {runs.hardware}, {runs.origin}"
+    hardware = "a CPU" if runs.world.ratios_only else runs.hardware
+    here = " of this machine" * (runs.origin == "this machine")
+    return f"{world_words(runs.world, hardware + here)}{_variant(runs)}"
 
 
-def where(runs: RunSet, timed: bool = False) -> str:
-    """The world, hardware and date that go with every table and figure."""
-    world = runs.world
+def where(runs: RunSet) -> str:
+    """The hardware and date that go with every table and figure."""
     hardware = runs.hardware + f" in each of {runs.nodes} nodes" * (runs.nodes > 1)
-    words = world_words(world, hardware) + "; host time, one rank" * (
-        timed and world.peers == "fake"
-    )
-    setting = "" if runs.setting in (FULL, world.name) else f", setting {runs.setting}"
     dates = " to ".join(dict.fromkeys([runs.dates[0], runs.dates[-1]]))
-    origin = "Recorded" if runs.origin == "recorded" else "This machine,"
-    return f"World {world.name}{setting}: {words}. {origin} {dates}."
+    origin = "Recorded" if runs.origin == "recorded" else "Measured on this machine"
+    no_gpu = ", with no GPU" * runs.world.ratios_only
+    return f"{origin} {dates}: {world_words(runs.world, hardware)}{no_gpu}{_variant(runs)}."
 
 
 def world_words(world: World, hardware: str) -> str:
-    if world.peers == "fake":
-        ranks = f"rank 0 of {world.ranks} alone on"
+    if world.peers == "fake" and world.ranks > 1:
+        ranks = f"rank 0 of {world.ranks} on {hardware}, the other ranks simulated"
     else:
         is_shared = world.devices != "each" and world.ranks > 1
-        ranks = f"{count(world.ranks, 'real rank')} {'sharing' if is_shared else 'on'}"
-    scale = "; scaled down" * (world.scale == "reduced")
-    return f"{ranks} {hardware}{scale}{'; no GPU' * world.ratios_only}"
+        ranks = f"{count(world.ranks, 'real rank')} {'sharing' if is_shared else 'on'} {hardware}"
+    return ranks + ", model scaled down" * (world.scale == "reduced")
+
+
+def _variant(runs: RunSet) -> str:
+    return "" if runs.setting in (FULL, runs.world.name) else f" (setting {runs.setting})"

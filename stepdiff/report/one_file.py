@@ -16,7 +16,7 @@ from stepdiff.records.log import Log
 from stepdiff.records.secrets import redact_text
 from stepdiff.records.snapshot import Snapshot
 from stepdiff.records.trace import Trace
-from stepdiff.report.escape import plain_text
+from stepdiff.report.formats.escape import plain_text
 
 LISTED = 8
 _size, _time = Scale("bytes"), Scale("ms")

@@ -1,76 +1,76 @@
-"""Writes a report whole, or leaves the previous one as it was."""
+"""Writes a report whole, or leaves the previous one as it was. What it replaces is kept."""
 
 import os
+import shutil
 import tempfile
 from contextlib import ExitStack
+from datetime import datetime
 from pathlib import Path
 
-from msgspec import Struct
-
 from stepdiff.records.errors import InputError
-from stepdiff.report.page import html_body, html_page
+from stepdiff.report.document import Document
+from stepdiff.report.formats.html import html_page
+from stepdiff.report.formats.markdown import FIGURES
 
-FIGURES = "figures"
 MARKDOWN = "report.md"
 PAGE = "report.html"
-_WRITTEN = ".written"  # lists our files in figures/, so that no one else's is ever removed
+EARLIER = ".earlier-reports"
+_WRITTEN = f"{FIGURES}/.written"  # our files in figures/, each with the case that it is of
 
 
-class Document(Struct, frozen=True):
-    """A report, or one section of it. Jupyter shows it with its figures."""
-
-    markdown: str = ""
-    files: dict[str, bytes] = {}  # by their path from the report: figures/NAME
-
-    def __add__(self, other: "Document") -> "Document":
-        parts = filter(None, (self.markdown.strip(), other.markdown.strip()))
-        return Document("\n\n".join(parts) + "\n", self.files | other.files)
-
-    def __repr__(self) -> str:
-        return self.markdown
-
-    def _repr_html_(self) -> str:
-        # The class keeps MathJax away from dollar signs in users' text.
-        body = html_body(self.markdown, self.files)
-        return f'<div class="mathjax_ignore tex2jax_ignore" style="max-width:54rem">{body}</div>'
-
-
-def publish(report: Document, folder: Path) -> None:
-    texts = {
-        f"{FIGURES}/{_WRITTEN}": "".join(f"{Path(name).name}\n" for name in sorted(report.files)),
-        PAGE: html_page(report.markdown, report.files),
-        MARKDOWN: report.markdown,
-    }
-    files = report.files | {name: text.encode(errors="replace") for name, text in texts.items()}
+def publish(report: Document, folder: Path) -> str:
+    """Returns what to tell the user."""
+    files, texts = report.files, {PAGE: html_page(report.blocks), MARKDOWN: report.markdown}
     try:
+        before = _written_before(folder)
+        stale = [name for name, subject in before.items() if subject in report.subjects]
+        listed = {name: subject for name, subject in before.items() if name not in stale}
+        by_length = sorted(report.subjects, key=len)
+        listed |= {n: s for s in by_length for n in files if Path(n).name.startswith(f"{s}-")}
+        texts[_WRITTEN] = "".join(f"{Path(n).name}\t{s}\n" for n, s in sorted(listed.items()))
+        files |= {name: text.encode(errors="replace") for name, text in texts.items()}
         (folder / FIGURES).mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".report-", dir=folder) as scratch:
-            _swap_in(files, folder, Path(scratch))
+            kept = _swap_in(files, stale, [MARKDOWN, PAGE, *before], folder, Path(scratch))
     except OSError as error:
         raise InputError(
             f"{folder}: cannot write the report ({error.strerror}). The previous one is unchanged."
         ) from error
+    return f"wrote {folder / MARKDOWN} and {PAGE}" + f"; the one before is in {kept}" * bool(kept)
 
 
-def _swap_in(files: dict[str, bytes], folder: Path, scratch: Path) -> None:
+def _swap_in(
+    files: dict[str, bytes], stale: list[str], previous: list[str], folder: Path, scratch: Path
+) -> Path | None:
     """Only renames follow the last write, so a full disk stops this before anything changes."""
-    new, old = scratch / "new", scratch / "old"
-    for side in (new, old):
-        (side / FIGURES).mkdir(parents=True)
+    new, old, copy = scratch / "new", scratch / "old", scratch / "copy"
+    for part in (new, old, copy):
+        (part / FIGURES).mkdir(parents=True)
     for name, content in files.items():
         (new / name).write_bytes(content)
+    present = [name for name in dict.fromkeys([*previous, *files]) if (folder / name).is_file()]
+    kept = None
+    if any((folder / n).read_bytes() != files.get(n) for n in present if n in (*files, *stale)):
+        for name in present:
+            shutil.copyfile(folder / name, copy / name)
+        (copy / ".gitignore").write_text("*\n")
+        kept = folder / EARLIER / datetime.now().strftime("%Y-%m-%d-%H%M%S.%f")
     with ExitStack() as undo:
-        for name in dict.fromkeys([*_written_before(folder), *files]):
-            if (folder / name).is_file():
+        for name in dict.fromkeys([*stale, *files]):
+            if name in present:
                 (folder / name).replace(old / name)
                 undo.callback(os.replace, old / name, folder / name)
             if name in files:
                 (new / name).replace(folder / name)
                 undo.callback(os.unlink, folder / name)
+        if kept:
+            os.renames(copy, kept)
         undo.pop_all()
+    return kept
 
 
-def _written_before(folder: Path) -> list[str]:
-    listing = folder / FIGURES / _WRITTEN
-    names = listing.read_text("utf-8", "replace").splitlines() if listing.is_file() else []
-    return [f"{FIGURES}/{Path(name).name}" for name in names]
+def _written_before(folder: Path) -> dict[str, str]:
+    listing = folder / _WRITTEN
+    lines = listing.read_text("utf-8", "replace").splitlines() if listing.is_file() else []
+    entries = (line.partition("\t") for line in lines)
+    return {f"{FIGURES}/{Path(name).name}": of or name.partition("-")[0] for name, _, of in entries}

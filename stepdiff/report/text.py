@@ -1,139 +1,85 @@
-"""Builds Markdown in which every value is inert, unless it is marked as `Markup`."""
+"""Words with their styles, for any format. No value is ever read as markup."""
 
 import re
-from collections.abc import Iterable, Sequence
-from functools import cache
-from urllib.parse import quote
+from collections.abc import Iterable
+from typing import NamedTuple
 
-from jinja2 import Environment, PackageLoader, StrictUndefined, Undefined
-from jinja2.sandbox import SandboxedEnvironment
-from markupsafe import Markup
-
-from stepdiff.report.escape import markdown_block, markdown_code, markdown_text
+from stepdiff.records.site import Site
 
 NOTHING = "\N{EN DASH}"
 LONGEST_CODE = 300
-_SIGNED_NUMBER = re.compile(r"[-+]\d[A-Za-z0-9.,%+'() -]*")
-_CODE_SPAN = re.compile(r"`([^`]+)`")
 
 
-def inert(value: object) -> Markup:
-    if isinstance(value, Markup):
+class Span(NamedTuple):
+    text: str
+    code: bool = False
+    strong: bool = False
+    url: str = ""
+
+
+class Text(tuple[Span, ...]):
+    __slots__ = ()
+
+    def __str__(self) -> str:
+        return "".join(span.text for span in self)
+
+
+def as_text(value: object) -> Text:
+    if isinstance(value, Text):
         return value
-    if isinstance(value, Undefined):
-        str(value)  # raises, naming what is undefined
     text = NOTHING if value is None else f"{value:.4g}" if type(value) is float else str(value)
-    return Markup(text if _SIGNED_NUMBER.fullmatch(text) else markdown_text(text))
+    return Text([Span(text)] if text else [])
 
 
-def md(template: str, *values: object) -> Markup:
-    return Markup(template.format(*map(inert, values)))
+def words(template: str, *values: object) -> Text:
+    """Each {} takes a value. Backticks in the template mark code."""
+    first, *rest = map(_with_code, template.split("{}"))
+    return joined([first, *(part for pair in zip(values, rest, strict=True) for part in pair)], "")
 
 
-def code(text: object) -> Markup:
-    return Markup(markdown_code(shorten(str(text), LONGEST_CODE)))
+def joined(items: Iterable[object], between: str = ", ") -> Text:
+    texts = filter(None, map(as_text, items))
+    return Text([span for text in texts for span in (*as_text(between), *text)][bool(between) :])
 
 
-def block(text: str, language: str = "text") -> Markup:
-    return Markup(markdown_block(text, language))
-
-
-def prose(text: str) -> Markup:
+def prose(text: str) -> Text:
     """Words from a case's files, in which backticks mark code and nothing else is markup."""
-    parts = _CODE_SPAN.split(" ".join(text.split()))
-    return Markup("").join(
-        code(part) if index % 2 else _with_spaces(part) for index, part in enumerate(parts)
-    )
+    return _with_code(" ".join(text.split()))
 
 
-def _with_spaces(text: str) -> Markup:
-    before, after = (" " * has for has in (text.startswith(" "), text.rstrip() != text))
-    return Markup(f"{before}{inert(text)}{after}" if text.strip() else text)
+def _with_code(text: str) -> Text:
+    parts = enumerate(re.split("`([^`]+)`", text))
+    return Text(Span(part, code=bool(index % 2)) for index, part in parts if part)
 
 
-def site(name: str) -> Markup:
-    """With the file's name alone, as Megatron's paths are wider than a table."""
-    return code(short_site(name))
+def code(text: object) -> Text:
+    return Text([Span(shorten(str(text), LONGEST_CODE), code=True)] if text else [])
 
 
-def short_site(name: str) -> str:
-    path, colon, function = name.rpartition(":")
-    if not colon or not path.endswith(".py"):
-        return name
-    folders = 2 if path.endswith(("/__init__.py", "/utils.py")) else 1
-    return f"{'/'.join(path.split('/')[-folders:])}:{function}"
+def strong(value: object) -> Text:
+    return Text(span._replace(strong=True) for span in as_text(value))
+
+
+def link(value: object, url: str) -> Text:
+    """To the web, within the page, or to a file of the project. Any other URL is dropped."""
+    is_safe = url.startswith(("https://", "http://")) or not re.search(r":|^[/\\\s]", url)
+    return Text(span._replace(url=url * is_safe) for span in as_text(value))
+
+
+def site(name: str) -> Text:
+    return code(Site(name).short) if Site(name).is_code else as_text(name)
 
 
 def shorten(text: str, most: int) -> str:
     return text if len(text) <= most else text[: most - 1] + "\N{HORIZONTAL ELLIPSIS}"
 
 
-def link(text: str, url: str) -> Markup:
-    if not url.startswith(("https://", "http://")):
-        return prose(text)
-    return md("[{}]({})", prose(text), Markup(quote(url, safe="/:?=#%&")))
-
-
-def anchor(heading: str) -> str:
+def anchor(heading: object) -> str:
     """As GitHub makes it."""
-    return re.sub(r"[^\w\- ]", "", heading.strip().lower()).replace(" ", "-")
-
-
-def listed(items: Iterable[object], between: str = ", ") -> Markup:
-    return Markup(between).join(map(inert, items))
-
-
-def paragraphs(*parts: object) -> Markup:
-    return listed(filter(None, parts), "\n\n")
-
-
-def small(text: object) -> Markup:
-    return md("<sub>{}</sub>", text)
-
-
-def details(summary: str, *body: object) -> Markup:
-    """Collapsed. Markdown is not read inside <summary>, so that is escaped as HTML."""
-    title = Markup.escape(" ".join(summary.replace("`", "").split()))
-    return md("<details><summary>{}</summary>\n\n{}\n\n</details>", title, paragraphs(*body))
-
-
-def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> Markup:
-    """Columns of numbers go right, and a column with nothing in it is left out."""
-    columns = [
-        (inert(title), [inert(cell) for cell in cells])
-        for title, *cells in zip(header, *rows, strict=True)
-        if any(cell not in (None, "") for cell in cells)
-    ]
-    if not columns:
-        return Markup()
-    rule = [Markup("--:" if all(map(_is_number, cells)) else "---") for _, cells in columns]
-    lines = [[title for title, _ in columns], rule, *zip(*(c for _, c in columns), strict=True)]
-    return listed((md("| {} |", listed(line, " | ")) for line in lines), "\n")
-
-
-def _is_number(cell: str) -> bool:
-    number = r"[-+]?\d[\d,.]*(e[-+]\d+)?(%| (ms|[KMG]i?B|bytes))?"
-    return cell in ("", NOTHING) or bool(re.fullmatch(rf"\**{number}( to {number})?\**", cell))
+    return re.sub(r"[^\w\- ]", "", str(heading).strip().lower()).replace(" ", "-")
 
 
 def count(number: float, noun: str) -> str:
-    return f"{number:,.0f} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
-
-
-def render(template: str, **values: object) -> Markup:
-    text = environment().get_template(f"{template}.md.j2").render(values)
-    return Markup(text.strip())
-
-
-@cache
-def environment() -> Environment:
-    made = SandboxedEnvironment(
-        loader=PackageLoader(__package__),
-        autoescape=True,
-        finalize=inert,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
+    return (
+        f"{number:,.0f} {noun}{'' if number == 1 else 'es' if noun.endswith(('s', 'ch')) else 's'}"
     )
-    made.filters |= {"code": code, "prose": prose, "site": site, "small": small, "listed": listed}
-    return made

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from stepdiff.analyze.memory.difference import last_reading
-from stepdiff.analyze.series import run_series
-from stepdiff.analyze.time.difference import TimeDifference, time_difference
+from stepdiff.analyze.comparison import Comparison
+from stepdiff.analyze.side import side_of_runs
 from stepdiff.case import Arm, Case, Project, Request
 from stepdiff.case.recipe import runs_in
 from stepdiff.measure.jobs import Job
@@ -65,17 +64,17 @@ class ArmVersions:
             raise InputError(f"{jobs[0].script}: edited during the bisection; start it again")
         return [[run for run in stored if run.run.arm == job.arm.name] for job in jobs]
 
-    def peak(self, point: Revision) -> int | None:
-        reading = last_reading([run_series(self.run(point, "snapshot"))])
-        return reading.max_allocated_bytes if reading else None
-
-    def timed(self, a: Revision, b: Revision, rounds: int) -> TimeDifference | None:
-        """In at least this many rounds, each of which runs both."""
-        runs_a, runs_b = self.runs([a, b], "timing", rounds)
-        shared = {s.run.round for s in runs_a} & {s.run.round for s in runs_b}
-        runs_a, runs_b = ([s for s in side if s.run.round in shared] for side in (runs_a, runs_b))
-        self.used |= {stored.folder.name: stored for stored in (*runs_a, *runs_b)}
-        return time_difference(list(map(run_series, runs_a)), list(map(run_series, runs_b)))
+    def compare(self, a: Revision, b: Revision, *purposes: Purpose, rounds: int = 0) -> Comparison:
+        """On one run of each purpose, and on at least this many rounds that both were timed in."""
+        timings = self.runs([a, b], "timing", rounds) if rounds else [[], []]
+        shared = {s.run.round for s in timings[0]} & {s.run.round for s in timings[1]}
+        sides = []
+        for point, timed in zip((a, b), timings, strict=True):
+            runs = [stored for stored in timed if stored.run.round in shared]
+            self.used |= {stored.folder.name: stored for stored in runs}
+            runs += [self.run(point, purpose) for purpose in purposes]
+            sides.append(side_of_runs(point.version.name, runs))
+        return Comparison(sides[0], sides[1])
 
     def _run(self, point: Revision, purpose: Purpose) -> StoredRun:
         stored = self._made_by_the_case(point, purpose) or self.runs([point], purpose)[0][0]

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from stepdiff.report.escape import markdown_block, markdown_code, markdown_text, plain_text
+from stepdiff.report.formats.escape import markdown_block, markdown_code, markdown_text, plain_text
 
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 PIECES = [*"\\`*_[]()<>&|~$#!-+=.:@ \n\x1ba1", "<script>", "&amp;", "http://a.b", "---", "123. "]

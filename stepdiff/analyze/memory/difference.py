@@ -11,7 +11,7 @@ from msgspec import Struct
 from stepdiff.analyze.series import Series
 from stepdiff.records.log import MemoryReading
 
-SAME_MEMORY_WITHIN = 0.01
+SAME_PEAK_WITHIN = 0.02
 
 _Readings = dict[tuple[int, int], MemoryReading]  # by iteration and rank
 

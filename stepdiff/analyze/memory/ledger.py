@@ -1,12 +1,14 @@
 """Splits the difference between two peaks of allocated memory by the code that holds it."""
 
 from collections import Counter, defaultdict
-from typing import Literal
+from dataclasses import dataclass
+from operator import attrgetter
 
 from msgspec import Struct
 
+from stepdiff.analyze.ledger import CallPath, Column, Ledger, Row, Stacks
 from stepdiff.read.source_paths import matching_paths
-from stepdiff.records.site import Frame
+from stepdiff.records.site import Frame, Site
 from stepdiff.records.snapshot import (
     BEFORE_HISTORY,
     NO_STACK,
@@ -16,30 +18,20 @@ from stepdiff.records.snapshot import (
     Snapshot,
 )
 
-CallPath = tuple[str, ...]
 NOTABLE_SHARE = 0.05  # of a peak, without a stack, is worth a warning
 
 
-class MemoryRow(Struct, frozen=True):
-    site: str
-    a_bytes: int  # at A's peak
-    b_bytes: int
+class MemoryRow(Row, frozen=True, kw_only=True):
+    """In bytes, at each side's peak."""
+
     held_delta_bytes: int  # the part of the difference that is still there between steps
-    call_path: CallPath  # the one that moved most in the row's direction, outermost first
+    call_path: CallPath  # the one that moved most in the row's direction
+
+    a_bytes, b_bytes, delta_bytes = (property(attrgetter(name)) for name in ("a", "b", "delta"))
 
     @property
-    def delta_bytes(self) -> int:
-        return self.b_bytes - self.a_bytes
-
-    @property
-    def transient_delta_bytes(self) -> int:
-        return self.delta_bytes - self.held_delta_bytes
-
-    @property
-    def change(self) -> Literal["new", "gone", "grown", "shrunk"]:
-        if self.delta_bytes > 0:
-            return "grown" if self.a_bytes else "new"
-        return "shrunk" if self.b_bytes else "gone"
+    def transient_delta_bytes(self) -> float:
+        return self.delta - self.held_delta_bytes
 
 
 class MemorySide(Struct, frozen=True):
@@ -52,15 +44,22 @@ class MemorySide(Struct, frozen=True):
         return self.peak_bytes - self.held_bytes
 
 
-class MemoryLedger(Struct, frozen=True):
+@dataclass(frozen=True, kw_only=True)
+class MemoryLedger(Ledger[MemoryRow]):
+    """Its rows are the sites that differ."""
+
+    unit, is_exact = "bytes", True
+    columns = (
+        Column("a", "Before", "amount"),
+        Column("b", "After", "amount"),
+        Column("held_delta_bytes", "Change between steps", "change"),
+    )
+    json_keys = ("site", "delta_bytes", "a_bytes", "b_bytes", "held_delta_bytes", "call_path")
+
     a: MemorySide
     b: MemorySide
-    rows: list[MemoryRow]  # the sites that differ, largest increase first; they sum to the gap
-    warnings: list[str]
 
-    @property
-    def gap_bytes(self) -> int:
-        return self.b.peak_bytes - self.a.peak_bytes
+    gap_bytes = Ledger.gap
 
 
 def memory_ledger(a: Snapshot, b: Snapshot) -> MemoryLedger:
@@ -69,20 +68,30 @@ def memory_ledger(a: Snapshot, b: Snapshot) -> MemoryLedger:
     held_a, held_b = (_held(side, renames) for side in (a, b))
     rows = [
         MemoryRow(
-            site,
-            peak_a[site].total(),
-            peak_b[site].total(),
-            held_b[site] - held_a[site],
-            _main_call_path(peak_a[site], peak_b[site]),
+            site=Site(site),
+            a=before,
+            b=after,
+            delta=after - before,
+            held_delta_bytes=held_b[site] - held_a[site],
+            call_path=_main_call_path(peak_a[site], peak_b[site]),
         )
         for site in peak_a.keys() | peak_b.keys()
-        if peak_a[site].total() != peak_b[site].total()
+        if (before := peak_a[site].total()) != (after := peak_b[site].total())
     ]
     return MemoryLedger(
-        MemorySide(a.peak_allocated_bytes, held_a.total(), a),
-        MemorySide(b.peak_allocated_bytes, held_b.total(), b),
-        sorted(rows, key=lambda row: (-row.delta_bytes, row.site)),
-        _warnings(a, b),
+        rows=sorted(rows, key=lambda row: (-row.delta, row.site)),
+        whole_a=a.peak_allocated_bytes,
+        whole_b=b.peak_allocated_bytes,
+        warnings=_warnings(a, b),
+        read_stacks=lambda: (_stacks(peak_a), _stacks(peak_b)),
+        a=MemorySide(a.peak_allocated_bytes, held_a.total(), a),
+        b=MemorySide(b.peak_allocated_bytes, held_b.total(), b),
+    )
+
+
+def _stacks(sites: dict[str, Counter[CallPath]]) -> Stacks:
+    return Counter(
+        {(site, path or (site,)): n for site in sites for path, n in sites[site].items()}
     )
 
 
@@ -129,10 +138,10 @@ def _main_call_path(a: Counter[CallPath], b: Counter[CallPath]) -> CallPath:
 
 
 def _warnings(a: Snapshot, b: Snapshot) -> list[str]:
-    of_a, of_b = _doubts(a), _doubts(b)
-    warnings = [f"Both snapshots: {doubt}" for doubt in of_a if doubt in of_b]
-    warnings += [f"Snapshot A: {doubt}" for doubt in of_a if doubt not in of_b]
-    warnings += [f"Snapshot B: {doubt}" for doubt in of_b if doubt not in of_a]
+    of_a, of_b = _caveats(a), _caveats(b)
+    warnings = [f"Both snapshots: {caveat}" for caveat in of_a if caveat in of_b]
+    warnings += [f"Snapshot A: {caveat}" for caveat in of_a if caveat not in of_b]
+    warnings += [f"Snapshot B: {caveat}" for caveat in of_b if caveat not in of_a]
     if {min(a.steps, 2), min(b.steps, 2)} == {1, 2}:
         warnings.append(
             "One snapshot covers a single step and the other several. A run's first step has no "
@@ -141,7 +150,7 @@ def _warnings(a: Snapshot, b: Snapshot) -> list[str]:
     return warnings
 
 
-def _doubts(snapshot: Snapshot) -> list[str]:
+def _caveats(snapshot: Snapshot) -> list[str]:
     unknown = sum(
         holding.requested_bytes
         for holding in snapshot.at_peak.holdings

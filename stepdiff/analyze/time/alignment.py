@@ -1,4 +1,4 @@
-"""Lines two sides' traces up: the same names for the same sites, the ranks that matter, doubts."""
+"""Lines two sides' traces up: the same names for the same sites, and the ranks that matter."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -46,7 +46,7 @@ def telling_ranks(
     return a, b, [f"Rank {rank} changed far more than the others; the time ledger is its alone."]
 
 
-def doubts(
+def caveats(
     a: Sequence[Trace], b: Sequence[Trace], step_ms: tuple[float, float] | None
 ) -> list[str]:
     both = [*a, *b]

@@ -1,10 +1,11 @@
 """Is B slower than A? The unit is the process: steps of one process are not independent."""
 
 import math
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
-from statistics import fmean, variance
-from typing import Literal
+from statistics import fmean
+from typing import Any, Literal
 
 import numpy as np
 from msgspec import Struct
@@ -68,10 +69,11 @@ def paired_difference(a: Sequence[Steps], b: Sequence[Steps]) -> TimeDifference:
     ratios = [math.log(y / x) for x, y in zip(a_ms, b_ms, strict=True)]
     if len(ratios) == 1:
         return _single(a_ms, b_ms)
-    mean = fmean(ratios)
-    margin = _t95(len(ratios) - 1) * math.sqrt(variance(ratios) / len(ratios))
-    low, high = (fmean(a_ms) * math.expm1(min(mean + side * margin, 50)) for side in (-1, 1))
-    return _with_interval(a_ms, b_ms, (low, high), math.expm1(mean), "paired")
+    from scipy.stats import ttest_1samp  # slow to import, and one run a side does not need it
+
+    ends = _interval(lambda: ttest_1samp(ratios, 0), fmean(ratios))
+    low, high = (fmean(a_ms) * math.expm1(min(end, 50)) for end in ends)
+    return _with_interval(a_ms, b_ms, (low, high), math.expm1(fmean(ratios)), "paired")
 
 
 def welch_difference(a: Sequence[Steps], b: Sequence[Steps]) -> TimeDifference:
@@ -79,14 +81,11 @@ def welch_difference(a: Sequence[Steps], b: Sequence[Steps]) -> TimeDifference:
     a_ms, b_ms = _medians(a), _medians(b)
     if min(len(a), len(b)) == 1:
         return _single(a_ms, b_ms)
-    spread_a, spread_b = variance(a_ms) / len(a), variance(b_ms) / len(b)
-    margin = 0.0
-    if spread := spread_a + spread_b:
-        share = spread_a / spread
-        freedom = 1 / (share**2 / (len(a) - 1) + (1 - share) ** 2 / (len(b) - 1))
-        margin = _t95(freedom) * math.sqrt(spread)
+    from scipy.stats import ttest_ind
+
     gap = fmean(b_ms) - fmean(a_ms)
-    return _with_interval(a_ms, b_ms, (gap - margin, gap + margin), gap / fmean(a_ms), "welch")
+    interval = _interval(lambda: ttest_ind(b_ms, a_ms, equal_var=False), gap)
+    return _with_interval(a_ms, b_ms, interval, gap / fmean(a_ms), "welch")
 
 
 def time_difference(a: Sequence[Series], b: Sequence[Series]) -> TimeDifference | None:
@@ -133,10 +132,11 @@ def _medians(runs: Sequence[Steps]) -> list[float]:
     return [float(np.median(run)) for run in runs]
 
 
-def _t95(freedom: float) -> float:
-    from scipy.special import stdtrit  # slow to import, and one run a side does not need it
-
-    return float(stdtrit(freedom, 0.975))
+def _interval(test: Callable[[], Any], estimate: float) -> tuple[float, float]:
+    """95%. Runs that all take the same time give no spread, which scipy warns of."""
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        low, high = map(float, test().confidence_interval())
+    return (low, high) if math.isfinite(low) else (estimate, estimate)
 
 
 def _single(a_ms: list[float], b_ms: list[float]) -> TimeDifference:

@@ -2,11 +2,16 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import asdict
 
-from stepdiff.analyze.time.alignment import doubts, profiles, telling_ranks
+from stepdiff.analyze.ledger import Column, Ledger, Row, Stacks, remainder
+from stepdiff.analyze.time.alignment import caveats, profiles, telling_ranks
 from stepdiff.analyze.time.profile import Profile
 from stepdiff.analyze.time.weighing import (
     GPU_NOISE,
@@ -17,25 +22,22 @@ from stepdiff.analyze.time.weighing import (
     drift,
     estimate,
 )
+from stepdiff.records.site import Site
 from stepdiff.records.trace import PHASES, ROOT, STAND_INS, Trace
 
-REMAINDER = "(remainder)"
 MOST_KERNELS_NAMED = 3
 
 
-class TimeRow(Struct, frozen=True):
+class TimeRow(Row, frozen=True, kw_only=True):
     """In ms and calls a step. A site's own time includes the libraries that it calls."""
 
-    site: str
-    delta_ms: float
     calls_a: float = 0.0
     calls_b: float = 0.0
-    a_ms: float = 0.0
-    b_ms: float = 0.0
     with_callees_ms: float = 0.0  # the change, counting the sites that it calls as well
-    noise: bool = False  # A against A differs as much
     library_call: str = ""  # the torch function or operator that holds most of the change
     kernels: tuple[str, ...] = ()  # those that changed most, if its time on the GPU did
+
+    a_ms, b_ms, delta_ms = (property(attrgetter(name)) for name in ("a", "b", "delta"))
 
 
 class PhaseRow(Struct, frozen=True):
@@ -71,26 +73,30 @@ class TimeSide(Struct, frozen=True):
     stand_ins_ms: float
 
 
-class TimeLedger(Struct, frozen=True):
-    gap_ms: float
-    rows: list[TimeRow]  # the largest increase first; one is the remainder
+@dataclass(frozen=True, kw_only=True)
+class TimeLedger(Ledger[TimeRow]):
+    unit, is_exact = "ms", False
+    columns = (
+        Column("with_callees_ms", "With callees", "change"),
+        Column("calls_a", "Calls before", "count"),
+        Column("calls_b", "Calls after", "count"),
+        Column("library_call", "Mostly in", "code"),
+        Column("kernels", "Kernels", "code"),
+    )
+    json_keys = (
+        *("site", "delta_ms", "calls_a", "calls_b", "a_ms", "b_ms", "with_callees_ms"),
+        *("noise", "library_call", "kernels"),
+    )
+
     phases: list[PhaseRow]
     a: TimeSide
     b: TimeSide
     has_control: bool
-    warnings: list[str]
 
-    def suspects(self) -> list[TimeRow]:
-        """The rows that grew by more than noise."""
-        grown = (row for row in self.rows if row.delta_ms > 0 and not row.noise)
-        return [row for row in grown if row.site not in (REMAINDER, STAND_INS)]
+    gap_ms = Ledger.gap
 
-    def largest(self, count: int) -> list[TimeRow]:
-        """The rows that changed most either way, then all the others as the remainder."""
-        named = [row for row in self.rows if row.site != REMAINDER]
-        kept = sorted(named, key=lambda row: -abs(row.delta_ms))[:count]
-        kept.sort(key=lambda row: -row.delta_ms)
-        return [*kept, _remainder(kept, self.a.step_ms, self.b.step_ms)]
+    def as_json(self) -> dict[str, Any]:
+        return super().as_json() | {"phases": self.phases, "a": self.a, "b": self.b}
 
 
 def time_ledger(
@@ -103,16 +109,19 @@ def time_ledger(
     """Each side has a trace for each rank or run. `a_ms` and `b_ms` are step times taken without
     the profiler; `control` is A profiled once more."""
     step_ms = (a_ms, b_ms) if a_ms and b_ms else None
-    warnings = doubts(a, b, step_ms)
+    warnings = caveats(a, b, step_ms)
     a, b, about_ranks = telling_ranks(a, b)
     sites, (profile_a, profile_b, *again) = profiles(a, b, *([control] if control else []))
     side_a, side_b = estimate(profile_a, profile_b, len(sites), step_ms)
     noise = _noise(side_a, side_b, again, len(sites), unprofiled=bool(step_ms))
     rows = _rows(side_a, side_b, sites, noise)
-    rows.append(_remainder(rows, side_a.step_ms, side_b.step_ms))
+    rest = remainder(rows, side_a.step_ms, side_b.step_ms)
+    rows.append(TimeRow(**asdict(rest), with_callees_ms=rest.delta))
     return TimeLedger(
-        gap_ms=side_b.step_ms - side_a.step_ms,
-        rows=sorted(rows, key=lambda row: (-row.delta_ms, row.site)),
+        whole_a=side_a.step_ms,
+        whole_b=side_b.step_ms,
+        read_stacks=lambda: (_stacks(side_a, sites), _stacks(side_b, sites)),
+        rows=sorted(rows, key=lambda row: (-row.delta, row.site)),
         phases=_phases(side_a, side_b),
         a=_side(side_a, sites, bool(step_ms)),
         b=_side(side_b, sites, bool(step_ms)),
@@ -135,26 +144,12 @@ def calls_by_site(traces: Sequence[Trace]) -> dict[str, float]:
     return {site: calls for site, calls in zip(sites, counts, strict=True) if calls}
 
 
-def folded_stacks(
-    a: Sequence[Trace], b: Sequence[Trace], a_ms: float | None = None, b_ms: float | None = None
-) -> tuple[str, str]:
-    """For each side, `frame;frame;frame microseconds` lines as the ledger weighs them."""
-    a, b, _ = telling_ranks(a, b)
-    sites, (profile_a, profile_b) = profiles(a, b)
-    side_a, side_b = estimate(
-        profile_a, profile_b, len(sites), (a_ms, b_ms) if a_ms and b_ms else None
-    )
-    return _folded(side_a, sites), _folded(side_b, sites)
-
-
-def _folded(side: Estimate, sites: list[str]) -> str:
-    totals: Counter[tuple[str, ...]] = Counter()
-    for stack, ms in zip(side.profile.stacks(sites), side.ms.tolist(), strict=True):
-        totals[stack] += round(ms * 1000)
-    # A viewer splits frames at semicolons and stacks at line ends.
-    safe = {name: " ".join(name.replace(";", ",").split()) for stack in totals for name in stack}
-    lines = (f"{';'.join(map(safe.__getitem__, stack))} {us}\n" for stack, us in (+totals).items())
-    return "".join(sorted(lines))
+def _stacks(side: Estimate, sites: list[str]) -> Stacks:
+    stacks: Stacks = Counter()
+    nodes = zip(side.profile.site.tolist(), side.profile.stacks(sites), strict=True)
+    for (site, path), ms in zip(nodes, side.ms.tolist(), strict=True):
+        stacks[sites[site], path] += ms
+    return stacks
 
 
 def _rows(a: Estimate, b: Estimate, sites: list[str], noise: np.ndarray) -> list[TimeRow]:
@@ -174,12 +169,12 @@ def _rows(a: Estimate, b: Estimate, sites: list[str], noise: np.ndarray) -> list
         named = _most_changed(kernels, at, delta, abs(gpu_b[at] - gpu_a[at]) * 100)
         rows.append(
             TimeRow(
-                site=site,
-                delta_ms=delta,
+                site=Site(site),
+                delta=delta,
                 calls_a=calls_a[at],
                 calls_b=calls_b[at],
-                a_ms=ms_a[at],
-                b_ms=ms_b[at],
+                a=ms_a[at],
+                b=ms_b[at],
                 with_callees_ms=below_b[at] - below_a[at],
                 noise=bool(noise[at]),
                 library_call=next(iter(_most_changed(libraries, at, delta, abs(delta) / 2)), ""),
@@ -196,17 +191,6 @@ def _most_changed(
     change = after - before if direction > 0 else before - after
     ranked = sorted(change.items(), key=lambda item: (-item[1], item[0]))
     return [name for name, amount in ranked if amount > least]
-
-
-def _remainder(rows: Sequence[TimeRow], a_ms: float, b_ms: float) -> TimeRow:
-    delta = b_ms - a_ms - sum(row.delta_ms for row in rows)
-    return TimeRow(
-        REMAINDER,
-        delta,
-        a_ms=a_ms - sum(row.a_ms for row in rows),
-        b_ms=b_ms - sum(row.b_ms for row in rows),
-        with_callees_ms=delta,
-    )
 
 
 def _noise(

@@ -4,8 +4,7 @@ from statistics import fmean, median
 
 from msgspec import Struct
 
-from stepdiff.analyze.evidence import Evidence, NotTested
-from stepdiff.analyze.readings import attempt
+from stepdiff.analyze.evidence import Evidence, NotTested, attempt
 from stepdiff.records.trace import Trace
 
 STRAGGLES_BEYOND = 0.10  # of a step, in work of its own that the usual rank does not have
@@ -20,13 +19,13 @@ class RankTime(Struct, frozen=True):
 
 def rank_times(runs: Evidence, arm: str) -> list[RankTime]:
     steps: dict[tuple[int, int], list[float]] = {}
-    for stored in runs.read.stored(arm, "time", "timing"):
-        for rank in stored.run.per_rank:
+    for run in runs.runs_for(arm, "time"):
+        for rank in run.per_rank:
             if rank.step_ms:
                 steps.setdefault((rank.rank, rank.node), []).extend(rank.step_ms)
     if len(steps) < 2:
         raise NotTested("there is only one real rank", wrong_world=True)
-    traces = attempt(runs.read.traces, arm) or []
+    traces = attempt(runs.traces, arm) or []
     return [
         RankTime(rank, node, median(ms), _working([t for t in traces if t.rank == rank]))
         for (rank, node), ms in sorted(steps.items())

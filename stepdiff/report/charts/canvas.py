@@ -1,11 +1,10 @@
 """What all figures share: size, style, title and source line."""
 
-import functools
 import io
 import textwrap
 import warnings
 from collections.abc import Callable, Sequence
-from typing import ParamSpec
+from typing import Any
 
 import matplotlib.style
 from matplotlib.axes import Axes
@@ -13,10 +12,8 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
-from stepdiff.report.escape import plain_text
-from stepdiff.report.sheet import Chart
-
-P = ParamSpec("P")
+from stepdiff.report import blocks
+from stepdiff.report.formats.escape import plain_text
 
 WIDTH = 7.0  # inches; any wider, and the text is too small on a phone
 INK, MUTED = "#1f2328", "#59636e"
@@ -39,16 +36,24 @@ _STYLE = {
 }
 
 
-def styled(draw: Callable[P, Chart]) -> Callable[P, Chart]:
-    """Whatever the user's matplotlibrc or notebook has set."""
+def chart(name: str) -> Callable[[Callable[..., Figure]], Callable[..., blocks.Figure]]:
+    """The function then takes a title and a source as its last arguments, and draws nothing until
+    its figure is shown. Whatever the user's matplotlibrc or notebook has set is ignored."""
 
-    @functools.wraps(draw)
-    def styled_draw(*args: P.args, **kwargs: P.kwargs) -> Chart:
-        with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing from font")
-            return draw(*args, **kwargs)
+    def decorate(plot: Callable[..., Figure]) -> Callable[..., blocks.Figure]:
+        def make(*args: Any) -> blocks.Figure:
+            *data, title, where = args
 
-    return styled_draw
+            def draw() -> bytes:
+                with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+                    warnings.filterwarnings("ignore", "Glyph .* missing from font")
+                    return _png(plot(*data), title)
+
+            return blocks.Figure(name, title.replace("`", ""), where, draw)
+
+        return make
+
+    return decorate
 
 
 def wrapped(text: str, width: int, lines: int = 2) -> str:
@@ -90,13 +95,12 @@ def note_beside(axes: Axes, row: float, text: str) -> None:
     )
 
 
-def finish(figure: Figure, title: str, where: str) -> Chart:
+def _png(figure: Figure, title: str) -> bytes:
     figure.suptitle(wrapped(title, 70, 3), x=0.012, ha="left", fontsize=11, fontweight="bold")
-    figure.supxlabel(wrapped(where, 126), x=0.012, ha="left", fontsize=7.5, color=MUTED)
     pixels, size = FigureCanvasAgg(figure).print_to_buffer()
     # A palette makes the file a third of the size.
     image = Image.frombytes("RGBA", size, pixels).convert("RGB")
     image = image.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
     png = io.BytesIO()
     image.save(png, "png")
-    return Chart(title.replace("`", ""), png.getvalue())
+    return png.getvalue()

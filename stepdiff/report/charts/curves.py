@@ -4,20 +4,20 @@ from collections.abc import Mapping, Sequence
 from itertools import cycle
 
 import numpy as np
+from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter, MaxNLocator
 
 from stepdiff.analyze.series import Series
 from stepdiff.analyze.sweeps import SweepPoint
-from stepdiff.report.charts.canvas import INK, canvas, finish, percent, styled, wrapped
+from stepdiff.report.charts.canvas import INK, canvas, chart, percent, wrapped
 from stepdiff.report.labels import COLOURS, Label
-from stepdiff.report.sheet import Chart
 
 MOST_POINTS = 2000
 _MARKERS = "os^vD<>"
 
 
-@styled
-def loss_chart(arms: Sequence[tuple[Label, Series]], title: str, where: str) -> Chart:
+@chart("loss")
+def loss_chart(arms: Sequence[tuple[Label, Series]]) -> Figure:
     """The first arm is the reference."""
     figure = canvas(4.3 + 0.2 * ((len(arms) + 1) // 2))
     top, bottom = figure.subplots(2, sharex=True, height_ratios=(3, 2))
@@ -39,7 +39,7 @@ def loss_chart(arms: Sequence[tuple[Label, Series]], title: str, where: str) -> 
     bottom.set(xlabel="Iteration", ylabel="Relative\ndeviation")
     for axes in (top, bottom):
         axes.grid(axis="y")
-    return finish(figure, title, where)
+    return figure
 
 
 def _thinned(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -47,15 +47,13 @@ def _thinned(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return x[::stride], y[::stride]
 
 
-@styled
+@chart("releases")
 def sweep_chart(
     releases: Sequence[str],
     lines: Sequence[tuple[str, Sequence[SweepPoint]]],
     colours: Mapping[str, str],
     what: str,
-    title: str,
-    where: str,
-) -> Chart:
+) -> Figure:
     """The first world's points are joined by lines, and the others' are set beside them."""
     figure = canvas(4.2)
     axes = figure.subplots()
@@ -76,4 +74,4 @@ def sweep_chart(
     axes.yaxis.set_major_formatter(percent)
     axes.grid(axis="y")
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
-    return finish(figure, title, where)
+    return figure

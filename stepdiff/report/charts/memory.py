@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
@@ -11,20 +12,16 @@ from stepdiff.report.charts.canvas import (
     INK,
     MUTED,
     canvas,
-    finish,
+    chart,
     note_beside,
     rows_canvas,
-    styled,
     wrapped,
 )
 from stepdiff.report.labels import Label
-from stepdiff.report.sheet import Chart
 
 
-@styled
-def peaks_chart(
-    arms: Sequence[tuple[Label, float, float]], scale: Scale, title: str, where: str
-) -> Chart:
+@chart("peaks")
+def peaks_chart(arms: Sequence[tuple[Label, float, float]], scale: Scale) -> Figure:
     """Each arm with the bytes that it holds between steps and its peak, the baseline first."""
     figure, axes = rows_canvas([arm.title for arm, _, _ in arms])
     figure.set_figheight(figure.get_figheight() + 0.2)
@@ -42,13 +39,11 @@ def peaks_chart(
     ]
     axes.legend(handles=key, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
     axes.set_xlabel(f"Peak allocated, {unit.label}")
-    return finish(figure, title, where)
+    return figure
 
 
-@styled
-def timeline_chart(
-    sides: Sequence[tuple[Label, Timeline]], scale: Scale, title: str, where: str
-) -> Chart:
+@chart("memory-over-a-step")
+def timeline_chart(sides: Sequence[tuple[Label, Timeline]], scale: Scale) -> Figure:
     figure = canvas(4.0)
     axes = figure.subplots()
     highest = max(timeline.peak.allocated_bytes for _, timeline in sides)
@@ -66,4 +61,4 @@ def timeline_chart(
     axes.set_xlabel("Progress through the step, counted in allocations and frees")
     axes.set_ylabel(wrapped(f"Allocated, {unit.label}", 24))
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0)
-    return finish(figure, title, where)
+    return figure

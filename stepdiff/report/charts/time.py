@@ -3,22 +3,20 @@
 from collections.abc import Sequence
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from stepdiff.analyze.time.ledger import GpuSplit
 from stepdiff.analyze.units import Change, Scale
 from stepdiff.records.log import Floats
-from stepdiff.report.charts.canvas import INK, finish, note_beside, percent, rows_canvas, styled
+from stepdiff.report.charts.canvas import INK, chart, note_beside, percent, rows_canvas
 from stepdiff.report.labels import COLOURS, Label
-from stepdiff.report.sheet import Chart
 
 MOST_DOTS = 300  # for one process
 OFF_THE_SCALE = 1.6  # times the slowest process's median
 
 
-@styled
-def steps_chart(
-    arms: Sequence[tuple[Label, Sequence[Floats]]], scale: Scale, title: str, where: str
-) -> Chart:
+@chart("steps")
+def steps_chart(arms: Sequence[tuple[Label, Sequence[Floats]]], scale: Scale) -> Figure:
     most = max(len(processes) for _, processes in arms)
     figure, axes = rows_canvas([arm.title for arm, _ in arms], min(0.35 + 0.05 * most, 0.9))
     slowest = max(float(np.median(steps)) for _, processes in arms for steps in processes)
@@ -39,11 +37,11 @@ def steps_chart(
             axes.plot([np.median(steps) / unit.size] * 2, [y - half, y + half], color=INK, lw=1.3)
     key = "a line of dots is one process, and the bar its median"
     axes.set_xlabel(f"Step time, {unit.label}\n{key}{'; > is off the scale' * is_cut}", fontsize=9)
-    return finish(figure, title, where)
+    return figure
 
 
-@styled
-def changes_chart(arms: Sequence[tuple[Label, Change]], title: str, where: str) -> Chart:
+@chart("changes")
+def changes_chart(arms: Sequence[tuple[Label, Change]]) -> Figure:
     figure, axes = rows_canvas([arm.title for arm, _ in arms])
     axes.axvline(0, color=COLOURS["baseline"], lw=1.2)
     for row, (arm, change) in enumerate(arms):
@@ -56,11 +54,11 @@ def changes_chart(arms: Sequence[tuple[Label, Change]], title: str, where: str) 
     axes.xaxis.set_major_formatter(percent)
     axes.locator_params(axis="x", nbins=6, steps=[1, 2, 5, 10])
     axes.set_xlabel("Step time against the baseline, with its 95% interval")
-    return finish(figure, title, where)
+    return figure
 
 
-@styled
-def gpu_chart(sides: Sequence[tuple[Label, GpuSplit]], title: str, where: str) -> Chart:
+@chart("host-and-gpu")
+def gpu_chart(sides: Sequence[tuple[Label, GpuSplit]]) -> Figure:
     figure, axes = rows_canvas([arm.title for arm, _ in sides], 0.5)
     parts = {
         "computing": ([gpu.compute_ms for _, gpu in sides], INK),
@@ -76,4 +74,4 @@ def gpu_chart(sides: Sequence[tuple[Label, GpuSplit]], title: str, where: str) -
         note_beside(axes, row, f"busy {gpu.busy_ms:,.1f} of {left[row]:,.1f} ms")
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0)
     axes.set_xlabel("Step time, ms")
-    return finish(figure, title, where)
+    return figure

@@ -1,23 +1,19 @@
 """A ledger as a waterfall, from no difference to the whole gap."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
+from matplotlib.figure import Figure
+
+from stepdiff.analyze.ledger import Row
 from stepdiff.analyze.units import Scale
-from stepdiff.report.charts.canvas import INK, MUTED, finish, note_beside, rows_canvas, styled
+from stepdiff.records.site import Site
+from stepdiff.report.charts.canvas import INK, MUTED, chart, note_beside, rows_canvas
 from stepdiff.report.labels import COLOURS
-from stepdiff.report.sheet import Chart
-from stepdiff.report.text import short_site, shorten
+from stepdiff.report.text import shorten
 
 
-class Bar(NamedTuple):
-    site: str
-    delta: float
-    faint: bool = False
-
-
-@styled
-def waterfall_chart(bars: Sequence[Bar], scale: Scale, what: str, title: str, where: str) -> Chart:
+@chart("ledger")
+def waterfall_chart(bars: Sequence[Row], scale: Scale, what: str) -> Figure:
     figure, axes = rows_canvas([""] * (len(bars) + 1), 0.33)
     names = [*(_two_lines(bar.site) for bar in bars), "the gap"]
     axes.set_yticks(range(len(names)), names, fontsize=8.5, linespacing=0.95)
@@ -28,7 +24,7 @@ def waterfall_chart(bars: Sequence[Bar], scale: Scale, what: str, title: str, wh
         # A row has the colour of the side that spends more there.
         colour = COLOURS["candidate" if bar.delta > 0 else "baseline"]
         width = bar.delta / unit.size
-        axes.barh(row, width, 0.66, left=level, color=colour, alpha=0.35 if bar.faint else 1)
+        axes.barh(row, width, 0.66, left=level, color=colour, alpha=0.35 if bar.noise else 1)
         level += width
         axes.plot([level, level], [row - 0.33, row + 1.33], color=MUTED, lw=0.6)
         note_beside(axes, row, unit.show(bar.delta, signed=True))
@@ -38,11 +34,11 @@ def waterfall_chart(bars: Sequence[Bar], scale: Scale, what: str, title: str, wh
     axes.use_sticky_edges = False
     axes.margins(x=0.02)
     axes.set_xlabel(f"{what}, {unit.label}")
-    return finish(figure, title, where)
+    return figure
 
 
-def _two_lines(site: str) -> str:
-    name = " ".join(short_site(site).split())
+def _two_lines(site: Site) -> str:
+    name = " ".join(site.short.split())
     file, separator, function = name.partition(".py:")
     if len(name) <= 38 or not separator:
         return shorten(name, 38)

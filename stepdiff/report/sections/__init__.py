@@ -1,1 +1,1 @@
-"""The sections of a case's report. Each turns findings into Markdown, or into nothing."""
+"""The parts of a case's report. Each takes the findings, and yields blocks if it has anything."""

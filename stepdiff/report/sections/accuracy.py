@@ -1,37 +1,57 @@
 """Whether the arms still compute the same thing."""
 
-from markupsafe import Markup
+from collections.abc import Sequence
 
-from stepdiff.analyze.evidence import Evidence
+from stepdiff.analyze.accuracy.question import AccuracyQuestion
+from stepdiff.analyze.evidence import Evidence, attempt
 from stepdiff.analyze.findings import Findings
-from stepdiff.analyze.readings import attempt
+from stepdiff.analyze.units import Deviation
+from stepdiff.report.blocks import Blocks, Paragraph, Table
 from stepdiff.report.charts.curves import loss_chart
-from stepdiff.report.labels import arms_in_order, label, place, title, where
-from stepdiff.report.sheet import Sheet
-from stepdiff.report.text import details, md, paragraphs, small, table
+from stepdiff.report.labels import Label, arms_in_order, label, title, where
+from stepdiff.report.sections.sets import each_set
 
 
-def accuracy(findings: Findings, sheet: Sheet) -> Markup:
+def accuracy(findings: Findings) -> Blocks:
     sets = [runs for runs in findings.evidence if _pairs(runs)]
     if not sets:
-        return md("Not measured: that takes real ranks and a log with the loss in it.")
-    lead, *others = sets
-    is_open = [runs for runs in others if runs.on_gpu and _has_hashes(runs)][:1]
-    return paragraphs(
-        _curves(lead, sheet),
-        *map(_deviations, [lead, *is_open]),
-        *(
-            details(f"The same in {place(runs.set)}", _deviations(runs))
-            for runs in others
-            if runs not in is_open
-        ),
+        yield Paragraph("Not measured: that takes real ranks and a log with the loss in it.")
+        return
+    runs, reference = sets[0], reference_in(sets[0])
+    arms = [arm for arm in arms_in_order(runs) if arm != reference]
+    others = [(label(findings, runs, arm), runs.compare(reference, arm).accuracy) for arm in arms]
+    yield from losses(label(findings, runs, reference), others, where(runs.set))
+    yield from each_set(sets, _deviations, lambda runs: [runs])
+
+
+def losses(
+    reference: Label, others: Sequence[tuple[Label, AccuracyQuestion]], where: str
+) -> Blocks:
+    found = [
+        (arm, asked, asked.difference)
+        for arm, asked in others
+        if asked.difference and asked.difference.max_loss_deviation is not None
+    ]
+    if not found:
+        return
+    worst, asked, most = max(
+        found, key=lambda one: (bool(one[2].first_divergence), one[2].max_loss_deviation)
     )
+    whose = "Every loss" if len(found) > 1 else f"The loss of {worst.title}"
+    title = (
+        f"{whose} is within {Deviation(most.max_loss_deviation or 0)} of that of {reference.title}"
+    )
+    if most.first_divergence:
+        step = most.first_divergence
+        title = f"The loss of {worst.title} parts from {reference.title} at step {step}"
+    sides = [(reference, asked.a), *((arm, asked.b) for arm, asked, _ in found)]
+    yield loss_chart([(arm, side.longest) for arm, side in sides if side.longest], title, where)
 
 
 def reference_in(runs: Evidence) -> str:
-    """The arm without FSDP if it ran, else the baseline."""
+    """The reference if it ran, else the baseline."""
     references = (arm.name for arm in runs.case.arms.values() if arm.role == "reference")
-    return next((arm for arm in references if attempt(runs.read.losses, arm)), runs.baseline)
+    return next((a for a in references if attempt(runs.runs_for, a, "accuracy")), runs.baseline)
 
 
 def _pairs(runs: Evidence) -> list[tuple[str, str]]:
@@ -44,33 +64,10 @@ def _pairs(runs: Evidence) -> list[tuple[str, str]]:
     ]
 
 
-def _has_hashes(runs: Evidence) -> bool:
-    return any(attempt(runs.same_parameters, *pair) is not None for pair in _pairs(runs))
-
-
-def _curves(runs: Evidence, sheet: Sheet) -> Markup | None:
-    reference = reference_in(runs)
-    deviations = {
-        arm: deviation
-        for arm in arms_in_order(runs)
-        if arm != reference
-        and (deviation := attempt(runs.loss_deviation, arm, reference)) is not None
-    }
-    if not deviations:
-        return None
-    arms = [(label(runs, arm), runs.read.losses(arm)) for arm in (reference, *deviations)]
-    title = f"Every arm's loss is within {max(deviations.values())} of {runs.title(reference)}"
-    if strays := [arm for arm in deviations if runs.deviation(arm, reference).first_divergence]:
-        worst = max(strays, key=deviations.__getitem__)
-        step = runs.deviation(worst, reference).first_divergence
-        title = f"The loss of {runs.title(worst)} parts from {runs.title(reference)} at step {step}"
-    return sheet.figure("loss", loss_chart(arms, title, where(runs.set)))
-
-
-def _deviations(runs: Evidence) -> Markup:
+def _deviations(runs: Evidence) -> Blocks:
     def row(arm: str, against: str) -> list[object]:
         same = attempt(runs.same_parameters, arm, against)
-        is_meant_to_be = runs.case.arms[arm].role in ("intervention", "control")
+        is_meant_to_be = runs.arm(arm).role in ("intervention", "control")
         return [
             title(runs, arm),
             title(runs, against),
@@ -81,13 +78,12 @@ def _deviations(runs: Evidence) -> Markup:
             None if same is None or not is_meant_to_be else "bit-identical" if same else "differ",
         ]
 
-    header = ["Arm", "Against", "Loss", "Grad norm", "Grad norm in step 1"]
+    header = ["", "Against", "Loss", "Grad norm", "Grad norm in step 1"]
     header += ["Loss parts at step", "Parameters at the end"]
     steps = runs.deviation(*_pairs(runs)[0]).iterations
-    return paragraphs(
-        table(header, (row(*pair) for pair in _pairs(runs))),
-        small(
-            f"The largest relative deviation in {steps} steps. The loss is as logged; grad norms"
-            f" are at full precision where step 1's is given. {where(runs.set)}"
-        ),
+    yield Table(
+        header,
+        [row(*pair) for pair in _pairs(runs)],
+        note=f"The largest relative deviation in {steps} steps. The loss is as logged; grad norms"
+        f" are at full precision where step 1's is given. {where(runs.set)}",
     )

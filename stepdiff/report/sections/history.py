@@ -2,63 +2,49 @@
 
 from itertools import cycle, pairwise
 
-from markupsafe import Markup
-
 from stepdiff.analyze.evidence import Evidence
 from stepdiff.analyze.findings import Findings
 from stepdiff.analyze.sweeps import SweepPoint, sweep_arms, sweep_points
 from stepdiff.analyze.units import Share
-from stepdiff.records.bisection import Bisection, Trial
+from stepdiff.report.bisection import bisection_blocks
+from stepdiff.report.blocks import Blocks, Fold, Table
 from stepdiff.report.charts.curves import sweep_chart
-from stepdiff.report.labels import COLOURS, where, world_words
-from stepdiff.report.sheet import Sheet
-from stepdiff.report.text import (
-    code,
-    count,
-    details,
-    link,
-    md,
-    paragraphs,
-    render,
-    site,
-    small,
-    table,
-)
+from stepdiff.report.labels import COLOURS, where
 
 NOTABLE_STEP = 0.05  # between two releases
-LEDGER_ROWS = 5
 
 
-def sweep(findings: Findings, sheet: Sheet) -> Markup:
+def sweep(findings: Findings) -> Blocks:
     found = [(runs, sweep_points(runs)) for runs in findings.evidence if _is_comparable(runs)]
     found.sort(key=lambda pair: -len(pair[1]))
     names = {arm.name for arm in sweep_arms(findings.case)}
-    if not (found and any(found[0][0].set.of(name) for name in names)):
-        return Markup()
+    if not (found and found[0][1] and any(found[0][0].set.of(name) for name in names)):
+        return
     lead, lead_points = found[0]
     on_gpus = [(runs, points) for runs, points in found[1:] if runs.on_gpu and points]
     shown = [found[0], *on_gpus[:1]]
     releases = list(dict.fromkeys(arm.version for arm in sweep_arms(findings.case)))
     colours = _colours(findings)
     source = " ".join(where(runs.set) for runs, _ in shown)
-    chart = sweep_chart(
+    yield sweep_chart(
         releases,
-        [(f"world {runs.set.world.name}", points) for runs, points in shown],
+        [(_device(runs), points) for runs, points in shown],
         colours,
-        "Step time" if findings.case.question == "time" else "Peak memory",
-        f"{_title(lead_points)} (world {lead.set.world.name})",
+        lead.compare().ask(findings.case.question).quantity,
+        f"{_title(lead_points)} ({_device(lead)})",
         source,
     )
     columns = {
-        f"{name}, world {runs.set.world.name}": {p.release: p for p in points if p.sweep == name}
+        f"{name}, {_device(runs)}": {p.release: p for p in points if p.sweep == name}
         for runs, points in shown
         for name in colours
     }
-    rows = ([r, *(_cell(column.get(r)) for column in columns.values())] for r in releases)
-    return paragraphs(
-        sheet.figure("releases", chart),
-        details("The figures", table(["Release", *columns], rows), small(source)),
-    )
+    rows = [[r, *(_cell(column.get(r)) for column in columns.values())] for r in releases]
+    yield Fold("The figures", [Table(["Release", *columns], rows, note=source)])
+
+
+def _device(runs: Evidence) -> str:
+    return "GPU" if runs.on_gpu else "CPU"
 
 
 def _is_comparable(runs: Evidence) -> bool:
@@ -104,37 +90,8 @@ def _cell(point: SweepPoint | None) -> str | None:
     return point.status if point.change is None else point.change.signed
 
 
-def bisections(findings: Findings, sheet: Sheet) -> Markup:
-    return paragraphs(*map(_bisection, findings.bisections))
-
-
-def _bisection(found: Bisection) -> Markup:
-    rows = sorted(found.ledger, key=lambda row: -abs(row.share))[:LEDGER_ROWS]
-    version = found.after.version
-    return render(
-        "bisection",
-        found=found,
-        version=link(version.subject or version.name, version.url),
-        trials=table(
-            ["Version", "Date", "Behaves like", "Change", "Status"],
-            [_trial(trial, found) for trial in found.trials],
-        ),
-        ledger=table(
-            ["Site", "Change, as a share of the whole before"],
-            ([site(row.site), Share(row.share).signed] for row in rows),
-        ),
-        tried=count(len(found.trials), "version"),
-        where=f"World {found.world.name}: {world_words(found.world, found.hardware.name)}."
-        f" {found.date[:10]}.",
-    )
-
-
-def _trial(trial: Trial, found: Bisection) -> list[object]:
-    like = {"good": found.good, "bad": found.bad}.get(trial.side, trial.side)
-    return [
-        code(trial.version.name),
-        trial.version.date[:10],
-        like + " (unsure)" * trial.unsure,
-        None if trial.change is None else Share(trial.change).signed,
-        md("{} {}", trial.status, code(trial.error)),
-    ]
+def bisections(findings: Findings) -> Blocks:
+    for found in findings.bisections:
+        answer, *rest = bisection_blocks(found)
+        yield answer
+        yield Fold(f"The bisection by {found.walk}", rest)

@@ -2,88 +2,89 @@
 
 from collections.abc import Sequence
 
-from markupsafe import Markup
-
-from stepdiff.analyze.evidence import Evidence
-from stepdiff.analyze.findings import Findings, worth_showing
-from stepdiff.analyze.readings import attempt
+from stepdiff.analyze.evidence import Evidence, attempt
+from stepdiff.analyze.findings import Findings
 from stepdiff.analyze.units import Share
+from stepdiff.report.blocks import Blocks, Bullets, Figure, Fold, Paragraph, Table
+from stepdiff.report.charts.memory import peaks_chart
 from stepdiff.report.labels import arms_in_order, label, title, where
-from stepdiff.report.sections.layers import layered
-from stepdiff.report.sheet import Sheet
-from stepdiff.report.text import details, listed, md, paragraphs, small, table
-from stepdiff.report.verdicts import memory_verdict
+from stepdiff.report.sections.sets import each_set
+from stepdiff.report.text import strong
 
 _SIDES = ("baseline", "candidate", "reference")
 
 
-def memory(findings: Findings, sheet: Sheet) -> Markup:
+def memory(findings: Findings) -> Blocks:
     def variants(runs: Evidence) -> list[str]:
         is_full_size = runs.on_gpu and runs.set.world.scale == "full"
         return [*_measured(runs), runs.set.setting] if is_full_size else []
 
-    return layered(worth_showing(findings.answering("memory"), variants), _memory)
+    sets = findings.answering("memory")
+    yield from (peaks(findings, runs) for runs in sets[:1])
+    yield from each_set(sets, _memory, variants)
+
+
+def peaks(findings: Findings, runs: Evidence) -> Figure:
+    rows = [(label(findings, runs, arm), runs.held(arm), runs.peak(arm)) for arm in _measured(runs)]
+    verdict = next(runs.compare().memory.verdict()).rstrip(".")
+    return peaks_chart(rows, runs.bytes, verdict, where(runs.set))
 
 
 def _measured(runs: Evidence) -> list[str]:
     return [arm for arm in arms_in_order(runs) if attempt(runs.peak, arm)]
 
 
-def _memory(runs: Evidence) -> Markup:
-    a, b = runs.baseline, runs.candidate
-    unit = runs.bytes.unit_for(runs.peak(a))
+def _memory(runs: Evidence) -> Blocks:
+    unit = runs.bytes.unit_for(runs.peak(runs.baseline))
 
     def row(arm: str) -> list[object]:
-        by_rank, fullest = runs.read.memory_by_rank(arm), runs.read.memory(arm)
-        peaks = {rank: reading.max_allocated_bytes for rank, reading in by_rank.items()}
+        peaks = {rank: one.max_allocated_bytes for rank, one in runs.memory_by_rank(arm).items()}
         reserved = attempt(runs.reserved, arm)
-        follows = runs.followed(arm)
-        change = attempt(runs.peak_change, arm) if follows != a else None
+        change = attempt(runs.peak_change, arm) if runs.followed(arm) != runs.baseline else None
+        ranks = [
+            runs.memory(arm).rank,
+            peaks.get(0) and unit.show(peaks[0]),
+            unit.show(min(peaks.values())),
+        ]
         return [
             title(runs, arm),
             unit.show(runs.held(arm)),
             unit.show(runs.peak(arm)),
             reserved and unit.show(reserved),
-            runs.peak_change(arm, a).signed if arm != a else "",
+            runs.peak_change(arm, runs.baseline).signed if arm != runs.baseline else "",
             change.signed if change is not None else "",
-            *(
-                [fullest.rank, peaks.get(0) and unit.show(peaks[0]), unit.show(min(peaks.values()))]
-                if len(peaks) > 1
-                else [None] * 3
-            ),
+            *(ranks if len(peaks) > 1 else [None] * 3),
         ]
 
-    header = ["Arm", "Allocated between steps", "Peak allocated", "Peak reserved"]
-    header += ["Peak against the baseline", "Against the arm it changes"]
+    header = ["", "Allocated between steps", "Peak allocated", "Peak reserved"]
+    header += ["Peak against the baseline", "Against what it changes"]
     header += ["Worst rank", "Rank 0's peak", "Lowest peak"]
-    iterations = sorted({runs.read.memory(arm).iteration for arm in _measured(runs)})
+    iterations = sorted({runs.memory(arm).iteration for arm in _measured(runs)})
     notes = [
-        f"Read at the end of step {iterations[0]} in every arm"
+        f"All are read at the end of step {iterations[0]}"
         if len(iterations) == 1
-        else f"Not like for like: the arms were read after steps {iterations}",
+        else f"Not like for like: they were read after steps {iterations}",
         ", on the worst rank" * (runs.set.world.processes > 1),
         f", in {unit.label}" * bool(unit.whole),
     ]
-    return paragraphs(
-        memory_verdict(label(runs, a), label(runs, b), runs.peak(a), runs.peak(b), runs.bytes),
-        table(header, map(row, _measured(runs))),
-        small(f"{''.join(notes)}. {where(runs.set)}"),
+    yield Table(
+        header, list(map(row, _measured(runs))), note=f"{''.join(notes)}. {where(runs.set)}"
     )
 
 
-def expected(findings: Findings, sheet: Sheet) -> Markup:
+def expected(findings: Findings) -> Blocks:
     sets = findings.having(lambda runs: (runs.expected(runs.baseline), runs.held(runs.candidate)))
     sets.sort(
         key=lambda runs: (not runs.on_gpu, runs.set.world.scale != "full", -len(_sides(runs)))
     )
-    return paragraphs(*map(_expected, sets[:1]))
+    return each_set(sets[:1], _expected)
 
 
 def _sides(runs: Evidence) -> list[str]:
-    return [arm for arm in _measured(runs) if runs.case.arms[arm].role in _SIDES]
+    return [arm for arm in _measured(runs) if runs.arm(arm).role in _SIDES]
 
 
-def _expected(runs: Evidence) -> Markup:
+def _expected(runs: Evidence) -> Blocks:
     found = {arm: known for arm in _sides(runs) if (known := attempt(runs.expected_rows, arm))}
     unit = runs.bytes.unit_for(runs.peak(runs.baseline))
     sizes = [{row.item: row.bytes for row in rows.rows} for rows in found.values()]
@@ -93,21 +94,21 @@ def _expected(runs: Evidence) -> Markup:
             [item, *(unit.show(size[item]) if item in size else None for size in sizes)]
             for item in dict.fromkeys(item for size in sizes for item in size)
         ),
-        [md("**expected**"), *(md("**{}**", unit.show(runs.expected(arm))) for arm in found)],
-        [md("**measured**"), *(md("**{}**", unit.show(runs.held(arm))) for arm in found)],
+        [strong("expected"), *(strong(unit.show(runs.expected(arm))) for arm in found)],
+        [strong("measured"), *(strong(unit.show(runs.held(arm))) for arm in found)],
         ["measured against expected", *(miss.signed for miss in misses)],
     ]
-    arithmetic = [
-        paragraphs(title(runs, arm), listed((md("- {}: {}", r.item, r.how) for r in e.rows), "\n"))
-        for arm, e in found.items()
-    ]
-    return paragraphs(
+    yield Paragraph(
         f"What is held between steps comes within {max(map(abs, misses))} of what the model's"
-        " shape and the sharding predict.",
-        table(["", *(title(runs, arm) for arm in found)], rows),
-        small(
-            f"{f'In {unit.label}. ' * bool(unit.whole)}Padding and library workspaces are not"
-            f" predicted. {where(runs.set)}"
-        ),
-        details("The arithmetic", *arithmetic) if runs.on_gpu else "",
+        " shape and the sharding predict."
     )
+    note = (
+        f"In {unit.label}. " * bool(unit.whole)
+        + "Padding and library workspaces are not predicted."
+    )
+    yield Table(["", *(title(runs, arm) for arm in found)], rows, note=f"{note} {where(runs.set)}")
+    if runs.on_gpu:
+        sums = (
+            Bullets([f"{r.item}: {r.how}" for r in e.rows], runs.title(a)) for a, e in found.items()
+        )
+        yield Fold("The arithmetic", list(sums))

@@ -2,104 +2,99 @@
 
 import shlex
 from collections import Counter
+from collections.abc import Iterator
 
-from markupsafe import Markup
-
+from stepdiff.analyze.config import imported_versions
 from stepdiff.analyze.findings import Findings
 from stepdiff.analyze.run_sets import RunSet
-from stepdiff.case import Case, Request
-from stepdiff.case.request import VERSION_PARAMETERS
-from stepdiff.case.versions import is_checkout, public_name
+from stepdiff.case import Case
 from stepdiff.records.run import Run, Source
+from stepdiff.report.blocks import Blocks, Bullets, Code, Fold, Paragraph, Table
+from stepdiff.report.commands import run_command
 from stepdiff.report.labels import place, where
-from stepdiff.report.sheet import Sheet
-from stepdiff.report.text import block, code, count, details, listed, md, prose, render, table
+from stepdiff.report.text import Text, code, count, joined, prose, words
 
 
-def provenance(findings: Findings, sheet: Sheet) -> Markup:
-    case = findings.case
+def provenance(findings: Findings) -> Blocks:
     failures = Counter(
-        (case.arms[run.arm].title, place(runs), run.status, run.error)
+        (findings.case.arms[run.arm].title, place(runs), run.status, run.error)
         for runs in findings.sets
         for run in runs.failures()
     )
-    return render(
-        "provenance",
-        rerun=block(_command(case, findings.request), "sh"),
-        failures=table(
-            ["Failed", "Where", "Runs", "Status", "Error"],
-            (
-                [prose(arm), at, runs, status, code(error)]
-                for (arm, at, status, error), runs in failures.items()
-            ),
-        ),
-        settings=findings.settings_not_run,
-        arms=[code(arm.name) for arm in findings.arms_not_run if not arm.sweep],
-        lacking=findings.arms_lacking,
-        sweeps=[code(s) for s in dict.fromkeys(a.sweep for a in findings.arms_not_run) if s],
-        other_runs=findings.other_runs and count(findings.other_runs, "stored run"),
-        sets=[_set(case, runs) for runs in findings.sets],
+    yield Table(
+        ["Failed", "Where", "Runs", "Status", "Error"],
+        [
+            [prose(arm), at, n, status, code(error)]
+            for (arm, at, status, error), n in failures.items()
+        ],
     )
+    yield Bullets(list(_not_run(findings)), "Not run")
+    if findings.other_runs:
+        others = count(findings.other_runs, "stored run")
+        yield Paragraph(f"Left out, being of other versions, arguments or patches: {others}.")
+    for runs in findings.sets:
+        yield Fold(f"{count(len(runs.runs), 'run')} with {place(runs)}", list(_set(findings, runs)))
 
 
-def _command(case: Case, request: Request) -> str:
-    words = ["papermill", "run_all.ipynb", "report.ipynb", "-r", "cases", case.name]
-    for name in VERSION_PARAMETERS:
-        if version := getattr(request, name):
-            is_private = is_checkout(version) or public_name(version) != version
-            words += ["-r", name, "YOUR_SOURCE" if is_private else version]
-    return shlex.join([*words, "-r", "depth", "full"])
+def _not_run(findings: Findings) -> Iterator[Text]:
+    for setting in findings.settings_not_run:
+        needs = words(", which needs {}", joined(map(code, setting.needs))) if setting.needs else ""
+        yield words("Setting {}{}. {}", code(setting.name), needs, prose(setting.note))
+    for name, arms in findings.arms_lacking.items():
+        yield words("In setting {}: {}.", code(name), joined(map(code, arms)))
+    if lacking := [code(arm.name) for arm in findings.arms_not_run if not arm.sweep]:
+        yield words("Arms {}.", joined(lacking))
+    if sweeps := dict.fromkeys(arm.sweep for arm in findings.arms_not_run if arm.sweep):
+        yield words("All or part of the sweeps {}.", joined(map(code, sweeps)))
 
 
-def _set(case: Case, runs: RunSet) -> Markup:
-    all_runs = [stored.run for stored in runs.runs]
-    by_arm = {arm: [run for run in all_runs if run.arm == arm] for arm in case.arms}
-    ran = [run for run in all_runs if run.ok] or all_runs
-    common = dict(set.intersection(*(set(run.versions.items()) for run in ran)))
+def _set(findings: Findings, runs: RunSet) -> Blocks:
+    case, every = findings.case, [stored.run for stored in runs.runs]
+    ran = [run for run in every if run.ok] or every
+    common = dict(set.intersection(*(set(imported_versions(run).items()) for run in ran)))
     environment = set.intersection(*(set(run.environment.items()) for run in ran))
     first = next((run for run in ran if run.role == "baseline"), ran[0])
-    body = render(
-        "run_set",
-        where=where(runs),
-        is_evidence=runs.has_all_ranks(case),
-        note=case.settings[runs.setting].note,
-        hosts=sorted(
-            {f"{r.hardware.cpu}, {r.hardware.cores} cores" for r in ran if r.hardware.gpus}
+    yield Paragraph(words("{} {}", where(runs), prose(case.settings[runs.setting].note)))
+    if not runs.has_all_ranks(case):
+        yield Paragraph("These runs have fewer ranks than the case, and give no figure.", "warning")
+    hosts = {f"{r.hardware.cpu}, {r.hardware.cores} cores" for r in ran if r.hardware.gpus}
+    facts = {
+        "Host": joined(sorted(hosts), "; "),
+        "Driver": joined(sorted({run.hardware.driver for run in ran})),
+        "Versions": joined(f"{name} {version}" for name, version in sorted(common.items())),
+        "Bridge": first.bridge and _source(first.bridge),
+        "Environment": joined(code(f"{name}={value}") for name, value in sorted(environment)),
+        "Only these runs again": code(
+            run_command(case, findings.request, runs.world.name, runs.setting)
         ),
-        drivers=sorted({run.hardware.driver for run in ran} - {""}),
-        versions=[f"{name} {version}" for name, version in sorted(common.items())],
-        bridge=first.bridge and _source(first.bridge),
-        environment=[code(f"{name}={value}") for name, value in sorted(environment)],
-        stand_ins=list(dict.fromkeys(text for run in ran for text in run.stand_ins)),
-        arms=table(
-            ["Arm", "Megatron", "Changes", "Runs"],
-            (_arm(case, own, common) for own in by_arm.values() if own),
-        ),
-        first=first,
-        command=block(shlex.join(first.command or [first.script, *first.args]), "sh"),
-        rerun=code(
-            f"stepdiff run {shlex.quote(case.name)} --world {runs.world.name}"
-            f" --setting {runs.setting} --depth full"
-        ),
+    }
+    yield Bullets([words("{}: {}", name, fact) for name, fact in facts.items() if fact])
+    stand_ins = dict.fromkeys(text for run in ran for text in run.stand_ins)
+    yield Bullets(list(map(prose, stand_ins)), "What was simulated or worked around")
+    by_arm = ([run for run in every if run.arm == arm] for arm in case.arms)
+    yield Table(
+        ["Arm", "Megatron", "Changes", "Runs"], [_arm(case, own, common) for own in by_arm if own]
     )
-    return details(f"{count(len(all_runs), 'run')} in {place(runs)}", body)
+    yield Paragraph(words("The command of {}:", code(first.arm)))
+    yield Code(shlex.join(first.command or [first.script, *first.args]), "sh")
 
 
 def _arm(case: Case, runs: list[Run], common: dict[str, str]) -> list[object]:
     run, arm = runs[-1], case.arms[runs[-1].arm]
-    own = {n: v for n, v in run.versions.items() if n not in common and n != "megatron-core"}
+    versions = imported_versions(run)
+    own = {n: v for n, v in versions.items() if n not in common and n != "megatron-core"}
     changes = [
         *([code(shlex.join(run.args[len(run.args) - len(arm.args) :]))] if arm.args else []),
-        *([md("without {}", code(" ".join(arm.without)))] if arm.without else []),
+        *([words("without {}", code(" ".join(arm.without)))] if arm.without else []),
         *(code(f"{name}={run.env.get(name)}") for name in arm.env),
-        *(md("{} ({})", code(patch.name), patch.sha256[:8]) for patch in run.patches),
+        *(words("{} ({}, {})", code(p.name), p.sha256[:8], p.state) for p in run.patches),
         *(f"{name} {version}" for name, version in sorted(own.items())),
     ]
     purposes = Counter(run.purpose for run in runs)
     return [
         code(arm.name),
-        _source(run.megatron) or run.versions.get("megatron-core"),
-        listed(changes, "<br>"),
+        _source(run.megatron) or versions.get("megatron-core"),
+        joined(changes, "; "),
         ", ".join(f"{number} {purpose}" for purpose, number in sorted(purposes.items())),
     ]
 

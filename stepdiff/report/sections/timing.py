@@ -1,89 +1,104 @@
 """Step times, and their spread over the ranks."""
 
+from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
-from markupsafe import Markup
-
-from stepdiff.analyze.evidence import Evidence
-from stepdiff.analyze.findings import Findings, time_verdict_of, worth_showing
-from stepdiff.analyze.readings import attempt
-from stepdiff.analyze.time.difference import SAME_WITHIN
+from stepdiff.analyze.evidence import Evidence, attempt
+from stepdiff.analyze.findings import Findings
+from stepdiff.analyze.time.difference import SAME_WITHIN, summarize, timed
+from stepdiff.analyze.time.question import TimeQuestion
 from stepdiff.analyze.time.ranks import rank_times, straggler
-from stepdiff.analyze.units import Share
+from stepdiff.analyze.units import Change, Share
 from stepdiff.case.load import CONTROL
-from stepdiff.report.labels import arms_in_order, label, title, where
-from stepdiff.report.sections.layers import layered
-from stepdiff.report.sheet import Sheet
-from stepdiff.report.text import details, listed, md, paragraphs, render, small, table
-from stepdiff.report.verdicts import Timed, steps_text, time_finding, time_verdict
+from stepdiff.report.blocks import Blocks, Bullets, Fold, Paragraph, Table, small
+from stepdiff.report.charts.time import steps_chart
+from stepdiff.report.labels import Label, arms_in_order, label, title, where
+from stepdiff.report.sections.sets import each_set
+from stepdiff.report.text import prose, strong, words
 
 
-def timing(findings: Findings, sheet: Sheet) -> Markup:
-    def variants(runs: Evidence) -> list[str]:
-        setting = [runs.set.setting] if runs.on_gpu else []
-        return [*_timed_arms(runs), *setting, *time_verdict_of(runs)]
+class Timed(NamedTuple):
+    arm: Label
+    question: TimeQuestion  # the baseline against it
 
-    return layered(worth_showing(findings.answering("time"), variants), partial(_timing, sheet))
+
+def timing(findings: Findings) -> Blocks:
+    def variants(runs: Evidence) -> list[object]:
+        verdict = {(runs.compare().time.direction,)} - {("unsure",)}
+        return [*_timed_arms(runs), *[runs.set.setting] * runs.on_gpu, *verdict]
+
+    return each_set(findings.answering("time"), partial(_timing, findings), variants)
 
 
 def _timed_arms(runs: Evidence) -> list[str]:
-    return [arm for arm in arms_in_order(runs) if attempt(runs.read.step_times, arm)]
+    return [arm for arm in arms_in_order(runs)[1:] if attempt(runs.time_change, arm, runs.baseline)]
 
 
-def _timing(sheet: Sheet, runs: Evidence) -> Markup:
+def _timing(findings: Findings, runs: Evidence) -> Blocks:
+    if not (control := attempt(runs.time_change, CONTROL)):
+        yield Paragraph("There is no control, so nothing shows how far two baseline runs differ.")
+    elif control.verdict in ("slower", "faster"):
+        yield Paragraph(f"The baseline differs from itself by {control}.", "warning")
     arms = [
-        Timed(
-            label(runs, arm),
-            [run.step_ms for run in runs.read.step_times(arm)],
-            attempt(runs.time_change, arm, runs.baseline) if arm != runs.baseline else None,
-        )
-        for arm in _timed_arms(runs)
+        Timed(label(findings, runs, arm), runs.compare(b=arm).time) for arm in _timed_arms(runs)
     ]
-    a, b = label(runs, runs.baseline), label(runs, runs.candidate)
-    place = where(runs.set, timed=True)
-    finding = time_finding(a, b, runs.time_change(runs.candidate))
-    iterations = runs.read.step_times(runs.candidate)[0].timed_iteration
-    return render(
-        "timing",
-        verdict=time_verdict(a, b, runs.time_difference(runs.candidate), runs.ms),
-        control=attempt(runs.time_change, CONTROL),
-        steps=steps_text(sheet, arms, runs.ms, finding, place),
-        first=int(iterations[0]),
-        last=int(iterations[-1]),
-        unit=runs.ms.unit_for(0),
-        same_within=f"{SAME_WITHIN:.0%}",
-        where=place,
+    yield from steps(
+        label(findings, runs, runs.baseline), runs.compare().time, arms, where(runs.set)
     )
 
 
-def ranks(findings: Findings, sheet: Sheet) -> Markup:
-    sets = findings.having(lambda runs: (runs.ms, rank_times(runs, runs.candidate)))
-    return layered(worth_showing(sets), _ranks)
+def steps(baseline: Label, asked: TimeQuestion, others: Sequence[Timed], where: str) -> Blocks:
+    time = asked.difference
+    assert time
+    show = asked.scale.unit_for(time.a_ms).show
+    sides = [(baseline, asked.a), *((arm, question.b) for arm, question in others)]
+    processes = [(arm, [run.step_ms for run in timed(side.series)]) for arm, side in sides]
+    differences = [question.difference for _, question in others if question.difference]
+    figures = [(time.a_ms, "", "", "")]
+    for one, change in zip(differences, map(Change.of, differences), strict=True):
+        figures.append((one.b_ms, change.value.signed, change.interval, change.verdict))
+    rows = []
+    for (arm, runs), (typical, *verdict) in zip(processes, figures, strict=True):
+        pooled = summarize(runs)
+        spread = f"{show(pooled.min_ms).removesuffix(' ms')} to {show(pooled.max_ms)}"
+        rows.append(
+            [prose(arm.title), len(runs), show(typical), show(pooled.mean_ms), spread, *verdict]
+        )
+    yield steps_chart(processes, asked.scale, next(asked.verdict()).rstrip("."), where)
+    yield Table(
+        ["", "Runs", "Median", "Mean", "Range", "Change", "95% interval", "Verdict"],
+        rows,
+        note="The median is each run's, averaged over the runs; start-up is left out. A change is"
+        f" against the first row. Same means that its interval lies within {SAME_WITHIN:.0%}.",
+    )
 
 
-def _ranks(runs: Evidence) -> Markup:
-    sides = {arm: attempt(rank_times, runs, arm) for arm in (runs.baseline, runs.candidate)}
-    findings, rows = [], []
-    for arm, times in sides.items():
-        if not times:
+def ranks(findings: Findings) -> Blocks:
+    return each_set(
+        findings.having(lambda runs: (runs.ms, rank_times(runs, runs.candidate))), _ranks
+    )
+
+
+def _ranks(runs: Evidence) -> Blocks:
+    found, rows = [], []
+    for arm in (runs.baseline, runs.candidate):
+        if not (times := attempt(rank_times, runs, arm)):
             continue
-        steps = [rank.step_ms for rank in times]
-        show = runs.ms.unit_for(max(steps)).show
-        spread = md("the ranks' median steps run from {} to {}", show(min(steps)), show(max(steps)))
+        ms = [rank.step_ms for rank in times]
+        show = runs.ms.unit_for(max(ms)).show
+        who: object = "Only a profile of every rank can show which one the others wait for"
         if slow := straggler(times):
-            who = md("**Rank {} on node {} is a straggler**", slow.rank, slow.node)
+            who = strong(f"Rank {slow.rank} on node {slow.node} is a straggler")
         elif all(rank.working is not None for rank in times):
-            who = md("No rank straggles")
-        else:
-            who = md("Only a profile of every rank can show which one the others wait for")
-        findings.append(md("- {}: {}. {}.", title(runs, arm), spread, who))
+            who = "No rank straggles"
+        spread = f"the ranks' median steps run from {show(min(ms))} to {show(max(ms))}"
+        found.append(words("{}: {}. {}.", title(runs, arm), spread, who))
         rows += [
             [title(runs, arm), r.rank, r.node, show(r.step_ms), r.working and Share(r.working)]
             for r in times
         ]
-    header = ["Arm", "Rank", "Node", "Median step", "Profiled time not spent waiting"]
-    return paragraphs(
-        listed(findings, "\n"),
-        details("Every rank", table(header, rows)),
-        small(where(runs.set, timed=True)),
-    )
+    yield Bullets(found)
+    header = ["", "Rank", "Node", "Median step", "Profiled time not spent waiting"]
+    yield Fold("Every rank", [Table(header, rows)])
+    yield small(where(runs.set))

@@ -3,17 +3,15 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from markupsafe import Markup
-
 from stepdiff.analyze.evidence import Evidence, NotTested
 from stepdiff.analyze.findings import Findings
 from stepdiff.analyze.time.difference import summarize
 from stepdiff.analyze.units import Deviation, Share
 from stepdiff.case.model import Quote
-from stepdiff.report.labels import where
+from stepdiff.report.blocks import Blocks, Bullets, Paragraph, Table
+from stepdiff.report.labels import place
 from stepdiff.report.sections.accuracy import reference_in
-from stepdiff.report.sheet import Sheet
-from stepdiff.report.text import NOTHING, link, prose, render, table
+from stepdiff.report.text import NOTHING, link, prose, words
 
 
 class Figure(NamedTuple):
@@ -25,19 +23,21 @@ class Figure(NamedTuple):
 def _step_figure(name: str, field: str) -> Figure:
     def ours(runs: Evidence, arm: str) -> float:
         runs.time_change(runs.candidate)  # the sides must have shared rounds
-        return float(getattr(summarize([s.step_ms for s in runs.read.step_times(arm)]), field))
+        if field == "median_ms":
+            return runs.step(arm)
+        return float(getattr(summarize([s.step_ms for s in runs.step_times(arm)]), field))
 
-    return Figure(name, "{:,.1f} ms".format, ours)
+    return Figure(name, "{:,.0f} ms".format, ours)
 
 
 def _memory_figure(name: str, field: str) -> Figure:
     def ours(runs: Evidence, arm: str) -> float:
-        value = getattr(runs.read.memory_by_rank(arm).get(0), field, None)
+        value = getattr(runs.memory_by_rank(arm).get(0), field, None)
         if not value or (field == "reserved_bytes" and not runs.on_gpu):
             raise NotTested(f"rank 0 has no {field}")
         return float(value)
 
-    return Figure(name, lambda size: f"{size / 1e9:,.4f} GB", ours)
+    return Figure(name, lambda size: f"{size / 1e9:,.3f} GB", ours)
 
 
 def _loss_deviation(runs: Evidence, arm: str) -> float:
@@ -59,40 +59,44 @@ _FIGURES = {
 }
 
 
-def upstream(findings: Findings, sheet: Sheet) -> Markup:
-    reported = findings.case.upstream
-    if not reported:
-        return Markup()
-    rows = [_row(findings, quote) for quote in reported.quotes]
-    sources = dict.fromkeys(runs for _, runs in rows if runs)
-    timed = [r for q, (_, r) in zip(reported.quotes, rows, strict=True) if q.figure.endswith("_ms")]
-    header = ["Baseline to candidate", "Quoted", "Quoted change", "Ours", "Our change", "Our world"]
-    return render(
-        "upstream",
-        upstream=reported,
-        link=link(reported.name, reported.url),
-        figures=table(header, (cells for cells, _ in rows)),
-        sources=[where(runs.set, timed=runs in timed) for runs in sources],
+def upstream(findings: Findings) -> Blocks:
+    if not (reported := findings.case.upstream):
+        return
+    yield Table(
+        ["Baseline to candidate", "Quoted", "Quoted change", "Ours", "Our change", "Ours is from"],
+        [_row(findings, quote) for quote in reported.quotes],
+        note=words(
+            "Quoted figures are from {}{}, and were not measured here. Memory is rank 0's, and a GB"
+            " is 10⁹ bytes.",
+            link(prose(reported.name), reported.url),
+            reported.setup and words(" ({})", prose(reported.setup)),
+        ),
     )
+    if findings.request.moves_a_version:
+        yield Paragraph("The case's notes on its set-up are left out: they are of other versions.")
+    else:
+        yield Bullets(list(map(prose, reported.differences)), "Our set-up also differs in this")
 
 
-def _row(findings: Findings, quote: Quote) -> tuple[list[object], Evidence | None]:
+def _row(findings: Findings, quote: Quote) -> list[object]:
     figure = _FIGURES.get(quote.figure)
     if not figure:
         quoted = _cells(quote.baseline, quote.candidate, "{:g}".format)
-        return [prose(quote.figure), *quoted, None, None, None], None
+        return [prose(quote.figure), *quoted, None, None, None]
     quoted = _cells(quote.baseline, quote.candidate, figure.show)
 
     def ours(runs: Evidence) -> tuple[float, float]:
         return figure.ours(runs, runs.baseline), figure.ours(runs, runs.candidate)
 
     runs = next(iter(findings.having(ours)), None)
-    own = _cells(*ours(runs), figure.show) if runs else [None, None]
+    own: list[str | None] = _cells(*ours(runs), figure.show) if runs else [None, None]
     if figure.ours is _loss_deviation:
         quoted[1] = own[1] = None  # the ratio of two roundings says nothing
     elif runs and not runs.on_gpu:
         own[0] = None
-    return [figure.name, *quoted, *own, runs and runs.set.world.name], runs
+    if runs and quote.figure == "median_ms":
+        own[1] = str(runs.time_change(runs.candidate))
+    return [figure.name, *quoted, *own, runs and place(runs.set)]
 
 
 def _cells(

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from stepdiff.analyze.comparison import Comparison
 from stepdiff.case import Arm, Case, Project, Request
 from stepdiff.case.versions import is_release, public_name
 from stepdiff.measure.cluster.membership import cluster_from
@@ -15,9 +16,10 @@ from stepdiff.measure.sources.history import History, Line, Revision, release_li
 from stepdiff.records.bisection import Bisection, Measure, Trial
 from stepdiff.records.digest import digest
 from stepdiff.records.errors import InputError
+from stepdiff.records.questions import NEEDS
 from stepdiff.records.stored import save_record
 from stepdiff.workflows.arm_versions import ArmVersions
-from stepdiff.workflows.bisect.blame import Blame, blame_memory, blame_status, blame_time
+from stepdiff.workflows.bisect.blame import blame
 from stepdiff.workflows.bisect.search import find_boundary
 from stepdiff.workflows.bisect.source_diff import source_change
 from stepdiff.workflows.bisect.trials import Trials
@@ -25,7 +27,7 @@ from stepdiff.workflows.bisect.trials import Trials
 MOST_OF_THE_GAP = 0.75
 
 
-class Question(Struct, frozen=True, kw_only=True):
+class Search(Struct, frozen=True, kw_only=True):
     good: str
     bad: str
     on: Measure
@@ -42,53 +44,53 @@ class Found(Struct, frozen=True):
 
 
 def bisect_case(
-    project: Project, case: Case, question: Question, request: Request, data: Path
+    project: Project, case: Case, search: Search, request: Request, data: Path
 ) -> Found:
     if cluster_from(os.environ).nodes > 1:
         raise InputError("bisect runs on one machine; start it on one node, with --world solo")
-    arm = _arm(case, question.arm)
-    by_release = is_release(question.good) and is_release(question.bad) and not question.commits
-    history = None if by_release else History(question.good, question.bad, project.cache)
+    arm = _arm(case, search.arm)
+    by_release = is_release(search.good) and is_release(search.bad) and not search.commits
+    history = None if by_release else History(search.good, search.bad, project.cache)
     try:
-        line = history.line() if history else release_line(question.good, question.bad)
+        line = history.line() if history else release_line(search.good, search.bad)
     except ToolError as error:
-        ends = " to ".join(map(public_name, (question.good, question.bad)))
+        ends = " to ".join(map(public_name, (search.good, search.bad)))
         raise InputError(f"cannot list the versions from {ends}: {error}") from error
     if len(line.points) < 2:
         raise InputError("nothing to bisect: --good and --bad are the same version")
-    versions = ArmVersions(project, case, arm, request, question.setting, data)
-    job = versions.settle_on(question.on, line.points[0])
+    versions = ArmVersions(project, case, arm, request, search.setting, data)
+    job = versions.settle_on(search.on, line.points[0])
     say(f"bisecting {len(line.points)} versions in the {job.world.name} world ({job.setting.name})")
 
-    trials = Trials(versions, question.on, line.points[0], line.points[-1], question.max_rounds)
+    trials = Trials(versions, search.on, line.points[0], line.points[-1], search.max_rounds)
     boundary = _boundary(line, trials)
     while history and (inside := _boundary_inside_merge(history, boundary, trials)):
         boundary = inside
     before, *between, after = boundary
 
-    blame = _blame(versions, question, before, after, case.rounds)
-    source = source_change(versions.overlay(before), versions.overlay(after), blame.sites)
+    found = blame(_across(versions, search, before, after, case.rounds), search.on)
+    source = source_change(versions.overlay(before), versions.overlay(after), found.sites)
     made = list(trials.made.values())
     bisection = Bisection(
         case=case.name,
         arm=arm.name,
-        on=question.on,
+        on=search.on,
         walk="releases" if by_release else "commits",
-        good=public_name(question.good),
-        bad=public_name(question.bad),
+        good=public_name(search.good),
+        bad=public_name(search.bad),
         versions=len(line.points),
         before=trials.made[before],
         after=trials.made[after],
         between=[point.version for point in between],
-        change=blame.change,
-        interval=blame.interval,
-        ledger=list(blame.ledger),
-        blamed=next(iter(blame.sites), ""),
+        change=found.change,
+        interval=found.interval,
+        ledger=list(found.ledger),
+        blamed=next(iter(found.sites), ""),
         edited=source.edited,
         changed_files=source.files,
         warnings=[
-            *_doubts(made, trials.made[before], trials.made[after]),
-            *blame.warnings,
+            *_caveats(made, trials.made[before], trials.made[after]),
+            *found.warnings,
             *source.warnings,
         ],
         trials=made,
@@ -135,31 +137,32 @@ def _boundary_inside_merge(
     return _boundary(Line(branch[::-1], len(branch) - 1), trials)
 
 
-def _blame(
-    versions: ArmVersions, question: Question, before: Revision, after: Revision, rounds: int
-) -> Blame:
-    if question.on == "time":
-        return blame_time(versions, before, after, min(max(rounds, 3), question.max_rounds))
-    return (blame_memory if question.on == "memory" else blame_status)(versions, before, after)
+def _across(
+    versions: ArmVersions, search: Search, before: Revision, after: Revision, rounds: int
+) -> Comparison:
+    """The search compared each with the good end. Now they are set against each other."""
+    needs = NEEDS[search.on]
+    rounds = min(max(rounds, 3), search.max_rounds) if needs.in_rounds else 0
+    return versions.compare(before, after, needs.ledger, rounds=rounds)
 
 
-def _doubts(trials: list[Trial], before: Trial, after: Trial) -> list[str]:
-    doubts = []
+def _caveats(trials: list[Trial], before: Trial, after: Trial) -> list[str]:
+    caveats = []
     if unsure := [trial.version.name for trial in trials if trial.unsure]:
-        doubts.append(f"The rounds ran out before the timing was sure for {', '.join(unsure)}.")
+        caveats.append(f"The rounds ran out before the timing was sure for {', '.join(unsure)}.")
     gap = trials[1].change
     if gap and before.change is not None and after.change is not None:
         share = abs((after.change - before.change) / gap)
         if share < MOST_OF_THE_GAP:
-            doubts.append(
+            caveats.append(
                 f"This boundary holds only {share:.0%} of the difference between the ends."
                 " For the rest, bisect again on each side of it."
             )
-    return doubts
+    return caveats
 
 
 def _record_name(found: Bisection) -> str:
     """The same question, asked again on the same machine, replaces its answer."""
-    question = [found.arm, found.good, found.bad, found.setting, found.world, found.hardware]
+    asked = [found.arm, found.good, found.bad, found.setting, found.world, found.hardware]
     words = re.sub(r"[^\w.]+", "-", f"{found.on} {found.walk} {found.good[-20:]} {found.bad[-20:]}")
-    return f"{words}-{digest(question)[:6]}.json"
+    return f"{words}-{digest(asked)[:6]}.json"

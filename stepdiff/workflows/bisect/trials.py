@@ -74,13 +74,13 @@ class Trials:
             return self._timed(point)
         trial = self._outcome(point)
         if self._on == "memory" and trial.status == Status.OK:
-            fixed, peak = self._versions.peak(self._good), self._versions.peak(point)
-            return replace(trial, change=peak / fixed - 1 if peak and fixed else None)
+            memory = self._versions.compare(self._good, point, "snapshot").memory.difference
+            return replace(trial, change=memory.change if memory else None)
         return trial
 
     def _timed(self, point: Revision) -> Trial:
         difference = time_until_decided(
-            lambda rounds: self._versions.timed(self._good, point, rounds),
+            lambda rounds: self._versions.compare(self._good, point, rounds=rounds).time.difference,
             self._gap,
             self._most_rounds,
         )

@@ -20,7 +20,7 @@ from stepdiff.read.launch import read_launch
 from stepdiff.records.errors import InputError
 from stepdiff.records.launch import LaunchScript
 from stepdiff.records.secrets import is_secret_name, redact_args, redact_text
-from stepdiff.report.escape import plain_text
+from stepdiff.report.formats.escape import plain_text
 from stepdiff.workflows.new.places import UNKNOWN, Places, find_places
 
 _LINE_WIDTH = 100

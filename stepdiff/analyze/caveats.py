@@ -1,0 +1,151 @@
+"""What makes a comparison doubtful, whatever it asks: unlike sides, and faults in their runs."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from stepdiff.analyze.accuracy.difference import log_interval
+from stepdiff.analyze.config import same_value, setting
+from stepdiff.analyze.question import Caveat
+from stepdiff.analyze.series import Series
+from stepdiff.analyze.side import Side
+from stepdiff.analyze.time.difference import timed
+from stepdiff.megatron_facts.flags import MUST_MATCH, SLOWS_STEPS
+from stepdiff.read.log import why_no_readings
+from stepdiff.records.secrets import redact_text, secrets_in_args
+
+FEW_STEPS = 5
+DRIFT_BEYOND = 0.05
+
+
+def unlike_sides(a: Side, b: Side) -> Iterator[str]:
+    for name, words in MUST_MATCH.items():
+        x, y = setting(a.settings, name), setting(b.settings, name)
+        if x is not None and y is not None and not same_value(x, y):
+            yield f"The {words} differs: {x} in {a.name}, {y} in {b.name}."
+    seeds = [setting(side.settings, "seed") for side in (a, b)]
+    if None not in seeds and not same_value(*seeds):
+        yield "The seed differs, so the losses are not expected to agree."
+    in_a, in_b = (next(filter(None, map(log_interval, side.series)), None) for side in (a, b))
+    if in_a and in_b and in_a != in_b:
+        yield (
+            f"The log interval differs: {in_a} in {a.name}, {in_b} in {b.name}. Losses are means "
+            "over it, so they were not compared."
+        )
+    has = {"trace": lambda side: side.trace_files, "snapshot": lambda side: side.snapshot_files}
+    for kind, files in has.items():
+        if bool(files(a)) != bool(files(b)):
+            only = a if files(a) else b
+            yield f"Only {only.name} has a {kind}; a ledger needs one on each side."
+
+
+def about_each_side(a: Side, b: Side) -> Iterator[Caveat]:
+    of_a, of_b = (
+        dict.fromkeys(one if isinstance(one, Caveat) else Caveat(one) for one in _about_side(side))
+        for side in (a, b)
+    )
+    whose = {
+        f"{a.name} and {b.name}": [one for one in of_a if one in of_b],
+        a.name: [one for one in of_a if one not in of_b],
+    }
+    for name, found in (*whose.items(), (b.name, [one for one in of_b if one not in of_a])):
+        for text, public, routine in found:
+            yield Caveat(f"{name}: {text}.", public and f"{name}: {public}.", routine)
+
+
+def _about_side(side: Side) -> Iterator[Caveat | str]:
+    yield from side.notes
+    for series in side.series:
+        yield from _about_run(series)
+    yield from _about_mixture(side)
+    if side.snapshots_found > 1:
+        yield f"of {side.snapshots_found} snapshots, the one with the highest peak is used"
+    for launch in side.launches[:1]:
+        if launch.unresolved:
+            yield f"the launch script depends on {', '.join(launch.unresolved)}, not set in it"
+        yield from (f"the launch script: {note}" for note in launch.notes)
+
+
+def _about_mixture(side: Side) -> Iterator[Caveat | str]:
+    runs = side.runs
+    kinds: dict[str, set[str]] = {
+        "arms": {run.arm for run in runs if run.role != "control"},
+        "worlds": {run.world for run in runs},
+        "kinds of hardware": {run.hardware.name for run in runs},
+        "global batch sizes": {
+            size for one in timed(side.series) if (size := one.log.facts.get("global_batch_size"))
+        },
+    }
+    for kind, names in kinds.items():
+        if len(names) > 1:
+            yield f"the folder mixes {len(names)} {kind} ({', '.join(sorted(names)[:4])})"
+    for run in [] if timed(side.series) else runs:
+        if run.purpose != "timing":
+            yield _routine(f"a {run.purpose} run gives no step times, because recording slows it")
+        elif not run.where.valid_for("time"):
+            yield _routine(
+                f"ranks of the {run.world} world wait for one device, so it gives no step times"
+            )
+
+
+def _about_run(series: Series) -> Iterator[Caveat | str]:
+    log, run = series.log, series.run
+    yield from log.notes
+    if run and not run.ok:
+        reason = redact_text(run.error, secrets_in_args(run.args))[:200]
+        failed = f"a run failed and was left out ({run.status}"
+        yield Caveat(f"{failed}{': ' * bool(reason)}{reason})", public=f"{failed})")
+        return
+    if run:
+        if run.where.ratios_only:
+            yield _routine(
+                "it ran scaled down with no GPU, so only the ratios of times and bytes count"
+            )
+        elif run.where.peers == "fake" and len(series.step_ms):
+            yield _routine("its times are host time, one rank: the other ranks were fake")
+    elif not log.has_readings:
+        yield f"a log has {why_no_readings(log).rstrip('.')}"
+    elif not len(log.iteration) and not log.oom:
+        yield "a log has no iteration lines: the last rank prints them, on the last node"
+    if log.oom:
+        yield "a run ran out of memory (OOM), so its true peak is above any that it printed"
+    elif log.crashed:
+        yield "a run crashed"
+    if log.skipped_steps:
+        yield f"a run skipped {log.skipped_steps} step(s), which do less work"
+    if nans := log.nan_steps or _lines_without_loss(series) - log.skipped_steps:
+        yield from [f"a run has {nans} step(s) with a NaN or infinite loss"] * (nans > 0)
+    if restarts := [start for start in log.starts if start > log.iteration[0]]:
+        yield (
+            f"a log restarts at iteration {restarts[0]}, and the later readings are used. "
+            "If it holds two runs, split it"
+        )
+    if len(series.step_ms):
+        yield from _about_steps(series)
+
+
+def _routine(text: str) -> Caveat:
+    return Caveat(text, routine=True)
+
+
+def _lines_without_loss(series: Series) -> int:
+    missing = int(np.isnan(series.loss).sum())
+    return missing if missing < len(series.loss) else 0
+
+
+def _about_steps(series: Series) -> Iterator[str]:
+    steps = series.step_ms
+    if series.start_up_only:
+        yield "a log has only its first line, whose time includes start-up"
+    elif len(steps) < FEW_STEPS:
+        yield f"a run has only {len(steps)} timed line(s)"
+    if third := len(steps) // 3 if len(steps) >= 9 else 0:
+        drift = np.median(steps[-third:]) / np.median(steps[:third]) - 1
+        if abs(drift) > DRIFT_BEYOND:
+            yield (
+                f"step time drifts within a run: its last third is over {DRIFT_BEYOND:.0%} "
+                f"{'slower' if drift > 0 else 'faster'} than its first"
+            )
+    for flag in SLOWS_STEPS:
+        if series.log.arguments.get(flag) == "True":
+            yield f"a run was timed with --{flag.replace('_', '-')}, which slows its steps"

@@ -1,0 +1,130 @@
+"""What every question can tell of two sides. Each lives in a folder of its own."""
+
+from collections.abc import Collection, Iterator
+from typing import Any, ClassVar, Literal, NamedTuple, Self
+
+from stepdiff.analyze.ledger import Ledger
+from stepdiff.analyze.side import Side
+from stepdiff.analyze.units import Scale, Share
+from stepdiff.records.site import Site
+
+Direction = Literal["up", "down", "none", "unsure"]
+TELLING_ROWS = 3  # of a ledger, for matching known causes
+MOSTLY = 0.5  # of a row must go, for an intervention to have undone it
+
+
+class Caveat(NamedTuple):
+    text: str
+    public: str = ""  # in its place where `text` quotes a run, which may name anything
+    routine: bool = False  # true of every run in its world
+
+
+class Reading(NamedTuple):
+    """One line of the table of figures."""
+
+    name: str
+    a: str
+    b: str
+    change: str
+
+
+class Prediction(NamedTuple):
+    delta: float
+    undone: tuple[str, ...]  # sites
+
+
+class Question:
+    """Asked of two sides. By default it has nothing to say."""
+
+    name: ClassVar[str]
+    quantity: ClassVar[str] = ""
+    how_it_predicts: ClassVar[str] = ""
+
+    def __init__(self, a: Side, b: Side) -> None:
+        self.a, self.b = a, b
+
+    @property
+    def difference(self) -> Any:
+        """None if the sides do not both measure it."""
+        return None
+
+    @property
+    def ledger(self) -> Ledger | None:
+        return None
+
+    @property
+    def direction(self) -> Direction | None:
+        """Of B's cost."""
+        return None
+
+    @property
+    def change(self) -> Share:
+        raise NotImplementedError
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """95%, of `change`."""
+        return None
+
+    @property
+    def change_in_words(self) -> str:
+        return self.change.signed
+
+    @property
+    def gap(self) -> float:
+        raise NotImplementedError
+
+    @property
+    def scale(self) -> Scale:
+        raise NotImplementedError
+
+    @property
+    def ratios_only(self) -> bool:
+        return any(run.where.ratios_only for run in self.a.runs + self.b.runs)
+
+    def verdict(self) -> Iterator[str]:
+        yield from ()
+
+    def readings(self) -> Iterator[Reading]:
+        yield from ()
+
+    def method(self) -> Iterator[str]:
+        """How the readings were taken."""
+        yield from ()
+
+    def caveats(self) -> Iterator[Caveat]:
+        yield from ()
+
+    def to_decide(self) -> Iterator[str]:
+        """What to collect for a verdict, in Megatron-LM's flags."""
+        yield from ()
+
+    def to_explain(self) -> Iterator[str]:
+        """What to collect for a ledger."""
+        yield from ()
+
+    def gate_failures(self, limit: float) -> Iterator[str]:
+        """Why B does not pass, where 0.05 allows it 5% more than A."""
+        yield from ()
+
+    def symptom(self, sign: int) -> Collection[str] | None:
+        """Where B (+1) or A (-1) is the worse; None if it is not. What nothing measured is
+        looked for in B."""
+        return None
+
+    def predict(self, intervention: Self) -> Prediction | None:
+        """What this ledger expects of a change to one of its sides, without that change's own
+        step time or peak."""
+        return None
+
+    def blamed(self) -> list[str]:
+        """The code that moved most with the gap, then its callers from the nearest."""
+        rows = self.ledger.suspects(self.ledger.gap) if self.ledger else []
+        first = next((row.site for row in rows if row.site.is_code), None)
+        if not (first and self.ledger):
+            return []
+        path = self.ledger.callers[first][0].path
+        return [site for site in map(Site, reversed(path)) if site.path]
+
+    def as_json(self) -> Any:
+        return self.difference

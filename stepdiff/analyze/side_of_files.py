@@ -1,0 +1,139 @@
+"""A side from all that a file, or a folder of them, holds."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from stepdiff.analyze.series import Series, log_series
+from stepdiff.analyze.side import Side
+from stepdiff.read.files import DamagedArchive
+from stepdiff.read.folder import files_in, group_launches, run_in
+from stepdiff.read.kind import form_of, read_log_or_launch
+from stepdiff.read.log import merge_logs, why_no_readings
+from stepdiff.read.snapshot import read_snapshot
+from stepdiff.records.errors import InputError, KindNotRead
+from stepdiff.records.launch import LaunchScript
+from stepdiff.records.log import Log
+from stepdiff.records.run import RUN_FILE, Run
+from stepdiff.records.world import Quantity
+
+
+def read_side(path: Path, name: str) -> Side:
+    """Every file is read now, so that a damaged one is refused whatever the other side has."""
+    if path.name == RUN_FILE and path.is_file():
+        path = path.parent
+    found = _Found(path)
+    for file in files_in(path) if path.is_dir() else [path]:
+        found.add(file)
+    series = found.series()
+    traces = [file for file in found.traces if found.allows(file, "time")]
+    again = [file for file in traces if (run := found.run_of(file)) and run.role == "control"]
+    again = again if len(again) < len(traces) else []
+    snapshots = {f: read_snapshot(f) for f in found.snapshots if found.allows(f, "memory")}
+    if not (found.traces or found.snapshots or found.launches or found.has_runs(series)):
+        raise found.refusal()
+    # Loose snapshots do not say whose they are, so the highest stands for the side.
+    highest = sorted(snapshots, key=lambda file: -snapshots[file].peak_allocated_bytes)[:1]
+    control = Side(name=name, series=[], trace_files=again, snapshot_files={})
+    side = Side(
+        name=name,
+        folder=path.resolve().name,
+        series=series,
+        trace_files=[file for file in traces if file not in again],
+        control=control if control.traces else None,
+        snapshot_files=dict(enumerate(highest)),
+        snapshots=dict(enumerate(map(snapshots.__getitem__, highest))),
+        snapshots_found=len(snapshots),
+        launches=sorted(found.launches, key=lambda launch: -len(launch.arguments)),
+        notes=found.notes,
+    )
+    _ = side.traces
+    return side
+
+
+class _Found:
+    """A file that is named must serve. In a folder, one of no known kind is skipped."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.in_folder = root.is_dir()
+        self.logs: dict[Path, Log] = {}
+        self.traces: list[Path] = []
+        self.snapshots: list[Path] = []
+        self.launches: list[LaunchScript] = []
+        self.runs: dict[Path, Run | None] = {}
+        self.notes: list[str] = []
+        self.skipped: list[InputError] = []
+
+    def run_of(self, file: Path) -> Run | None:
+        if file.parent not in self.runs:
+            self.runs[file.parent] = run_in(file.parent)
+        return self.runs[file.parent]
+
+    def allows(self, file: Path, quantity: Quantity) -> bool:
+        run = self.run_of(file)
+        if run and not (run.ok and run.where.valid_for(quantity)):
+            self.notes.append(f"{file.name} was left out: its run is not valid for {quantity}")
+            return False
+        return True
+
+    def add(self, file: Path) -> None:
+        if file.name == RUN_FILE:
+            self.run_of(file)
+            return
+        try:
+            self._add(file)
+        except InputError as error:
+            if not self.in_folder or isinstance(error, DamagedArchive):
+                raise
+            self.skipped.append(error)
+            if isinstance(error, KindNotRead):
+                self.notes.append(str(error).replace(str(file), file.name).rstrip("."))
+
+    def _add(self, file: Path) -> None:
+        form = form_of(file)
+        if form == "trace":
+            self.traces.append(file)
+        elif form == "snapshot" or (form == "pickle" and not self.in_folder):
+            self.snapshots.append(file)
+        elif form == "text":
+            record = read_log_or_launch(file)
+            if isinstance(record, LaunchScript):
+                self.launches.append(record)
+            elif (
+                record.has_readings
+                or record.arguments
+                or record.facts
+                or record.crashed
+                or not self.in_folder
+            ):
+                self.logs[file] = record
+
+    def series(self) -> list[Series]:
+        in_runs: dict[Path, list[Path]] = defaultdict(list)
+        loose = {}
+        for file, log in self.logs.items():
+            if self.run_of(file):
+                in_runs[file.parent].append(file)
+            else:
+                loose[file] = log
+        series = [
+            self._series(in_runs[folder], folder, run) for folder, run in self.runs.items() if run
+        ]
+        return series + [self._series(group, group[0], None) for group in group_launches(loose)]
+
+    def _series(self, files: list[Path], name: Path, run: Run | None) -> Series:
+        log = merge_logs([self.logs[file] for file in files]) if files else Log.empty()
+        if not run and not log.has_readings:
+            self.skipped.insert(0, InputError(f"{name}: {why_no_readings(log)}"))
+        return log_series(log, str(name), run)
+
+    def has_runs(self, series: list[Series]) -> bool:
+        return any(one.run or one.log.has_readings for one in series)
+
+    def refusal(self) -> InputError:
+        if not self.in_folder:
+            return self.skipped[0]
+        example = f" ({self.skipped[0]})" if self.skipped else ""
+        return InputError(
+            f"{self.root}: no log, trace, snapshot or launch script in it can serve{example}"
+        )

@@ -1,0 +1,184 @@
+"""Is B slower?"""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from functools import cached_property
+from typing import Self
+
+from stepdiff.analyze.question import (
+    MOSTLY,
+    TELLING_ROWS,
+    Caveat,
+    Direction,
+    Prediction,
+    Question,
+    Reading,
+)
+from stepdiff.analyze.time.alignment import profiles
+from stepdiff.analyze.time.difference import (
+    SAME_WITHIN,
+    SINGLE_RUN_BEYOND,
+    TimeDifference,
+    shared_rounds,
+    time_difference,
+    timed,
+)
+from stepdiff.analyze.time.ledger import TimeLedger, time_ledger
+from stepdiff.analyze.units import Change, Scale, Share
+from stepdiff.megatron_facts.flags import TO_GET_A_TRACE, TO_GET_A_VERDICT, TO_GET_STEP_TIMES
+
+_DIRECTIONS: dict[str, Direction] = {"slower": "up", "faster": "down", "same": "none"}
+
+
+class TimeQuestion(Question):
+    name, quantity = "time", "Step time"
+    how_it_predicts = (
+        "The prediction scales each function's time by the change in the calls made there; it uses"
+        " no time measured with the change."
+    )
+
+    @cached_property
+    def difference(self) -> TimeDifference | None:
+        a, b = timed(self.a.series), timed(self.b.series)
+        # We run arms in rounds, so two that share none were never meant to be compared.
+        return None if self.a.is_arm and not shared_rounds(a, b) else time_difference(a, b)
+
+    @cached_property
+    def ledger(self) -> TimeLedger | None:
+        a, b, time = self.a, self.b, self.difference
+        if not (a.trace_files and b.trace_files) or (a.is_arm and not time):
+            return None
+        a_ms, b_ms = (time.a_ms, time.b_ms) if time else (None, None)
+        return time_ledger(a.traces, b.traces, a_ms, b_ms, a.control.traces if a.control else ())
+
+    @property
+    def _time(self) -> TimeDifference:
+        assert self.difference
+        return self.difference
+
+    @property
+    def direction(self) -> Direction | None:
+        return _DIRECTIONS.get(self._time.verdict, "unsure") if self.difference else None
+
+    @property
+    def change(self) -> Share:
+        return Change.of(self._time).value
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        return self._time.change_interval
+
+    @property
+    def change_in_words(self) -> str:
+        return str(Change.of(self._time))
+
+    @property
+    def gap(self) -> float:
+        return self._time.b_ms - self._time.a_ms
+
+    @property
+    def scale(self) -> Scale:
+        whole = self.ledger.whole_a if not self.difference and self.ledger else self._time.a_ms
+        return Scale("ms", whole if self.ratios_only else None)
+
+    def verdict(self) -> Iterator[str]:
+        if not (time := self.difference):
+            return
+        a, b = self.a, self.b
+        # The summary of two folders is a released value, with its decimal.
+        change = self.change if a.is_arm else Share(time.change)
+        than, both = (f" than {a.name}", f" in {b.name} and {a.name}") if a.is_arm else ("", "")
+        if time.verdict == "same":
+            yield f"Step time is the same{both}, within {SAME_WITHIN:.0%}."
+        elif time.verdict == "unsure":
+            yield f"Unsure about step time{both}: {change.signed} could be noise."
+        else:
+            more = "more" if change > 0 else "less"
+            yield f"{b.name} is {time.verdict}{than}: its step takes {abs(change)} {more} time."
+
+    def readings(self) -> Iterator[Reading]:
+        if time := self.difference:
+            show = self.scale.unit_for(time.a_ms).show
+            yield Reading("median step", show(time.a_ms), show(time.b_ms), self.change_in_words)
+
+    def method(self) -> Iterator[str]:
+        if (time := self.difference) and time.method == "paired":
+            yield f"Time is compared within each of {time.runs_a} rounds."
+        elif time:
+            a, b = self.a.name, self.b.name
+            yield f"Time is from {time.runs_a} run(s) of {a} and {time.runs_b} of {b}."
+        if not self.a.is_arm and any(series.restored for series in self.a.series + self.b.series):
+            yield "A second line that averaged in the first step was corrected."
+
+    def caveats(self) -> Iterator[Caveat]:
+        a, b, time = self.a, self.b, self.difference
+        runs_a, runs_b = timed(a.series), timed(b.series)
+        if time is None:
+            if bool(runs_a) != bool(runs_b):
+                lacking = b if runs_a else a
+                yield Caveat(f"{lacking.name} has no step times, so time was not compared.")
+            return
+        if time.interval_ms is None:
+            yield Caveat(
+                f"One run on a side ({time.runs_a} of {a.name}, {time.runs_b} of {b.name}) gives no"
+                f" interval: only a change in step time beyond {SINGLE_RUN_BEYOND:.0%} gets a"
+                " verdict."
+            )
+        if all(series.run for series in runs_a + runs_b):
+            in_a, in_b = ({s.run.round for s in side if s.run} for side in (runs_a, runs_b))
+            if time.method == "welch" or not in_a & in_b:
+                yield Caveat(
+                    "The sides share no round, so a drift of the machine counts as a difference."
+                )
+            elif left_out := len(in_a | in_b) - time.runs_a:
+                yield Caveat(f"{left_out} round(s) that only one side finished were left out.")
+        first_a, first_b = runs_a[0].timed_iteration, runs_b[0].timed_iteration
+        if first_a[-1] < first_b[0] or first_b[-1] < first_a[0]:
+            yield Caveat("The sides were timed at different iterations.")
+
+    def to_decide(self) -> Iterator[str]:
+        if not self.difference:
+            yield TO_GET_STEP_TIMES
+        elif self.interval is None or self.direction == "unsure":
+            yield TO_GET_A_VERDICT
+
+    def to_explain(self) -> Iterator[str]:
+        if self.direction not in (None, "none") and not self.ledger:
+            yield TO_GET_A_TRACE
+
+    def gate_failures(self, limit: float) -> Iterator[str]:
+        # With several runs a side, a rise that noise could explain does not fail a build.
+        if self.difference and self.change > limit and (not self.interval or self.interval[0] > 0):
+            yield f"step time is {self.change:.1%} higher"
+
+    def symptom(self, sign: int) -> Collection[str] | None:
+        if self.direction == "none" or (self.change if self.difference else 1) * sign <= 0:
+            return None
+        rows = self.ledger.suspects(sign) if self.ledger else []
+        return [row.site for row in rows[:TELLING_ROWS]]
+
+    def predict(self, intervention: Self) -> Prediction | None:
+        """New sites are priced at the average call."""
+        if not (self.ledger and intervention.b.trace_files):
+            return None
+        changes_b = intervention.a is self.b
+        side = self.ledger.b if changes_b else self.ledger.a
+        if side.pace != "host":  # calls say nothing about the time that kernels take
+            return None
+        sites, made = profiles(intervention.a.traces, intervention.b.traces)
+        counts = (profile.by_site(profile.calls[:, :3].sum(1), len(sites)) for profile in made)
+        before, after = (
+            Counter(dict(zip(sites, n.round(6).tolist(), strict=True))) for n in counts
+        )
+        ms: dict[str, float] = {row.site: row.b if changes_b else row.a for row in self.ledger.rows}
+        average = side.step_ms / max(before.total(), 1)
+        change = {
+            site: ms.get(site, 0) * (after[site] / before[site] - 1)
+            if after[site] < before[site]
+            else average * (after[site] - before[site])
+            for site in sorted(before | after)
+        }
+        undone = (
+            r.site for r in self.ledger.suspects() if -change.get(r.site, 0) >= MOSTLY * r.delta
+        )
+        return Prediction(sum(change.values()), tuple(undone))

@@ -1,0 +1,63 @@
+"""stepdiff check CASE: measure what is missing, and compare the case's two sides."""
+
+import os
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+from stepdiff.case import find_project, requested_cases
+from stepdiff.cli.options import (
+    add_measuring_arguments,
+    add_request_arguments,
+    request_from,
+    selection_from,
+)
+from stepdiff.cli.verdict import add_verdict_arguments, give_verdict
+from stepdiff.measure.archive import pack_runs
+from stepdiff.measure.cluster.membership import cluster_from
+from stepdiff.records.errors import InputError
+from stepdiff.workflows.measure import plan_case, run_jobs
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_request_arguments(parser)
+    add_measuring_arguments(parser)
+    add_verdict_arguments(parser)
+
+
+def run(arguments: Namespace) -> int:
+    # Here, so that --help does not wait for numpy.
+    from stepdiff.analyze.findings import Findings
+    from stepdiff.report.blocks import Bullets
+    from stepdiff.report.labels import where
+    from stepdiff.report.summary import summary
+
+    project, request = find_project(), request_from(arguments)
+    case, *others = requested_cases(project, request)
+    if others:
+        raise InputError(f"check takes one case; allowed: {', '.join(project.case_names)}")
+    runs = None  # a gate must not pass on recorded runs, so what is measured here is judged alone
+    if request.world != "recorded":
+        jobs = plan_case(project, case, request, selection_from(arguments, arguments.offline))
+        runs = run_jobs(jobs, case, (arguments.data or project.local).resolve(), request.remeasure)
+        if cluster_from(os.environ).node:  # node 0 has the runs, and speaks for all
+            return 0
+        if arguments.archive:
+            pack_runs(runs, arguments.archive)
+    findings = Findings(project, case, request, only=runs)
+    comparison = findings.comparison_of()
+
+    def blocks(public: bool) -> Any:
+        if public:
+            from stepdiff.report.comment import comment
+
+            return comment(findings, comparison)
+        asked = [question for question in comparison.questions if question.difference]
+        sources = [f"{q.quantity}. {where(findings.source_of(q).set)}" for q in asked]
+        return [*summary(comparison), Bullets(sources, "What ran where")]
+
+    def report() -> Any:
+        from stepdiff.report.investigation import whole_report
+
+        return whole_report([findings])
+
+    return give_verdict(arguments, case.name, comparison, blocks, report)

@@ -1,0 +1,143 @@
+"""The parts that every report is made of. formats/ lays them out.
+
+Wherever a block takes an `object`, that is a `Text`, or any value to be shown as it prints.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from stepdiff.analyze.ledger import Ledger
+from stepdiff.analyze.units import Unit
+from stepdiff.report.text import NOTHING, Text, as_text
+
+_NUMBER = r"[-+]?\d[\d,.]*(e[-+]\d+)?(%| (ms|[KMG]i?B|bytes))?"
+
+
+@dataclass
+class Heading:
+    level: int
+    text: object
+
+
+@dataclass
+class Paragraph:
+    text: object
+    tone: Literal["", "small", "warning"] = ""
+
+
+@dataclass
+class Bullets:
+    items: Sequence[object]
+    title: str = ""
+
+
+class Column(NamedTuple):
+    title: Text
+    cells: list[Text]
+    is_numeric: bool
+
+
+@dataclass
+class Table:
+    header: Sequence[object]
+    rows: Sequence[Sequence[object]]
+    title: str = ""
+    note: object = ""
+    names_last: bool = False  # at a terminal, long names would push the figures off the screen
+    opens: Sequence[Sequence["Block"]] = ()  # on a page, what each row opens to
+    whole: "Callable[[], Table] | None" = None  # for a page, which can sort and filter it
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        """Without those that have nothing in them."""
+        found = []
+        for title, *values in zip(self.header, *self.rows, strict=True):
+            cells = list(map(as_text, values))
+            if shown := [text for text in map(str, cells) if text not in ("", NOTHING)]:
+                numeric = all(re.fullmatch(f"{_NUMBER}( to {_NUMBER})?", text) for text in shown)
+                found.append(Column(as_text(title), cells, numeric))
+        return found
+
+
+@dataclass
+class Figure:
+    """It is drawn when it is first shown."""
+
+    name: str
+    title: str
+    where: str
+    draw: Callable[[], bytes]
+
+    @cached_property
+    def png(self) -> bytes:
+        return self.draw()
+
+
+@dataclass
+class FlameGraph:
+    """Both sides' stacks in one. Only a page shows it."""
+
+    ledger: Ledger
+    unit: Unit
+    names: tuple[str, str]
+
+
+@dataclass
+class Attachment:
+    """A file beside the figures."""
+
+    name: str
+    text: str
+    content: Callable[[], bytes]
+
+
+@dataclass
+class Code:
+    text: str
+    language: str = "text"
+
+
+@dataclass
+class Markdown:
+    """A passage by the case's author, with its values escaped."""
+
+    source: str
+
+
+@dataclass
+class Fold:
+    summary: object
+    blocks: Sequence["Block"]
+
+
+Block = (
+    Heading
+    | Paragraph
+    | Bullets
+    | Table
+    | Figure
+    | FlameGraph
+    | Attachment
+    | Code
+    | Markdown
+    | Fold
+)
+Blocks = Iterator[Block]
+
+
+def small(text: object) -> Paragraph:
+    return Paragraph(text, "small")
+
+
+def under(level: int, heading: object, blocks: Iterable[Block]) -> list[Block]:
+    """Nothing, if there is nothing to head."""
+    body = [block for block in blocks if not (isinstance(block, Bullets) and not block.items)]
+    return [Heading(level, heading), *body] if body else []
+
+
+def walk(blocks: Iterable[Block]) -> Blocks:
+    for block in blocks:
+        yield from walk(block.blocks) if isinstance(block, Fold) else [block]

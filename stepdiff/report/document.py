@@ -1,0 +1,34 @@
+"""A report, or one section of it. Jupyter shows it with its figures."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from stepdiff.report.blocks import Attachment, Block, Figure, walk
+from stepdiff.report.formats.html import html_body
+from stepdiff.report.formats.markdown import path_of, to_markdown
+
+
+@dataclass(repr=False)
+class Document:
+    blocks: Sequence[Block]  # for report.html and a notebook
+    brief: Sequence[Block] = ()  # for report.md, if that is to be shorter
+    subjects: Sequence[str] = ()  # the cases; each file's name begins with one
+
+    @property
+    def markdown(self) -> str:
+        return to_markdown(self.brief or self.blocks) + "\n"
+
+    @property
+    def files(self) -> dict[str, bytes]:
+        """By their path from the report. The page holds its figures itself."""
+        figures = (one for one in walk(self.brief or self.blocks) if isinstance(one, Figure))
+        attached = (one for one in walk(self.blocks) if isinstance(one, Attachment))
+        return {path_of(f): f.png for f in figures} | {path_of(a): a.content() for a in attached}
+
+    def __repr__(self) -> str:
+        return self.markdown
+
+    def _repr_html_(self) -> str:
+        # The class keeps MathJax away from dollar signs in users' text.
+        body = html_body(self.blocks)
+        return f'<div class="mathjax_ignore tex2jax_ignore" style="max-width:54rem">{body}</div>'

@@ -1,0 +1,202 @@
+"""Two arms of a case as pandas frames and figures, for a notebook. See docs/notebooks.md."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import pandas as pd
+
+from stepdiff.analyze.comparison import Comparison
+from stepdiff.analyze.findings import Findings
+from stepdiff.analyze.memory.ledger import MemoryLedger
+from stepdiff.analyze.question import Question
+from stepdiff.analyze.time.difference import timed
+from stepdiff.analyze.time.ledger import TimeLedger
+from stepdiff.records.errors import InputError
+from stepdiff.report.blocks import Block, Figure, Heading, Paragraph
+from stepdiff.report.document import Document
+from stepdiff.report.formats.json import to_json
+from stepdiff.report.investigation import section
+from stepdiff.report.labels import place
+from stepdiff.report.sections import ledgers
+from stepdiff.report.sections.accuracy import losses
+from stepdiff.report.sections.cause import pair_in
+from stepdiff.report.sections.timing import Timed, steps
+from stepdiff.report.summary import readings, verdict
+from stepdiff.report.text import prose
+
+# For each figure, the question that it belongs to and how it is made.
+_FIGURES: dict[str, tuple[str, Callable[[Any, ledgers.Pair], Iterable[Block]]]] = {
+    "steps": ("time", lambda q, pair: steps(pair.a, q, [Timed(pair.b, q)], pair.where)),
+    "time ledger": ("time", lambda q, pair: [ledgers.waterfall(q, pair)] if q.ledger else []),
+    "memory ledger": ("memory", lambda q, pair: [ledgers.waterfall(q, pair)] if q.ledger else []),
+    "memory over a step": ("memory", ledgers.memory_over_a_step),
+    "losses": ("accuracy", lambda q, pair: losses(pair.a, [(pair.b, q)], pair.where)),
+}
+
+
+class Exploration:
+    """What was not measured is an empty frame."""
+
+    def __init__(self, findings: Callable[[], Findings], a: str = "", b: str = "") -> None:
+        """`findings` is asked at every use, so that a changed parameter is never ignored."""
+        self._findings, self._arms = findings, (a, b)
+        self._comparison()
+
+    def between(self, a: str = "", b: str = "") -> "Exploration":
+        return Exploration(self._findings, a, b)
+
+    @property
+    def result(self) -> dict[str, Any]:
+        return to_json(self._comparison())
+
+    @property
+    def arms(self) -> pd.DataFrame:
+        findings = self._findings()
+
+        def change(arm: str, question: str) -> float:
+            for runs in findings.answering(question, b=arm)[:1]:
+                return float(runs.ask(arm, runs.baseline, question).change)
+            return float("nan")
+
+        rows = [
+            (
+                arm.name,
+                arm.title,
+                arm.role,
+                arm.follows,
+                change(arm.name, "time"),
+                change(arm.name, "memory"),
+            )
+            for arm in findings.case.arms.values()
+            if not arm.sweep
+        ]
+        return _frame(rows, "arm title role follows time_change peak_change").set_index("arm")
+
+    @property
+    def runs(self) -> pd.DataFrame:
+        rows = [
+            (
+                run.arm,
+                run.purpose,
+                run.world,
+                run.setting,
+                str(run.status),
+                runs.origin,
+                runs.hardware,
+                run.date,
+            )
+            for runs in self._findings().sets
+            for run in (stored.run for stored in runs.runs)
+        ]
+        return _frame(rows, "arm purpose world setting status origin hardware date")
+
+    @property
+    def steps(self) -> pd.DataFrame:
+        asked = self._comparison().time
+        rows = [
+            (side.name, series.run and series.run.round, iteration, ms)
+            for side in ((asked.a, asked.b) if asked.difference else ())
+            for series in timed(side.series)
+            for iteration, ms in zip(series.timed_iteration, series.step_ms, strict=True)
+        ]
+        return self._of(asked, _frame(rows, "arm round iteration step_ms"))
+
+    @property
+    def time_ledger(self) -> pd.DataFrame:
+        return self._ledger(self._comparison().time, TimeLedger.json_keys)
+
+    @property
+    def memory_ledger(self) -> pd.DataFrame:
+        return self._ledger(self._comparison().memory, MemoryLedger.json_keys)
+
+    def callers(self, site: str = "", question: str = "") -> pd.DataFrame:
+        """Of the sites that contain this text; by default, of the ledger's first row."""
+        asked = self._comparison().ask(question or self._findings().case.question)
+        ledger, rows = asked.ledger, []
+        if ledger and ledger.rows:
+            sites = (
+                [name for name in ledger.callers if site in name] if site else [ledger.rows[0].site]
+            )
+            rows = [
+                (name, "".join(path[-2:-1]), a, b, b - a, path)
+                for name in sites
+                for path, a, b in ledger.callers.get(name, [])
+            ]
+        return self._of(asked, _frame(rows, "site caller a b delta path"))
+
+    @property
+    def memory_over_step(self) -> pd.DataFrame:
+        asked = self._comparison().memory
+        sides = ((asked.a, asked.ledger.a), (asked.b, asked.ledger.b)) if asked.ledger else ()
+        rows = [
+            (side.name, point.position, point.allocated_bytes, point.reserved_bytes)
+            for side, held in sides
+            for point in held.snapshot.peak_step.points
+        ]
+        return self._of(asked, _frame(rows, "arm position allocated_bytes reserved_bytes"))
+
+    @property
+    def losses(self) -> pd.DataFrame:
+        asked = self._comparison().accuracy
+        rows = [
+            (side.name, *values)
+            for side in (asked.a, asked.b)
+            if asked.difference and (run := side.longest)
+            for values in zip(run.iteration, run.loss, run.grad_norm, strict=True)
+        ]
+        return self._of(asked, _frame(rows, "arm iteration loss grad_norm"))
+
+    @property
+    def config(self) -> pd.DataFrame:
+        rows = self._comparison().config or []
+        return _frame([(row.name, row.a, row.b, row.origin) for row in rows], "name a b origin")
+
+    def figure(self, name: str) -> Document:
+        if name not in _FIGURES:
+            raise InputError(f"there is no figure {name!r}; allowed: {', '.join(_FIGURES)}")
+        (question, make), findings = _FIGURES[name], self._findings()
+        asked, drawn = self._comparison().ask(question), []
+        if asked.difference:
+            pair = pair_in(findings, findings.source_of(asked), question, *self._arms)
+            drawn = [block for block in make(asked, pair) if isinstance(block, Figure)]
+        return Document(drawn or [Paragraph(f"These runs give no figure of the {name}.")])
+
+    def section(self, name: str) -> Document:
+        """Of the case's report, whichever two arms these are."""
+        blocks = section(self._findings(), name)
+        return Document(blocks or [Paragraph("The runs at hand say nothing on this.")])
+
+    def _comparison(self) -> Comparison:
+        findings = self._findings()
+        arms = findings.case.arms
+        if unknown := [name for name in self._arms if name and name not in arms]:
+            raise InputError(
+                f"{findings.case.name} has no arm {unknown[0]}; allowed: {', '.join(arms)}"
+            )
+        return findings.comparison_of(*self._arms)
+
+    def _ledger(self, asked: Question, keys: tuple[str, ...]) -> pd.DataFrame:
+        rows = asked.ledger.as_json()["rows"] if asked.ledger else []
+        frame = pd.DataFrame(rows, columns=list(keys))
+        frame.insert(2, "share", frame[keys[1]] / (asked.ledger.whole_a if asked.ledger else 1))
+        return self._of(asked, frame)
+
+    def _of(self, asked: Question, frame: pd.DataFrame) -> pd.DataFrame:
+        if len(frame):
+            frame.attrs["measured_with"] = place(self._findings().source_of(asked).set)
+        return frame
+
+    def _summary(self) -> Document:
+        findings, comparison = self._findings(), self._comparison()
+        table = readings(comparison, lambda asked: place(findings.source_of(asked).set))
+        return Document([Heading(3, prose(findings.case.title)), verdict(comparison), table])
+
+    def __repr__(self) -> str:
+        return repr(self._summary())
+
+    def _repr_html_(self) -> str:
+        return self._summary()._repr_html_()
+
+
+def _frame(rows: Iterable[tuple[object, ...]], columns: str) -> pd.DataFrame:
+    return pd.DataFrame(list(rows), columns=columns.split())

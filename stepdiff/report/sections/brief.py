@@ -1,0 +1,104 @@
+"""A case in five minutes."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from stepdiff.analyze.comparison import Comparison
+from stepdiff.analyze.evidence import Evidence, attempt
+from stepdiff.analyze.findings import Findings
+from stepdiff.analyze.interventions import fixes
+from stepdiff.report import summary
+from stepdiff.report.blocks import Block, Blocks, Bullets, Code, Figure, Fold, Paragraph, under
+from stepdiff.report.charts.time import changes_chart
+from stepdiff.report.commands import report_command
+from stepdiff.report.labels import arms_in_order, label, place, where
+from stepdiff.report.ledger_table import ledger_table
+from stepdiff.report.public import public_caveat
+from stepdiff.report.sections.cause import pair_in
+from stepdiff.report.sections.explanation import Written, passages
+from stepdiff.report.sections.fix import patches
+from stepdiff.report.sections.ledgers import memory_over_a_step
+from stepdiff.report.sections.memory import peaks
+from stepdiff.report.text import Text, link, prose, words
+
+LEDGER_ROWS, CONFIG_ROWS = 5, 8
+
+
+def brief(findings: Findings, told: list[Written]) -> Blocks:
+    """All that follows the answer."""
+    lead, comparison = next(iter(findings.answering()), None), findings.compare()
+
+    def part(name: str) -> list[Block]:
+        return list(passages([one for one in told[1:] if one.passage.part == name], lead))
+
+    if upstream := findings.case.upstream:
+        source = link(prose(upstream.name), upstream.url)
+        yield Paragraph(words("Reported in {}: {}", source, prose(upstream.summary)))
+    if lead:
+        figure = _FIGURES[findings.case.question](findings, lead)
+        yield replace(figure, name=f"{findings.file_prefix}-answer")
+        yield from under(3, "Why", part("why") or _largest_rows(findings, lead))
+        yield from under(3, "The fix", [*part("fix"), *patches(lead)])
+    if comparison:
+        yield from under(3, "Time, memory and accuracy", _compared(findings, comparison))
+    unknown = Bullets(list(_unknown(findings, comparison)))
+    yield from under(3, "What is still unknown", [*part("unknown"), unknown])
+    if more := part("more"):
+        yield Fold("More findings", more)
+    yield Paragraph("To measure this again, as faithfully as your machine allows:")
+    yield Code(report_command(findings.case, findings.request), "sh")
+
+
+def _time_figure(findings: Findings, runs: Evidence) -> Figure:
+    changes = (
+        (arm, attempt(runs.time_change, arm, runs.baseline)) for arm in arms_in_order(runs)[1:]
+    )
+    rows = [(label(findings, runs, arm), change) for arm, change in changes if change]
+    title = next(runs.ask().verdict()).rstrip(".")
+    for fix in fixes(runs)[:1]:
+        ends = attempt(runs.time_change, fix.arm, runs.baseline)
+        title += f"; patched, {abs(ends.value)} less" if ends and ends.verdict == "faster" else ""
+    return changes_chart(rows, title, where(runs.set))
+
+
+def _memory_figure(findings: Findings, runs: Evidence) -> Figure:
+    fixed = [
+        (label(findings, runs, fix.arm), ledger.b.snapshot)
+        for fix in fixes(runs)[:1]
+        if (ledger := attempt(runs.memory_ledger, b=fix.arm))
+    ]
+    drawn = memory_over_a_step(runs.compare().memory, pair_in(findings, runs, "memory"), fixed)
+    return next((one for one in drawn if isinstance(one, Figure)), None) or peaks(findings, runs)
+
+
+_FIGURES = {"time": _time_figure, "memory": _memory_figure}
+
+
+def _largest_rows(findings: Findings, runs: Evidence) -> list[Block]:
+    asked = runs.ask()
+    if asked.direction != "up" or not asked.ledger:
+        return []
+    confirmed = pair_in(findings, runs, asked.name).confirmed
+    return [replace(ledger_table(asked, LEDGER_ROWS, confirmed), whole=None)]
+
+
+def _compared(findings: Findings, comparison: Comparison) -> Blocks:
+    yield summary.readings(comparison, lambda asked: place(findings.source_of(asked).set))
+    yield from summary.config(comparison, CONFIG_ROWS)
+    yield summary.known_causes(comparison)
+
+
+def _unknown(findings: Findings, comparison: Comparison | None) -> Iterator[Text | str]:
+    for question in comparison.questions[1:] if comparison else ():
+        if not question.difference:
+            yield f"{question.quantity} was not compared."
+    caveats = comparison.caveats if comparison else []
+    yield from (public_caveat(caveat) for caveat in caveats if not caveat.routine)
+    failed = [claim for claim in findings.explanation.claims if claim.state == "no longer holds"]
+    for claim in failed:
+        yield words("These runs contradict the case's claim: {}", prose(claim.statement))
+    if not any(
+        runs.set.world.devices == "each" and runs.set.world.peers == "real"
+        for runs in findings.evidence
+    ):
+        yield "Nothing here ran with a GPU for each rank."

@@ -1,0 +1,95 @@
+"""A comparison in short, the verdict first: what `compare` and `check` print."""
+
+from collections.abc import Callable
+
+from stepdiff.analyze.comparison import Comparison
+from stepdiff.analyze.config import ConfigRow
+from stepdiff.analyze.question import Question
+from stepdiff.records.launch import Value
+from stepdiff.report.blocks import Blocks, Bullets, Paragraph, Table
+from stepdiff.report.ledger_table import ledger_table
+from stepdiff.report.public import public_caveat, public_row
+from stepdiff.report.text import code, joined, link, prose, strong, words
+
+LEDGER_ROWS = 8
+LONGEST_VALUE = 60
+
+
+def summary(comparison: Comparison, public: bool = False) -> Blocks:
+    """A `public` one can be pasted into an issue."""
+    yield verdict(comparison)
+    yield readings(comparison)
+    for question in comparison.questions:
+        if question.ledger and question.ledger.rows:
+            yield ledger_table(question, LEDGER_ROWS, full_paths=True)
+    yield from config(comparison, 20 if public else 40, public)
+    yield known_causes(comparison)
+    texts = [public_caveat(one) if public else one.text for one in comparison.caveats]
+    yield Bullets(texts, "Doubts")
+    if not public:
+        yield Bullets(comparison.to_collect(), "To learn more")
+
+
+def verdict(comparison: Comparison) -> Paragraph:
+    first, *rest = comparison.verdict()
+    return Paragraph(joined([strong(first), *rest], " "))
+
+
+def readings(comparison: Comparison, source: Callable[[Question], str] = lambda _: "") -> Table:
+    rows = [
+        [*reading, source(question) if number == 0 else ""]
+        for question in comparison.questions
+        for number, reading in enumerate(question.readings())
+    ]
+    notes = [note for question in comparison.questions for note in question.method()]
+    if any(question.ratios_only and question.direction for question in comparison.questions):
+        notes.append("Without a GPU, times and bytes are shares of the baseline's.")
+    header = ["", prose(comparison.a.name), prose(comparison.b.name), "change", "measured with"]
+    return Table(header, rows, note=" ".join(notes))
+
+
+def config(comparison: Comparison, most: int, public: bool = True) -> Blocks:
+    """If there are too many, those that only one version has go first: a release adds hundreds."""
+    if not (rows := comparison.config):
+        if rows is not None:
+            yield Paragraph("No argument or version differs, of those that both sides show.")
+        return
+    shown = [row for row in rows if row.origin != "resolved" or None not in (row.a, row.b)]
+    shown = rows if len(rows) <= most else shown
+    notes = []
+    if one_sided := len(rows) - len(shown):
+        notes.append(f"{one_sided} more are listed by one side only.")
+    if len(shown) > most:
+        notes.append(f"{len(shown) - most} more differ; --json lists all.")
+    yield Table(
+        ["", prose(comparison.a.name), prose(comparison.b.name)],
+        [_config_line(public_row(row) if public else row) for row in shown[:most]],
+        "Arguments and versions that differ",
+        " ".join(notes),
+    )
+
+
+def known_causes(comparison: Comparison) -> Bullets:
+    names = {"A": comparison.a.name, "B": comparison.b.name}
+    items = [
+        words(
+            "In {} (matching {}): {}. {}",
+            prose(names[suspect.side]),
+            joined(suspect.matched),
+            link(prose(suspect.cause.title), suspect.cause.url),
+            prose(suspect.cause.remedy),
+        )
+        for suspect in comparison.known_causes
+    ]
+    return Bullets(items, "Known causes that match (suspects, until a change confirms one)")
+
+
+def _config_line(row: ConfigRow) -> list[object]:
+    return [code(row.name), _value(row.a), _value(row.b)]
+
+
+def _value(value: Value | None) -> str:
+    if value is None or value is True:
+        return "set" if value else "not set"
+    text = " ".join(value) if isinstance(value, list) else str(value)
+    return (text or "empty") if len(text) <= LONGEST_VALUE else f"...{text[-LONGEST_VALUE:]}"
