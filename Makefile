@@ -1,14 +1,18 @@
-# WORLD is auto, node, shared, solo, cpu or recorded. ARGS goes to papermill: ARGS="-r cases memory".
+# WORLD is auto, node, shared, solo, cpu or recorded.
+# ARGS goes to papermill, as in ARGS="-r cases memory", or to JupyterLab.
 WORLD ?= auto
 
 # Containers often set this. Each notebook's kernel would then compile matplotlib again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: report test lint
+.PHONY: report lab test lint
 
 report:
 	bin=$$(env/setup.sh $(WORLD)) && \
 	$$bin/python -m papermill run_all.ipynb report.ipynb -r world $(WORLD) $(ARGS)
+
+lab:
+	bin=$$(env/setup.sh lab) && $$bin/python -m jupyterlab run_all.ipynb $(ARGS)
 
 test: lint
 	.venv/bin/pytest -n 2 --dist worksteal

@@ -10,6 +10,7 @@ from stepdiff.analyze.findings import Findings
 from stepdiff.case import Project, arm_args, parse_request, requested_cases
 from stepdiff.case.recipe import patch_sha256
 from stepdiff.records.run import Hardware, Patch, Rank, Run, Source, save_run
+from stepdiff.report.formats.markdown import to_markdown
 from stepdiff.workflows.investigate import Investigation
 
 SLOW_SITE = "mini/shard.py:rebuild_views"
@@ -98,6 +99,10 @@ class Lab:
 
     def report(self, **parameters):
         return Investigation(self.project, parse_request(**parameters)).report()
+
+    def whole(self, **parameters):
+        """All that the page has, as Markdown."""
+        return to_markdown(self.report(**parameters).blocks)
 
     def add(self, name, purpose, world="solo", setting=None, local=False, gpu="H100", **fields):
         case = requested_cases(self.project, parse_request(**self.parameters))[0]

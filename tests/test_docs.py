@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import json
 import re
 from pathlib import Path
 from urllib.parse import unquote
@@ -16,16 +17,21 @@ from stepdiff.case.model import Quote, Upstream
 from stepdiff.cli import COMMANDS
 from stepdiff.records.bisection import Bisection, Trial
 from stepdiff.records.run import Hardware, Rank, Run, Source
+from stepdiff.report.exploration import Exploration
 from stepdiff.report.text import anchor
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
-PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
-WRITTEN_BY_THE_REPORT = (ROOT / "report.md", ROOT / "figures")
+NOTEBOOKS = [ROOT / "run_all.ipynb", *sorted(ROOT.glob("notebooks/*.ipynb"))]
+PAGES = [ROOT / "README.md", ROOT / "report.md", *sorted(DOCS.glob("*.md")), *NOTEBOOKS]
 
 
 def tokens(page):
-    return MarkdownIt("commonmark").enable("table").parse(page.read_text())
+    text = page.read_text()
+    if page.suffix == ".ipynb":
+        cells = [cell for cell in json.loads(text)["cells"] if cell["cell_type"] == "markdown"]
+        text = "\n\n".join("".join(cell["source"]) for cell in cells)
+    return MarkdownIt("commonmark").enable("table").parse(text)
 
 
 def relative_links(page):
@@ -43,8 +49,6 @@ def anchors(page):
 def resolves(link, page):
     path, _, place = link.partition("#")
     target = (page.parent / path).resolve() if path else page
-    if any(target.is_relative_to(made) and not made.exists() for made in WRITTEN_BY_THE_REPORT):
-        return True
     return target.exists() and (not place or target.suffix != ".md" or place in anchors(target))
 
 
@@ -90,6 +94,35 @@ def test_every_flag_is_described(command):
 
 def test_the_public_names_are_described():
     assert set(stepdiff.__all__) <= names_under("reference.md", "## Python API")
+
+
+def test_the_frames_are_described():
+    public = {name for name in vars(Exploration) if not name.startswith("_")}
+    assert public <= names_under("notebooks.md", "## Two arms as frames")
+
+
+@pytest.mark.parametrize(
+    ("in_readme", "in_report"),
+    [
+        (r"peaks (\S+%) above 0.14", r"needs (\S+%) more memory at its peak"),
+        (r"match within (\S+%)", r"two versions then match \(\+(\S+%)\)"),
+        (r"step time by (\S+%)", r"shorten v2's step by \*\*(\S+%)"),
+        (r"to (\S+%) below v1", r"v2's step is (\S+%) shorter than v1's"),
+        (r"it is (\S+%) slower than v1", r"its step takes (\S+%) more time"),
+        (r"than v1 here (\(.*?\))", r"- \*\*\S+ (\(95%.*?\))\*\* with"),
+        (r"on a CPU, it is (\S+%) slower", r"- \+(\S+%) \(95%.*?\) with rank 0 of 8 on a CPU"),
+        (r"alone on one (\w+)", r"\*\* with rank 0 of 8 on 1 x NVIDIA (\w+)"),
+    ],
+)
+def test_the_readmes_figures_are_the_reports(in_readme, in_report):
+    readme, report = ((ROOT / name).read_text() for name in ("README.md", "report.md"))
+    assert re.search(in_readme, readme)[1] == re.search(in_report, report)[1]
+
+
+def test_the_committed_report_is_short():
+    report = (ROOT / "report.md").read_text()
+    assert len(report.encode()) <= 40_000
+    assert len(re.sub(r"(?s)<details>.*?</details>", "", report).split()) <= 2500
 
 
 def test_the_examples_make_a_case(tmp_path):

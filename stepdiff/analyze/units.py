@@ -3,6 +3,8 @@
 import math
 from typing import Literal, NamedTuple, Self
 
+import numpy as np
+
 from stepdiff.analyze.time.difference import TimeDifference, Verdict
 
 Kind = Literal["bytes", "ms"]
@@ -75,7 +77,9 @@ class Deviation(float):
     """A relative difference that is usually tiny."""
 
     def __str__(self) -> str:
-        return f"{self:.1e}" if self else "0"
+        if 0 < self < 1e-6:
+            return f"{self:.1e}"
+        return np.format_float_positional(100 * self, precision=2, fractional=False, trim="-") + "%"
 
 
 class Unit(NamedTuple):

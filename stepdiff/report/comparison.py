@@ -24,7 +24,7 @@ def comparison_report(comparison: Comparison) -> Document:
     )
     blocks: list[Block] = [
         Heading(1, "B against A"),
-        summary.verdict(comparison),
+        *summary.verdict(comparison),
         summary.readings(comparison),
         small(pair.where),
         Bullets([caveat.text for caveat in comparison.caveats], "Doubts"),

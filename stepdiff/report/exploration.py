@@ -103,15 +103,15 @@ class Exploration:
 
     @property
     def time_ledger(self) -> pd.DataFrame:
-        return self._ledger(self._comparison().time, TimeLedger.json_keys)
+        return self._ledger("time", TimeLedger.json_keys)
 
     @property
     def memory_ledger(self) -> pd.DataFrame:
-        return self._ledger(self._comparison().memory, MemoryLedger.json_keys)
+        return self._ledger("memory", MemoryLedger.json_keys)
 
     def callers(self, site: str = "", question: str = "") -> pd.DataFrame:
         """Of the sites that contain this text; by default, of the ledger's first row."""
-        asked = self._comparison().ask(question or self._findings().case.question)
+        asked = self._with_a_ledger(question or self._findings().case.question)
         ledger, rows = asked.ledger, []
         if ledger and ledger.rows:
             sites = (
@@ -126,7 +126,7 @@ class Exploration:
 
     @property
     def memory_over_step(self) -> pd.DataFrame:
-        asked = self._comparison().memory
+        asked = self._with_a_ledger("memory")
         sides = ((asked.a, asked.ledger.a), (asked.b, asked.ledger.b)) if asked.ledger else ()
         rows = [
             (side.name, point.position, point.allocated_bytes, point.reserved_bytes)
@@ -155,7 +155,8 @@ class Exploration:
         if name not in _FIGURES:
             raise InputError(f"there is no figure {name!r}; allowed: {', '.join(_FIGURES)}")
         (question, make), findings = _FIGURES[name], self._findings()
-        asked, drawn = self._comparison().ask(question), []
+        ask = self._comparison().ask if name in ("steps", "losses") else self._with_a_ledger
+        asked, drawn = ask(question), []
         if asked.difference:
             pair = pair_in(findings, findings.source_of(asked), question, *self._arms)
             drawn = [block for block in make(asked, pair) if isinstance(block, Figure)]
@@ -175,7 +176,14 @@ class Exploration:
             )
         return findings.comparison_of(*self._arms)
 
-    def _ledger(self, asked: Question, keys: tuple[str, ...]) -> pd.DataFrame:
+    def _with_a_ledger(self, question: str) -> Any:
+        """The most faithful runs may have no profile or snapshot, where others do."""
+        sets = self._findings().answering(question, *self._arms)
+        asked = (runs.compare(*self._arms).ask(question) for runs in sets)
+        return next((one for one in asked if one.ledger), self._comparison().ask(question))
+
+    def _ledger(self, question: str, keys: tuple[str, ...]) -> pd.DataFrame:
+        asked = self._with_a_ledger(question)
         rows = asked.ledger.as_json()["rows"] if asked.ledger else []
         frame = pd.DataFrame(rows, columns=list(keys))
         frame.insert(2, "share", frame[keys[1]] / (asked.ledger.whole_a if asked.ledger else 1))
@@ -189,7 +197,7 @@ class Exploration:
     def _summary(self) -> Document:
         findings, comparison = self._findings(), self._comparison()
         table = readings(comparison, lambda asked: place(findings.source_of(asked).set))
-        return Document([Heading(3, prose(findings.case.title)), verdict(comparison), table])
+        return Document([Heading(3, prose(findings.case.title)), *verdict(comparison), table])
 
     def __repr__(self) -> str:
         return repr(self._summary())

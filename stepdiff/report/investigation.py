@@ -69,9 +69,9 @@ def whole_report(cases: Sequence[Findings], notices: Sequence[str] = ()) -> Docu
     front += [Paragraph(notice, "warning") for notice in notices]
     short: list[Block] = []
     full: list[Block] = []
-    for number, findings in enumerate(cases, 1):
+    for findings in cases:
         title, told = prose(findings.case.title), explanation.written(findings)
-        front.append(Heading(3, link(words("{}. {}", number, title), f"#{anchor(title)}")))
+        front.append(Heading(3, link(title, f"#{anchor(title)}")))
         front += answer(findings, told)
         own = [Heading(2, title), *brief(findings, told)]
         asked = _ABOUT[findings.case.question]

@@ -17,7 +17,7 @@ LONGEST_VALUE = 60
 
 def summary(comparison: Comparison, public: bool = False) -> Blocks:
     """A `public` one can be pasted into an issue."""
-    yield verdict(comparison)
+    yield from verdict(comparison)
     yield readings(comparison)
     for question in comparison.questions:
         if question.ledger and question.ledger.rows:
@@ -30,9 +30,9 @@ def summary(comparison: Comparison, public: bool = False) -> Blocks:
         yield Bullets(comparison.to_collect(), "To learn more")
 
 
-def verdict(comparison: Comparison) -> Paragraph:
+def verdict(comparison: Comparison) -> list[Paragraph]:
     first, *rest = comparison.verdict()
-    return Paragraph(joined([strong(first), *rest], " "))
+    return [Paragraph(strong(first)), *map(Paragraph, rest)]
 
 
 def readings(comparison: Comparison, source: Callable[[Question], str] = lambda _: "") -> Table:
@@ -49,24 +49,24 @@ def readings(comparison: Comparison, source: Callable[[Question], str] = lambda 
 
 
 def config(comparison: Comparison, most: int, public: bool = True) -> Blocks:
-    """If there are too many, those that only one version has go first: a release adds hundreds."""
+    """If there are too many, defaults that say nothing are left out: a release adds hundreds."""
     if not (rows := comparison.config):
         if rows is not None:
             yield Paragraph("No argument or version differs, of those that both sides show.")
         return
-    shown = [row for row in rows if row.origin != "resolved" or None not in (row.a, row.b)]
-    shown = rows if len(rows) <= most else shown
-    notes = []
-    if one_sided := len(rows) - len(shown):
-        notes.append(f"{one_sided} more are listed by one side only.")
-    if len(shown) > most:
-        notes.append(f"{len(shown) - most} more differ; --json lists all.")
+    shown = (rows if len(rows) <= most else list(filter(_is_telling, rows)))[:most]
+    left_out = len(rows) - len(shown)
     yield Table(
         ["", prose(comparison.a.name), prose(comparison.b.name)],
-        [_config_line(public_row(row) if public else row) for row in shown[:most]],
+        [config_line(public_row(row) if public else row) for row in shown],
         "Arguments and versions that differ",
-        " ".join(notes),
+        f"{left_out} more differ, or are listed by one side only; --json has all." * bool(left_out),
     )
+
+
+def _is_telling(row: ConfigRow) -> bool:
+    is_set = any(value not in ("", "None", "False", "[]") for value in (row.a, row.b))
+    return row.origin != "resolved" or (is_set and None not in (row.a, row.b))
 
 
 def known_causes(comparison: Comparison) -> Bullets:
@@ -81,10 +81,10 @@ def known_causes(comparison: Comparison) -> Bullets:
         )
         for suspect in comparison.known_causes
     ]
-    return Bullets(items, "Known causes that match (suspects, until a change confirms one)")
+    return Bullets(items, "Known causes that match (a match is not proof)")
 
 
-def _config_line(row: ConfigRow) -> list[object]:
+def config_line(row: ConfigRow) -> list[object]:
     return [code(row.name), _value(row.a), _value(row.b)]
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from stepdiff.analyze.findings import Findings
+from stepdiff.analyze.interventions import confirmed_sites
 from stepdiff.analyze.sweeps import sweep_points
 from stepdiff.case import Project, parse_request, requested_cases
 from stepdiff.records.run import load_runs
@@ -30,7 +31,8 @@ def papermill(project, output, **parameters):
 
 def test_the_recorded_runs_give_the_committed_report(tmp_path):
     report = papermill(PROJECT, tmp_path, world="recorded")
-    assert report == (PROJECT.root / "report.md").read_text(encoding="utf-8")
+    remedy = "If the change is meant, run `make report WORLD=recorded` and commit the result."
+    assert report == (PROJECT.root / "report.md").read_text(encoding="utf-8"), remedy
     made, committed = ((root / "figures/.written").read_text() for root in (tmp_path, PROJECT.root))
     assert made == committed
 
@@ -61,7 +63,9 @@ def test_real_megatron_shows_the_memory_regression_and_its_fix_without_a_gpu(tmp
     assert {run.status for run in runs} == {"ok"}
     assert {run.versions["megatron-core"] for run in runs} == {"0.14.0", "0.16.0"}
     assert float(re.search(r"needs ([\d.]+)% more memory", report)[1]) > 30
-    assert re.search(r"param_and_grad_buffer\.py:allocate.*\*\*confirmed\*\*", report)
+    [case] = requested_cases(project, request := parse_request(cases="memory"))
+    confirmed = confirmed_sites(Findings(project, case, request).answering()[0])
+    assert any(site.endswith("param_and_grad_buffer.py:allocate") for site in confirmed)
     assert "data:image/png" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 

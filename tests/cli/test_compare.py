@@ -60,16 +60,11 @@ def test_the_whole_text(stepdiff, a, b):
     write_runs(b, [120, 121, 119], peaks=(1400, 1500), lr=0.2, added=1)
     text, _, advice = stepdiff("compare", a, b).partition("\nTo learn more\n")
     assert text == (
-        "B is slower: its step takes 20.0% more time.\n"
+        "B is slower: its step takes 20.0% more time.\n\n"
         "B's peak memory is 50.0% higher.\n"
         "\n"
-        "                  A            B            change\n"
-        "  median step     100.0 ms     120.0 ms     +20.0% (95%: +17.8% to +22.1%)\n"
-        "  peak allocated  1,000.0 MiB  1,500.0 MiB  +50.0%\n"
-        "  allocated       500.0 MiB    750.0 MiB    +50.0%\n"
-        "  reserved        1,100.0 MiB  1,600.0 MiB  +45.5%\n"
-        "  loss                                      equal\n"
-        "  grad norm                                 equal\n"
+        "                           A            B            change\n"
+        "  median step              100.0 ms     120.0 ms     +20% (95% interval +18% to +22%)\n"
         "  Time is from 3 run(s) of A and 3 of B. Memory is the fullest rank's after iteration 2.\n"
         "\n"
         "Arguments and versions that differ\n"
@@ -348,17 +343,18 @@ def test_a_log_named_after_its_script_is_a_log(stepdiff, a):
     assert "last node" in stepdiff("read", log, status=2)
 
 
-def test_a_report_is_written_or_the_missing_extra_is_named(stepdiff, a, b, tmp_path, monkeypatch):
+def test_a_report_is_written_or_the_missing_extra_is_named(stepdiff, a, b, tmp_path):
     words = ["compare", write_runs(a, [100, 101]), write_runs(b, [120, 121]), "--json", "--report"]
     assert stepdiff(*words, tmp_path / "out")["time"]["verdict"] == "slower"
     assert "B is slower" in (tmp_path / "out" / "report.html").read_text("utf-8")
-    monkeypatch.setitem(sys.modules, "stepdiff.report.comparison", None)
-    assert "stepdiff[report]" in stepdiff(*words, tmp_path / "other", status=2)
+    code = "import sys; sys.modules['markdown_it'] = None; import stepdiff.__main__"
+    done = subprocess.run([sys.executable, "-c", code, *words, tmp_path], capture_output=True)
+    assert done.returncode == 2 and done.stderr.endswith(b"install stepdiff[report]\n")
 
 
 def test_comparing_two_logs_imports_nothing_heavy(a):
     code = (
-        "import sys; from stepdiff.cli import main; main(['compare', *sys.argv[1:] * 2]);"
-        "sys.exit(len({'torch', 'scipy', 'matplotlib', 'tree_sitter'} & set(sys.modules)))"
+        "import sys; from stepdiff.cli import main; status = main(['compare', *sys.argv[1:] * 2]);"
+        "sys.exit(status + len({'torch', 'scipy', 'matplotlib', 'tree_sitter'} & set(sys.modules)))"
     )
     subprocess.run([sys.executable, "-c", code, write(a, training_log())], check=True)

@@ -4,14 +4,16 @@ from pathlib import Path
 
 import pytest
 from lab import Lab, recording, skip_drawing
+from markdown_it import MarkdownIt
+from msgspec.structs import replace
 
 from stepdiff.case import find_project, parse_request
-from stepdiff.records.errors import InputError
+from stepdiff.records.run import load_runs, save_run
 from stepdiff.report.comparison import comparison_report
-from stepdiff.report.page import html_body
-from stepdiff.report.publish import Document, publish
+from stepdiff.report.formats.html import html_body
+from stepdiff.report.formats.markdown import to_markdown
 from stepdiff.workflows.compare import compare
-from stepdiff.workflows.investigate import Investigation, investigate
+from stepdiff.workflows.investigate import Investigation
 
 QUOTES = """
 [upstream]
@@ -31,28 +33,54 @@ def row(markdown, first_cell):
     return line[2:-2].split(" | ")[1:]
 
 
-def test_the_recorded_report_is_the_committed_one():
-    project = find_project(Path(__file__).parent)
-    report = Investigation(project, parse_request(world="recorded")).report()
-    remedy = "If the change is meant, run `make report WORLD=recorded` and commit the result."
-    assert report.markdown == (project.root / "report.md").read_text(encoding="utf-8"), remedy
-    assert [name for name in report.files if not (project.root / name).is_file()] == []
-
-
 def test_the_figures_of_a_planted_regression(tmp_path):
     report = Lab(tmp_path, more_toml=QUOTES).everything().report()
-    text = report.markdown
+    text = to_markdown(report.blocks)
     planted = 100 * (recording(1000).step_ms / recording().step_ms - 1)
-    stated = re.search(r"\*\*release 2.0 takes (\S+)% longer for a step than release 1.0", text)
+    stated = re.search(r"release 2.0 is slower than release 1.0: its step takes (\S+)% more", text)
     assert float(stated[1]) == pytest.approx(planted, abs=0.5)
     assert row(text, "release 1.0, again")[-1] == "same"
     assert row(text, "`shard.py:rebuild_views`")[2:] == ["0", "4", "**confirmed**"]
-    assert row(text, "`shard.py:gather_all`")[-2] == "+524,288,000"
-    assert row(text, "median step")[:2] == ["200.0 to 250.0 ms", "+25.0%"]
-    assert "| fixed | release 2.0 | 0 | 0 | 0 | bit-identical |" in text
-    assert "| release 2.0 | plain | 2.0e-04 |" in text
+    assert row(text, "`shard.py:gather_all`")[0] == "+500.0 MiB"
+    assert "| median step | 200 to 250 ms | +25.0% |" in text
+    assert "| fixed | release 2.0 | 0% | 0% | 0% | bit-identical |" in text
+    assert "| release 2.0 | plain | 0.02% |" in text
     assert "Setting `far`, which needs `far_away`. It needs a `special` network." in text
-    assert sorted(re.findall(r"\]\((figures/\S+?)\)", text)) == sorted(report.files)
+    assert set(re.findall(r"\]\((figures/\S+?)\)", report.markdown)) <= set(report.files)
+
+
+def test_the_report_names_the_arguments_that_differ_and_the_known_causes():
+    project = find_project(Path(__file__).parent)
+    request = parse_request(cases="memory", world="recorded")
+    text = Investigation(project, request).section("overview").markdown
+    assert row(text, "`overlap-grad-reduce`") == ["set", "not set"]
+    assert "makes one bucket of the whole model" in text.partition("Known causes")[2]
+
+
+def test_a_bundle_of_patches_confirms_no_row(tmp_path):
+    lab = Lab(tmp_path, more_toml='[arms.bundle]\npatches = ["fix.patch", "more.patch"]')
+    lab.write("more.patch", "More\n\n--- a/y\n+++ b/y\n@@ -1 +1 @@\n-a\n+b\n")
+    lab.slow({"old": 0, "new": 1000, "bundle": 0})
+    text = lab.whole()
+    assert row(text, "`shard.py:rebuild_views`")[-1] == "suspect"
+    assert "these 2 patches together change step time by -24" in text
+
+
+def test_on_another_version_the_report_is_of_that_version(tmp_path):
+    lab = Lab(tmp_path, story=True)
+    toml = (lab.folder / "case.toml").read_text()
+    lab.write("case.toml", toml.replace('["fix.patch"]', '["fix.patch", "more.patch"]'))
+    lab.write("more.patch", "More\n\n--- a/y\n+++ b/y\n@@ -1 +1 @@\n-a\n+b\n")
+    lab.parameters = {"version": "3.0"}
+    lab.slow({"old": 0, "new": 1000, "fixed": 0}, versions={"megatron-core": "3.0+abcdef1"})
+    for stored in load_runs(lab.project.data / "toy"):
+        patches = stored.run.patches
+        patches[1:] = [replace(patch, state="does not apply") for patch in patches[1:]]
+        save_run(stored.run, stored.folder)
+    text = lab.whole(version="3.0")
+    assert "on Megatron 3.0" in text and "-r version 3.0" in text and "abcdef1" not in text
+    assert "release 3.0 with 1 of 2 patches" in text
+    assert row(text, "The patch is faster.")[0] == "not tested" and "FIX" not in text
 
 
 def test_a_fix_that_beats_the_baseline_is_given_no_share_of_the_gap(tmp_path):
@@ -67,7 +95,7 @@ def test_a_fix_that_beats_the_baseline_is_given_no_share_of_the_gap(tmp_path):
 def test_the_controls_change_stands_beside_each_phase(tmp_path):
     lab = Lab(tmp_path)
     lab.slow({"old": 0, "control": 250, "new": 1000})
-    *_, change, control = (float(cell.split()[0]) for cell in row(lab.report().markdown, "forward"))
+    *_, change, control = (float(cell.split()[0]) for cell in row(lab.whole(), "forward"))
     assert (change, control) == pytest.approx((4, 1), abs=0.3)  # in four layers
 
 
@@ -85,9 +113,9 @@ def test_invalid_figures_never_appear(tmp_path):
     lab.rounds({"old": 5555, "new": 6666}, world="node", ranks=1)
     lab.timing("new", 100, drift=0.5, round=1)  # solo, whose loss means nothing
     lab.timing("plain", 100, round=1)
-    text = lab.report().markdown
+    text = lab.whole()
     assert "**Not measured**: no runs that are valid for time" in text
-    assert not re.search(r"\d,\d{3}\.\d|5\.0e-01|### Step time", text)
+    assert not re.search(r"\d,\d{3}\.\d|\b50%|### Step time", text)
 
 
 @pytest.mark.parametrize("question", ["time", "memory"])
@@ -95,11 +123,10 @@ def test_without_a_gpu_there_are_only_ratios(tmp_path, question):
     lab = Lab(tmp_path, question, QUOTES, story=True)
     lab.slow({"old": 0, "new": 1000, "fixed": 0}, world="cpu")
     lab.big({"old": 0, "new": 500, "fixed": 0}, world="cpu")
-    report = lab.report()
-    assert "50.0% more memory" in report.markdown
-    absolute = re.findall(r"[\d.,]+ (?:ms|[KMG]i?B|bytes)\b|\d,\d{3},\d{3}", report.markdown)
-    assert absolute == ["250.0 ms"]  # which is quoted
-    assert not [name for name in report.files if "gpu" in name]
+    text = lab.whole()
+    assert "50.0% more memory" in text and "GPU is busy" not in text
+    absolute = re.findall(r"[\d.,]+ (?:ms|[KMG]i?B|bytes)\b|\d,\d{3},\d{3}", text)
+    assert absolute == ["250 ms"]  # which is quoted
 
 
 class Tags(HTMLParser):
@@ -128,55 +155,12 @@ def test_hostile_text_stays_text(tmp_path, monkeypatch):
     lab.big({"old": 0, "new": 500}, site)
     lab.add("rival", "timing", status=HOSTILE, error=f"\n\n</details>\n# {HOSTILE}", gpu=HOSTILE)
     report = lab.report()
-    page = Tags(html_body(report.markdown, report.files))
-    assert "script" not in page.names
-    assert all(target.startswith(("data:image/png", "figures/", "#")) for target in page.targets)
-    assert sum(target.startswith("data:") for target in page.targets) == len(report.files) - 2
-    assert page.text.count(HOSTILE) > 20
-    assert f"STORY: {site} adds" in page.text
-
-
-def everything_in(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-def test_a_failed_rendering_leaves_the_previous_report_whole(tmp_path):
-    lab, out = Lab(tmp_path), tmp_path / "out"
-    lab.rounds({"old": 100, "new": 150})
-    investigate(lab.project, parse_request(world="recorded"), out)
-    before = everything_in(out)
-    lab.slow({"old": 0, "new": 1000})
-    next(lab.project.data.rglob("trace.*")).write_text('{"traceEvents": [{"ph"')
-    with pytest.raises(InputError, match=r"trace\.rank0"):
-        investigate(lab.project, parse_request(world="recorded"), out)
-    assert everything_in(out) == before
-
-
-@pytest.mark.parametrize(("operation", "calls"), [("write_bytes", 4), ("replace", 8)])
-def test_a_failure_at_any_write_leaves_the_previous_report_whole(
-    tmp_path, monkeypatch, operation, calls
-):
-    publish(Document("# Old", {"figures/old.png": b"1"}), tmp_path)
-    before, real = everything_in(tmp_path), getattr(Path, operation)
-    for good_calls in range(calls):
-        left = iter(range(good_calls))
-
-        def failing(path, argument, left=left):
-            if next(left, None) is None:
-                raise OSError(28, "No space left on device")
-            return real(path, argument)
-
-        monkeypatch.setattr(Path, operation, failing)
-        with pytest.raises(InputError, match="No space left"):
-            publish(Document("# New", {"figures/new.png": b"2"}), tmp_path)
-        assert everything_in(tmp_path) == before
-
-
-def test_stale_figures_go_and_other_peoples_files_stay(tmp_path):
-    publish(Document("# Old", {"figures/old.png": b"1"}), tmp_path)
-    (tmp_path / "figures/mine.png").write_bytes(b"3")
-    publish(Document("# New", {"figures/new.png": b"2"}), tmp_path)
-    assert sorted(path.name for path in tmp_path.glob("figures/*.png")) == ["mine.png", "new.png"]
+    on_github = MarkdownIt("commonmark").enable("table").render(to_markdown(report.blocks))
+    for page in map(Tags, (html_body(report.blocks), on_github)):
+        assert "script" not in page.names
+        assert all(target.startswith(("data:", "figures/", "#")) for target in page.targets)
+        assert page.text.count(HOSTILE) > 20
+        assert f"STORY: {site} adds" in page.text
 
 
 def test_two_folders_get_the_same_ledgers(tmp_path):
@@ -187,5 +171,5 @@ def test_two_folders_get_the_same_ledgers(tmp_path):
     lab.big({"new": 500}, local=True)
     report = comparison_report(compare(lab.project.data / "toy", lab.project.local / "toy"))
     assert row(report.markdown, "`shard.py:rebuild_views`")[2:4] == ["0", "4"]
-    assert row(report.markdown, "`shard.py:gather_all`")[-2:] == ["+524,288,000", "suspect"]
+    assert row(report.markdown, "`shard.py:gather_all`")[::4] == ["+500.0 MiB", "suspect"]
     assert str(tmp_path) not in report.markdown

@@ -2,13 +2,19 @@ import pytest
 from lab import SLOW_SITE, Lab, skip_drawing
 
 from stepdiff.records.errors import InputError
-from stepdiff.report.sections.answer import answer
+from stepdiff.report.formats.markdown import to_markdown
+from stepdiff.report.sections import answer as answer_section
+from stepdiff.report.sections.explanation import written
 
 
 @pytest.fixture
 def lab(tmp_path, monkeypatch):
     skip_drawing(monkeypatch)
     return Lab(tmp_path, story=True)
+
+
+def answer(findings):
+    return to_markdown(answer_section.answer(findings, written(findings)))
 
 
 def states(lab, **parameters):
@@ -27,13 +33,14 @@ def test_a_story_whose_claims_hold_is_told_with_the_runs_figures(lab):
     assert f"STORY: `{SLOW_SITE}` adds 4.0" in answer(lab.findings())
 
 
-@pytest.mark.parametrize(("words", "captions"), [("Thanks.", 0), ("{{ runs.step('old') }}", 1)])
-def test_a_passage_without_claims_names_a_set_only_for_its_figures(lab, words, captions):
+@pytest.mark.parametrize(("words", "captions"), [("Thanks.", 0), ("{{ runs.step('fixed') }}", 1)])
+def test_a_passage_names_a_set_only_for_figures_that_the_leading_runs_lack(lab, words, captions):
     lab.slow({"old": 0, "new": 1000})
+    lab.slow({"old": 0, "new": 1000, "fixed": 0}, world="cpu")
     lab.write(
         "explanation.md", f"<!-- claims: it_got_slower -->\nA\n<!-- claims: none -->\n{words}"
     )
-    assert lab.section("why").count("From solo") == captions
+    assert lab.section("why").count("From rank 0 of 4 on a CPU") == captions
 
 
 @pytest.mark.parametrize(
@@ -51,9 +58,9 @@ def test_the_same_version_on_both_sides_has_no_difference_and_no_stale_story(lab
     lab.parameters = {"candidate": "1.0"}
     lab.slow({"old": 0, "control": 0, "new": 0}, local=True)
     lab.big({"old": 0, "new": 0}, local=True)
-    report = lab.report(candidate="1.0").markdown.partition("## Words in this report")[0]
-    assert "**No difference in step time: " in report
-    assert "**No difference in peak memory: " in report
+    report = lab.whole(candidate="1.0").partition("## Words in this report")[0]
+    assert "**Step time is the same" in report
+    assert "Peak memory is the same" in report
     assert "withheld, because these runs contradict it" in report
     for stale in ("STORY", "FIX", "CREDIT", "rebuild_views", "gather_all", "suspect", "confirmed"):
         assert stale not in report
@@ -73,6 +80,8 @@ def test_a_regression_that_the_case_does_not_ask_about_is_in_the_answer(lab):
     lab.slow({"old": 0, "new": 0})
     lab.big({"old": 0, "new": 500})
     assert "needs 50.0% more memory" in answer(lab.findings())
+    lab.rounds({"old": 100, "new": 100}, world="shared")  # more faithful, and its peaks are equal
+    assert "simulated: release 2.0 needs 50.0% more memory" in answer(lab.findings())
 
 
 def test_too_few_rounds_test_nothing(lab):
@@ -83,8 +92,10 @@ def test_too_few_rounds_test_nothing(lab):
 def test_the_most_faithful_runs_decide_and_this_machine_stands_beside_them(lab):
     lab.slow({"old": 0, "new": 1000})
     lab.slow({"old": 0, "new": 0}, world="cpu", local=True)
-    assert "| holds | solo, 1 x H100, recorded | does not hold |" in lab.section("why")
-    assert "On this machine (world cpu: rank 0 of 4 alone on Xeon" in answer(lab.findings())
+    here = "rank 0 of 4 on a CPU of this machine, the other ranks simulated, model scaled down"
+    assert f"| holds | rank 0 of 4 on 1 x H100, the other ranks simulated | {here} |" in lab.whole()
+    assert f'This check fails with {here}: "The new release is slower."' in answer(lab.findings())
+    assert f"with {here}: no difference." in answer(lab.findings())
 
 
 def test_figures_never_come_from_runs_that_contradict_the_passage(lab):
@@ -125,7 +136,7 @@ def test_a_mistake_names_its_file(lab, file, text, message):
 
 def test_predictions_are_explained_only_where_there_are_some(lab):
     lab.rounds({"old": 100, "new": 150, "fixed": 100})
-    assert "closes 100% of the gap" in lab.section("interventions")
+    assert "**closes the gap**" in lab.section("interventions")
     assert "predict" not in lab.section("interventions").lower()
     lab.slow({"old": 0, "new": 1000, "fixed": 0})
     assert "The prediction scales" in lab.section("interventions")

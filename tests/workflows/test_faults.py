@@ -13,11 +13,11 @@ from lab import Lab, skip_drawing
 from processes import hung_pids, is_gone, wait_until
 from toy import commit, core_source, make_project, use_upstream
 
+import stepdiff
 from stepdiff.case import Request
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import load_runs
 from stepdiff.workflows.investigate import Investigation, investigate
-from stepdiff.workflows.investigate_notebooks import Step
 
 ROOT = Path(__file__).parents[2]
 PAPERMILL = [sys.executable, "-m", "papermill", "run_all.ipynb", "report.ipynb", "-r", "world"]
@@ -64,6 +64,7 @@ def test_stopping_papermill_ends_every_kernel_and_rank(root, tmp_path, monkeypat
     (root / "report.md").write_text("the previous report")
     papermill = subprocess.Popen(
         [*PAPERMILL, "cpu"],
+        stderr=(said := tmp_path / "stderr").open("w"),
         process_group=0,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     )
@@ -79,13 +80,16 @@ def test_stopping_papermill_ends_every_kernel_and_rank(root, tmp_path, monkeypat
     }
     assert left == finished
     assert (root / "report.md").read_text() == "the previous report"
+    if stop == signal.SIGINT:
+        lines = said.read_text().strip().splitlines()
+        assert "Traceback" not in "".join(lines) and "rerun to resume" in "".join(lines[-4:])
 
 
 def test_an_interrupted_notebook_says_how_to_go_on(root, monkeypatch, capfd):
     make_project(root, CASE)
     monkeypatch.setattr(Investigation, "measure", Mock(side_effect=KeyboardInterrupt))
     with pytest.raises(KeyboardInterrupt):
-        Step({}).measure()
+        stepdiff.notebook({}).measure()
     assert "rerun to resume" in capfd.readouterr().err
 
 

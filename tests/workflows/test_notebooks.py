@@ -7,15 +7,16 @@ import papermill
 import pytest
 from lab import Lab, skip_drawing
 
+import stepdiff
 from stepdiff.case import Request
 from stepdiff.records.errors import InputError
-from stepdiff.workflows import investigate
-from stepdiff.workflows.investigate_notebooks import Pipeline, Step
+from stepdiff.workflows import measure
 from stepdiff.workflows.measure import Measured
 
 ROOT = Path(__file__).parents[2]
 RUN_ALL = ROOT / "run_all.ipynb"
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
+INJECTED = ["# Parameters\nworld = 'auto'"]  # the cell that papermill adds
 
 
 @pytest.fixture
@@ -57,18 +58,19 @@ def test_a_mistyped_parameter_is_refused_in_the_last_line(lab):
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ({"version": 0.2}, "write `-r version VERSION`"),
-        ({"candidate": float("inf")}, "write `-r candidate VERSION`"),
+        ({"version": 0.2}, "version is 0.2, which is not text: put it in quotes"),
+        ({"version": 0.2, "In": INJECTED}, "write `-r version VERSION`"),
+        ({"candidate": float("inf"), "In": INJECTED}, "write `-r candidate VERSION`"),
         ({"world": "gpu"}, "allowed: auto, node"),
         ({"cases": "[toy,other]"}, "no case 'other'; allowed: toy"),
         ({"a": "here"}, "a and b go together"),
-        ({"a": 1.5, "b": "there"}, "write `-r a PATH`"),
+        ({"a": 1.5, "b": "there", "In": INJECTED}, "write `-r a PATH`"),
         ({"a": "here", "b": "there", "world": "cpu"}, "run no case"),
     ],
 )
 def test_a_wrong_value_is_refused_before_anything_runs(lab, given, message):
     with pytest.raises(InputError, match=message):
-        Pipeline(given)
+        stepdiff.notebook(given)
 
 
 def test_help_lists_every_parameter():
@@ -85,19 +87,57 @@ def test_notebooks_are_stripped_and_name_no_case(path):
     assert "latency" not in json.dumps(notebook)
 
 
-def test_a_notebook_works_by_itself_from_its_own_folder(lab, monkeypatch):
-    lab.rounds({"old": 100, "new": 150})
+@pytest.mark.parametrize("path", [RUN_ALL, *NOTEBOOKS], ids=lambda path: path.stem)
+def test_cells_are_short(path):
+    cells = json.loads(path.read_text(encoding="utf-8"))["cells"]
+    code = [c for c in cells if c["cell_type"] == "code" and not c["metadata"].get("tags")]
+    assert max(len("".join(cell["source"]).splitlines()) for cell in code) <= 10
+
+
+def run_cells(path, **parameters):
+    """In this process, which is quicker than a kernel."""
+    namespace = {}
+    for cell in json.loads(path.read_text(encoding="utf-8"))["cells"]:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), namespace)
+            namespace |= parameters if cell["metadata"].get("tags") else {}
+    return namespace["found"]
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+@pytest.mark.parametrize("measured", ["everything", "one timing", "one snapshot"])
+def test_a_notebook_runs_from_its_own_folder_whatever_was_measured(
+    lab, monkeypatch, path, measured
+):
+    skip_drawing(monkeypatch)
+    {
+        "everything": lab.everything,
+        "one timing": lambda: lab.rounds({"old": 100, "new": 150}, count=1),
+        "one snapshot": lambda: lab.big({"old": 0, "new": 500}),
+    }[measured]()
     monkeypatch.chdir(lab.folder)
-    assert "| release 2.0 |" in Step({"drafts": ""}).section("memory").markdown
+    assert "release 2.0" in run_cells(path, world="recorded")._repr_html_()
+
+
+def test_a_changed_parameter_counts_at_once(lab):
+    lab.rounds({"old": 100, "new": 150})
+    lab.parameters = {"candidate": "3.0"}
+    lab.rounds({"old": 100, "new": 300}, local=True)
+    namespace = {"candidate": ""}
+    found = stepdiff.notebook(namespace).explore()
+    assert found.result["time"]["change"] == pytest.approx(0.5, abs=0.02)
+    namespace["candidate"] = "3.0"
+    assert found.result["time"]["change"] == pytest.approx(2, abs=0.04)
 
 
 def test_a_fallback_reaches_the_top_of_the_report(lab, monkeypatch):
     skip_drawing(monkeypatch)
-    monkeypatch.setattr(investigate, "measure_case", lambda *_: Measured(fallback="no torch"))
+    monkeypatch.setattr(measure, "measure_case", lambda *_, **__: Measured(fallback="no torch"))
     lab.rounds({"old": 100, "new": 150})
-    Step({"drafts": "drafts"}).measure()
-    first = Step({"drafts": "drafts"}).report().markdown.split("\n\n")[1]
-    assert first.startswith("> **Nothing could be measured") and first.endswith("no torch")
+    notebook = stepdiff.notebook({})
+    notebook.measure()
+    first = notebook.publish().markdown.split("\n\n")[1]
+    assert first.startswith("> Nothing could be measured") and first.endswith("no torch")
 
 
 def test_two_folders_need_no_project(lab, tmp_path, monkeypatch):
@@ -105,7 +145,7 @@ def test_two_folders_need_no_project(lab, tmp_path, monkeypatch):
     lab.rounds({"old": 100}, count=1)
     lab.rounds({"new": 150}, count=1, local=True)
     monkeypatch.chdir(tmp_path)
-    pipeline = Pipeline({"a": lab.project.data / "toy", "b": lab.project.local / "toy"})
-    pipeline.run("1_measure")
-    pipeline.publish()
+    notebook = stepdiff.notebook({"a": lab.project.data / "toy", "b": lab.project.local / "toy"})
+    notebook.measure()
+    notebook.publish()
     assert "**B is slower" in (tmp_path / "report.md").read_text()

@@ -3,8 +3,7 @@
 from collections.abc import Collection, Iterator
 from functools import cached_property
 
-import numpy as np
-
+from stepdiff.analyze import units
 from stepdiff.analyze.accuracy.difference import Deviation, deviation
 from stepdiff.analyze.question import Question, Reading
 
@@ -28,9 +27,8 @@ class AccuracyQuestion(Question):
             largest = {"loss": found.max_loss_deviation, "grad norm": found.max_grad_norm_deviation}
             for name, share in largest.items():
                 if share is not None:
-                    yield Reading(
-                        name, "", "", f"up to {_two_digits(share * 100)}%" if share else "equal"
-                    )
+                    change = f"up to {units.Deviation(share)}" if share else "equal"
+                    yield Reading(name, "", "", change)
 
     def symptom(self, sign: int) -> Collection[str] | None:
         found, side = self.difference, self.b if sign > 0 else self.a
@@ -41,7 +39,3 @@ class AccuracyQuestion(Question):
         frames = (f for one in snapshots for held in one.at_peak.holdings for f in held.stack)
         sites: set[str] = {frame.site for frame in frames}
         return sites.union(*(trace.names[: trace.sites] for trace in side.traces))
-
-
-def _two_digits(number: float) -> str:
-    return np.format_float_positional(number, precision=2, fractional=False, trim="-")

@@ -1,16 +1,19 @@
 """What a maintainer reads first: the gap, every measurement of it, and its cause."""
 
 from collections.abc import Iterator
+from itertools import islice
+from typing import get_args
 
 from stepdiff.analyze.evidence import Evidence, attempt
 from stepdiff.analyze.findings import Findings
 from stepdiff.case.load import CONTROL
+from stepdiff.records.world import Quantity
 from stepdiff.report.blocks import Blocks, Bullets, Paragraph
 from stepdiff.report.labels import place, title
 from stepdiff.report.sections.explanation import Written, generated_cause, passages
 from stepdiff.report.text import Text, code, joined, prose, strong, words
 
-_UNDECIDED: dict[str | None, str] = {"unsure": ", which could be noise", "none": ", no difference"}
+_UNDECIDED: dict[str | None, str] = {"unsure": "; that could be noise", "none": ": no difference"}
 
 
 def answer(findings: Findings, told: list[Written]) -> Blocks:
@@ -39,27 +42,29 @@ def answer(findings: Findings, told: list[Written]) -> Blocks:
 
 def _others(findings: Findings) -> Iterator[Text]:
     """What the case does not ask about, if that has gone wrong."""
-    comparison = findings.compare()
-    for question in comparison.questions if comparison else ():
-        if question.name not in (findings.case.question, "status") and question.direction in (
-            None,
-            "up",
-        ):
-            yield from (words("Also: {}", prose(sentence)) for sentence in question.verdict())
+    for name in (name for name in get_args(Quantity) if name != findings.case.question):
+        sets = findings.answering(name)
+        worse = (
+            words(
+                "Also{}: {}", f", with {place(runs.set)}" * (runs is not sets[0]), prose(sentence)
+            )
+            for runs in sets
+            if (asked := runs.compare().ask(name)).direction in (None, "up")
+            for sentence in asked.verdict()
+        )
+        yield from islice(worse, 1)
 
 
 def _measurements(sets: list[Evidence]) -> Iterator[Text]:
     for runs in sets:
         asked = runs.ask()
-        figure = asked.change_in_words + _UNDECIDED.get(asked.direction, "")
-        noise = ""
+        figure = strong(asked.change_in_words) if runs is sets[0] else asked.change_in_words
+        rest = _UNDECIDED.get(asked.direction, "") + "."
         if asked.interval and (control := attempt(runs.ask, CONTROL)):
-            noise = (
+            rest += (
                 f" There, {runs.title(runs.baseline)} against itself: {control.change_in_words}."
             )
-        yield words(
-            "{} with {}.{}", strong(figure) if runs is sets[0] else figure, place(runs.set), noise
-        )
+        yield words("{} with {}{}", figure, place(runs.set), rest)
 
 
 def _failed_sides(findings: Findings, lead: Evidence | None) -> Iterator[Text]:

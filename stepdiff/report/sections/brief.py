@@ -33,7 +33,7 @@ def brief(findings: Findings, told: list[Written]) -> Blocks:
 
     if upstream := findings.case.upstream:
         source = link(prose(upstream.name), upstream.url)
-        yield Paragraph(words("Reported in {}: {}", source, prose(upstream.summary)))
+        yield Paragraph(words("Reported in {}. {}", source, prose(upstream.summary)))
     if lead:
         figure = _FIGURES[findings.case.question](findings, lead)
         yield replace(figure, name=f"{findings.file_prefix}-answer")
@@ -57,7 +57,8 @@ def _time_figure(findings: Findings, runs: Evidence) -> Figure:
     title = next(runs.ask().verdict()).rstrip(".")
     for fix in fixes(runs)[:1]:
         ends = attempt(runs.time_change, fix.arm, runs.baseline)
-        title += f"; patched, {abs(ends.value)} less" if ends and ends.verdict == "faster" else ""
+        if ends and ends.verdict == "faster":
+            title += f". Patched, it takes {abs(ends.value)} less than {runs.title(runs.baseline)}"
     return changes_chart(rows, title, where(runs.set))
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from functools import cache
 from itertools import groupby
 from typing import NamedTuple
@@ -31,24 +32,29 @@ class Written(NamedTuple):
     text: str
     source: Evidence | None  # None if it has neither a claim nor a figure
     passage: Passage
+    disputed: Sequence[Claim] = ()  # by other runs; each is said once, where it is first relied on
 
 
 def written(findings: Findings) -> list[Written]:
     """Nothing, unless the first passage, which is the answer, may be told."""
-    told = [_fill_in(passage, findings) for passage in findings.explanation.passages]
-    return [one for one in told if one and one.text] if told and told[0] else []
+    filled = [_fill_in(passage, findings) for passage in findings.explanation.passages]
+    told, said = [], set[str]()
+    for one in filter(None, filled if filled and filled[0] else []):
+        if one.text:
+            disputed = [c for c in one.passage.claims if c.dissent and c.name not in said]
+            said.update(claim.name for claim in disputed)
+            told.append(one._replace(disputed=disputed))
+    return told
 
 
 def passages(told: list[Written], lead: Evidence | None) -> Blocks:
     """Figures that are not from the leading runs say whose they are."""
-    for source, alike in groupby(told, key=lambda one: one.source):
-        group = list(alike)
+    for (source, disputed), group in groupby(told, key=lambda one: (one.source, one.disputed)):
         yield Markdown(_as_one([one.text for one in group]))
         notes = [f"From {place(source.set)}."] if source and source is not lead else []
-        claims = {claim.name: claim for one in group for claim in one.passage.claims}
-        for claim in (claim for claim in claims.values() if claim.dissent):
-            places = "; nor with ".join(place(runs.set) for runs in claim.dissent)
-            notes.append(f'Not so with {places}: "{claim.statement.replace("`", "")}"')
+        for claim in disputed:
+            places = ", and with ".join(place(runs.set) for runs in claim.dissent)
+            notes.append(f'This check fails with {places}: "{claim.statement.replace("`", "")}"')
         if notes:
             yield small(" ".join(notes))
 
