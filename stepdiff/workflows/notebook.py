@@ -1,6 +1,7 @@
 """What the notebooks call. Parameters are read at each call, and an error takes one line."""
 
 import ast
+import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -141,6 +142,8 @@ class Notebook:
             raise Refused("".join([*at_fault[:1], str(error)])) from None
         except KeyboardInterrupt:
             say(why := "interrupted. Finished runs are kept; rerun to resume.")
+            # papermill has closed the kernel's sockets by now, which it would log as a traceback.
+            logging.getLogger("IPKernelApp").addFilter(lambda record: not record.exc_info)
             raise Interrupted(why) from None
 
 
