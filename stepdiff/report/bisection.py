@@ -2,6 +2,7 @@
 
 from stepdiff.analyze.units import Scale, Share
 from stepdiff.records.bisection import Bisection, Row, Trial, Version
+from stepdiff.records.run import Status
 from stepdiff.report.blocks import Blocks, Bullets, Code, Paragraph, Table
 from stepdiff.report.labels import world_words
 from stepdiff.report.text import Text, code, joined, link, shorten, strong, words
@@ -9,14 +10,16 @@ from stepdiff.report.text import Text, code, joined, link, shorten, strong, word
 MOST_ROWS = 8
 MOST_NAMED = 10
 MOST_ERROR_CHARS = 110
+_QUANTITIES = {"memory": ("Peak memory", Scale("bytes")), "time": ("Step time", Scale("ms"))}
 
 
 def answer(found: Bisection) -> str:
     before, after = found.before.version.name, found.after.version.name
     where = f"between {before} and {after}" if found.between else f"at {after}"
     if found.on == "status":
-        return f"The run {'begins' if found.after.status == 'ok' else 'ceases'} to work {where}."
-    what = {"memory": "Peak memory", "time": "Step time"}[found.on]
+        turn = "begins" if found.after.status == Status.OK else "ceases"
+        return f"The run {turn} to work {where}."
+    what, _ = _QUANTITIES[found.on]
     if found.change is None:
         return f"{what} changes {where}."
     return f"{what} {'rises' if found.change > 0 else 'falls'} by {abs(found.change):.1%} {where}."
@@ -76,7 +79,8 @@ def _ledger(found: Bisection, change: str) -> Table:
     if rest := [row for row in found.ledger if row not in largest]:
         delta, share = sum(row.delta for row in rest), sum(row.share for row in rest)
         rows.append(Row(f"({len(rest)} smaller rows)", delta, share))
-    show = Scale("bytes" if found.on == "memory" else "ms").unit_for(largest[0].delta).show
+    _, scale = _QUANTITIES[found.on]
+    show = scale.unit_for(largest[0].delta).show
     amounts = ["" if found.world.ratios_only else show(row.delta, True) for row in rows]
     return Table(
         ["Function", "Share", "Change"],

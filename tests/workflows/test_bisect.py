@@ -103,6 +103,31 @@ def test_memory_inside_a_merged_branch_then_resumed_and_kept(project, upstream, 
     assert "torch.ones" not in records and str(repository.parent) not in records
 
 
+def test_a_small_gap_is_searched_with_the_runs_that_the_case_has(project, upstream, capfd):
+    for release, size in {"0.1": 100_000, "0.2": 100_000, "0.3": 101_000}.items():
+        publish_wheel(upstream[1], release, core(size))
+    case = CASE.replace('"main"', '"0.1"') + 'megatron = "0.3"\n'
+    make_project(project.root, case, TRAIN)
+    assert main(["run", "toy", "--world", "cpu", "--purpose", "snapshot"]) == 0
+    of_the_case = {f"../{stored.folder.name}" for stored in load_runs(project.local / "toy")}
+    capfd.readouterr()
+
+    assert bisect("0.1", "0.3", "memory", "--json") == 0
+    found = json.loads(capfd.readouterr().out)
+    assert found["after"]["version"]["name"] == "0.3" and 0.005 < found["change"] < 0.02
+    assert found["blamed"] == f"{CORE}:workspace"
+    (made,) = load_runs(project.local / "toy/bisect")
+    assert made.run.megatron.release == "0.2"
+    assert len(of_the_case) == 2 and set(found["runs"]) == {*of_the_case, made.folder.name}
+
+    assert bisect("0.1", "0.2", "memory") == 2
+    assert "0.5% is the least that counts" in capfd.readouterr().err
+
+    assert main(["keep"]) == 0
+    (kept,) = load_bisections(project.data / "toy")
+    assert all((project.data / "toy/bisect" / run / "run.json").is_file() for run in kept.runs)
+
+
 def test_status_over_releases_skips_one_that_fails_for_another_reason(project, upstream, capfd):
     refusing = core(check="assert False, 'planted refusal'")
     releases = {"0.1": refusing, "0.2": core(top="import missing_module"), "0.3": refusing}

@@ -2,12 +2,17 @@
 
 import math
 import random
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from stepdiff.analyze.memory.difference import MemoryDifference
 from stepdiff.analyze.time.difference import paired_difference
+from stepdiff.measure.sources.history import Revision
+from stepdiff.records.bisection import Version
+from stepdiff.records.errors import InputError
 from stepdiff.workflows.bisect.search import (
     MOST_TRIES_AMONG_SKIPPED,
     failure_kind,
@@ -16,6 +21,7 @@ from stepdiff.workflows.bisect.search import (
     nearer_end,
     time_until_decided,
 )
+from stepdiff.workflows.bisect.trials import MemoryTrials
 
 
 def search(count, culprit, broken=(), first=0):
@@ -110,3 +116,33 @@ def test_a_failure_is_known_by_its_words_and_not_its_numbers():
     assert kind == failure_kind("crashed", "ValueError: 4096 bytes at 0x55be")
     assert kind != failure_kind("crashed", "ImportError: no module")
     assert failure_kind("out of memory", "2 GiB") == failure_kind("out of memory", "5 MiB")
+
+
+def memory_trials(*outcomes):
+    """An outcome is a version's peak, or how its run failed. The first and last are the ends."""
+    points = [Revision(outcome, Version(str(at))) for at, outcome in enumerate(outcomes)]
+
+    def run(point, purpose):
+        status = point.megatron if isinstance(point.megatron, str) else "ok"
+        return SimpleNamespace(run=SimpleNamespace(status=status, error="", patches=[]))
+
+    def compare(a, b, purpose):
+        difference = MemoryDifference(a.megatron, b.megatron)
+        return SimpleNamespace(memory=SimpleNamespace(difference=difference))
+
+    versions = SimpleNamespace(overlay=lambda point: None, run=run, compare=compare)
+    trials = MemoryTrials(versions, points[0], points[-1], rounds=10)
+    return [trials.side_of(point) for point in points[1:-1]]
+
+
+def test_out_of_memory_counts_as_the_larger_end():
+    assert memory_trials(100, "out of memory", "crashed", 200) == ["bad", "skipped"]
+    assert memory_trials(200, "out of memory", "crashed", 100) == ["good", "skipped"]
+
+
+def test_ends_need_to_run_and_to_differ_by_half_a_percent():
+    assert memory_trials(1000, 1002, 1004, 1006) == ["good", "bad"]
+    with pytest.raises(InputError, match=r"differs by 0\.4% between the ends"):
+        memory_trials(1000, 1004)
+    with pytest.raises(InputError, match=r"--bad 1 does not run \(crashed\).*--on status"):
+        memory_trials(1000, "crashed")

@@ -22,7 +22,7 @@ from stepdiff.workflows.arm_versions import ArmVersions
 from stepdiff.workflows.bisect.blame import blame
 from stepdiff.workflows.bisect.search import find_boundary
 from stepdiff.workflows.bisect.source_diff import source_change
-from stepdiff.workflows.bisect.trials import Trials
+from stepdiff.workflows.bisect.trials import TRIALS, Trials
 
 MOST_OF_THE_GAP = 0.75
 
@@ -62,7 +62,7 @@ def bisect_case(
     job = versions.settle_on(search.on, line.points[0])
     say(f"bisecting {len(line.points)} versions in the {job.world.name} world ({job.setting.name})")
 
-    trials = Trials(versions, search.on, line.points[0], line.points[-1], search.max_rounds)
+    trials = TRIALS[search.on](versions, line.points[0], line.points[-1], search.max_rounds)
     boundary = _boundary(line, trials)
     while history and (inside := _boundary_inside_merge(history, boundary, trials)):
         boundary = inside

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from stepdiff.records.site import Site
+
 SHORT_DIFF_LINES = 80
 _Numbered = tuple[int, list[str]]  # a function's first line number, and its lines
 _Pairs = dict[str, tuple[_Numbered, _Numbered]]  # before and after, by qualified name
@@ -24,10 +26,10 @@ class SourceChange(Struct, frozen=True):
 def source_change(before: Path, after: Path, sites: Iterable[str]) -> SourceChange:
     files = _changed_files(before, after)
     for site in sites:
-        path, _, function = site.rpartition(":")
+        path, function = Site(site).path, Site(site).function
         pairs = _namesakes(before / path, after / path, function) if path in files else {}
         if diff := _file_diff(path, pairs):
-            return SourceChange(files, site, diff, _doubt(site, pairs))
+            return SourceChange(files, site, diff, _namesake_warning(site, pairs))
     whole = "".join(
         _file_diff(path, {"": ((1, _lines(before / path)), (1, _lines(after / path)))})
         for path in files
@@ -50,7 +52,7 @@ def _namesakes(before: Path, after: Path, function: str) -> _Pairs:
     return {name: (old.get(name, _ABSENT), new.get(name, _ABSENT)) for name in old | new}
 
 
-def _doubt(site: str, pairs: _Pairs) -> tuple[str, ...]:
+def _namesake_warning(site: str, pairs: _Pairs) -> tuple[str, ...]:
     changed = [name for name, (old, new) in pairs.items() if old[1] != new[1]]
     if len(changed) == len(pairs):
         return ()

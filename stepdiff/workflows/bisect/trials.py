@@ -1,5 +1,9 @@
 """Tries a version, and says which end of the bisection it behaves like."""
 
+import math
+from collections.abc import Collection
+from typing import ClassVar
+
 from msgspec.structs import replace
 
 from stepdiff.analyze.units import Change, Share
@@ -28,22 +32,16 @@ _RAN_ITS_CODE = (
 
 
 class Trials:
-    """Begins by trying both ends, and refuses to go on unless they differ."""
+    """Sets versions against the good end. Tries both ends first, and refuses if they are alike."""
 
-    def __init__(
-        self, versions: ArmVersions, on: Measure, good: Revision, bad: Revision, rounds: int
-    ) -> None:
-        self._versions, self._on, self._good, self._most_rounds = versions, on, good, rounds
-        self._gap: float | None = None
+    on: ClassVar[Measure]
+
+    def __init__(self, versions: ArmVersions, good: Revision, bad: Revision, rounds: int) -> None:
+        self._versions, self._good, self._most_rounds = versions, good, rounds
+        self._gap: float | None = None  # the bad end's change, once that is measured
         versions.overlay(bad)
-        if on == "time":  # the first round, so that the good end is not run alone
-            versions.runs([good, bad], "timing")
-        first = self._checked_end(self._outcome(good), "good")
-        last = self._checked_end(self._measured(bad), "bad")
-        self._refuse_if_alike(first, last)
-        self._gap = last.change
-        self._ends = first, last
-        self.made = {good: first, bad: last}
+        self._ends = self._try_ends(good, bad)
+        self.made = dict(zip((good, bad), self._ends, strict=True))
 
     def side_of(self, point: Revision) -> Likeness:
         if point not in self.made:
@@ -59,26 +57,76 @@ class Trials:
             say(f"{point.version.name} is {self.made[point].side}")
         return self.made[point].side
 
+    def _try_ends(self, good: Revision, bad: Revision) -> tuple[Trial, Trial]:
+        hint = "; choose another, or bisect --on status"
+        first = _as_end(self._outcome(good), "good", [Status.OK], hint)
+        last = _as_end(self._measured(bad), "bad", [Status.OK], hint)
+        if last.change is None:
+            raise InputError(
+                f"nothing to bisect: the runs in {self._versions.folder} show no {self.on}"
+            )
+        self._gap = last.change
+        return replace(first, change=0.0), last
+
     def _side(self, trial: Trial) -> Likeness:
-        if self._on == "status":
-            kind = failure_kind(trial.status, trial.error)
-            alike = (end for end in self._ends if failure_kind(end.status, end.error) == kind)
-            return next((end.side for end in alike), "skipped")
         assert self._gap
-        if self._on == "memory" and trial.status == Status.OUT_OF_MEMORY:
-            return "bad" if self._gap > 0 else "good"
         return "skipped" if trial.change is None else nearer_end(trial.change, self._gap)
 
     def _measured(self, point: Revision) -> Trial:
-        if self._on == "time":
-            return self._timed(point)
-        trial = self._outcome(point)
-        if self._on == "memory" and trial.status == Status.OK:
-            memory = self._versions.compare(self._good, point, "snapshot").memory.difference
-            return replace(trial, change=memory.change if memory else None)
-        return trial
+        return self._outcome(point)
 
-    def _timed(self, point: Revision) -> Trial:
+    def _outcome(self, point: Revision) -> Trial:
+        run = self._versions.run(point, NEEDS[self.on].verdict).run
+        return Trial(version=point.version, side="skipped", status=_status(run), error=run.error)
+
+
+class StatusTrials(Trials):
+    on = "status"
+
+    def _try_ends(self, good: Revision, bad: Revision) -> tuple[Trial, Trial]:
+        first = _as_end(self._outcome(good), "good", _RAN_ITS_CODE)
+        last = _as_end(self._outcome(bad), "bad", _RAN_ITS_CODE)
+        if first.status == last.status == Status.OK:
+            raise InputError("nothing to bisect: both ends run")
+        if Status.OK not in (first.status, last.status):
+            causes = "; ".join(f"{t.version.name}: {t.error or t.status}" for t in (first, last))
+            raise InputError(f"nothing to bisect: neither end runs ({causes})")
+        return first, last
+
+    def _side(self, trial: Trial) -> Likeness:
+        kind = failure_kind(trial.status, trial.error)
+        alike = (end for end in self._ends if failure_kind(end.status, end.error) == kind)
+        return next((end.side for end in alike), "skipped")
+
+
+class MemoryTrials(Trials):
+    on = "memory"
+
+    def _measured(self, point: Revision) -> Trial:
+        trial = self._outcome(point)
+        if trial.status != Status.OK:
+            return trial
+        memory = self._versions.compare(self._good, point, "snapshot").memory.difference
+        if memory and self._gap is None and abs(memory.change) < SMALLEST_MEMORY_GAP:
+            raise InputError(
+                f"nothing to bisect: peak memory differs by {Share(memory.change)} between the"
+                f" ends, and {SMALLEST_MEMORY_GAP:.1%} is the least that counts"
+            )
+        return replace(trial, change=memory.change if memory else None)
+
+    def _side(self, trial: Trial) -> Likeness:
+        ran_out = trial.status == Status.OUT_OF_MEMORY
+        return super()._side(replace(trial, change=math.inf) if ran_out else trial)
+
+
+class TimeTrials(Trials):
+    on = "time"
+
+    def _try_ends(self, good: Revision, bad: Revision) -> tuple[Trial, Trial]:
+        self._versions.runs([good, bad], "timing")  # so that the good end is not run alone
+        return super()._try_ends(good, bad)
+
+    def _measured(self, point: Revision) -> Trial:
         difference = time_until_decided(
             lambda rounds: self._versions.compare(self._good, point, rounds=rounds).time.difference,
             self._gap,
@@ -101,34 +149,15 @@ class Trials:
             unsure=not is_decided(difference, self._gap),
         )
 
-    def _outcome(self, point: Revision) -> Trial:
-        run = self._versions.run(point, NEEDS[self._on].verdict).run
-        return Trial(version=point.version, side="skipped", status=_status(run), error=run.error)
 
-    def _checked_end(self, trial: Trial, side: Likeness) -> Trial:
-        if trial.status not in (_RAN_ITS_CODE if self._on == "status" else (Status.OK,)):
-            hint = "; choose another, or bisect --on status" if self._on != "status" else ""
-            cause = f"{trial.status}: {trial.error}" if trial.error else trial.status
-            raise InputError(f"--{side} {trial.version.name} does not run ({cause}){hint}")
-        is_reference = side == "good" and self._on != "status"
-        return replace(trial, side=side, change=0.0 if is_reference else trial.change)
+TRIALS = {kind.on: kind for kind in (StatusTrials, MemoryTrials, TimeTrials)}
 
-    def _refuse_if_alike(self, good: Trial, bad: Trial) -> None:
-        if self._on == "status":
-            if good.status == bad.status == Status.OK:
-                raise InputError("nothing to bisect: both ends run")
-            if Status.OK not in (good.status, bad.status):
-                causes = "; ".join(f"{t.version.name}: {t.error or t.status}" for t in (good, bad))
-                raise InputError(f"nothing to bisect: neither end runs ({causes})")
-        elif bad.change is None:
-            raise InputError(
-                f"nothing to bisect: the runs in {self._versions.folder} show no {self._on}"
-            )
-        elif self._on == "memory" and abs(bad.change) < SMALLEST_MEMORY_GAP:
-            raise InputError(
-                f"nothing to bisect: peak memory differs by {Share(bad.change)} between the ends,"
-                f" and {SMALLEST_MEMORY_GAP:.1%} is the least that counts"
-            )
+
+def _as_end(trial: Trial, side: Likeness, allowed: Collection[Status], hint: str = "") -> Trial:
+    if trial.status not in allowed:
+        cause = f"{trial.status}: {trial.error}" if trial.error else trial.status
+        raise InputError(f"--{side} {trial.version.name} does not run ({cause}){hint}")
+    return replace(trial, side=side)
 
 
 def _status(run: Run) -> Status:
