@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Collection
+from functools import partial
 
 from msgspec import Struct
 
 from stepdiff.analyze.config import Settings, setting
-from stepdiff.megatron_facts.known_causes import Clue, KnownCause, known_causes
+from stepdiff.megatron_facts.known_causes import WORKED_OUT, Clue, KnownCause, known_causes
 
 
 class Suspect(Struct, frozen=True):
@@ -60,19 +61,7 @@ def _release(version: str) -> tuple[int, ...]:
 def _has_flag(settings: Settings, name: str, wanted: list[str]) -> bool | None:
     if not {"given", "resolved"} & settings.keys():
         return None
-    if name == "smallest_data_parallel_group":
-        size = _smallest_data_parallel_group(settings)
-        return None if size is None else str(size) in wanted
+    if name in WORKED_OUT:
+        value = WORKED_OUT[name](partial(setting, settings))
+        return None if value is None else str(value) in wanted
     return str(setting(settings, name) or False) in wanted
-
-
-def _smallest_data_parallel_group(settings: Settings) -> int | None:
-    def number(name: str, default: int = 1) -> int:
-        value = str(setting(settings, name))
-        return int(value) if re.fullmatch(r"[1-9]\d{0,8}", value) else default
-
-    ranks = number("world_size", number("nnodes") * number("nproc_per_node", 0))
-    stage = ranks // number("pipeline_model_parallel_size")
-    tensor = number("tensor_model_parallel_size")
-    experts = number("expert_model_parallel_size") * number("expert_tensor_parallel_size", tensor)
-    return stage // max(tensor, experts) or None

@@ -9,7 +9,7 @@ from stepdiff.case.model import FULL
 from stepdiff.records.run import Purpose, Run, StoredRun
 from stepdiff.records.world import World
 
-Origin = Literal["recorded", "this machine"]
+MadeWhere = Literal["recorded", "this machine"]
 _WORLD_ORDER = ("node", "shared", "solo", "cpu")
 _BASE_PACKAGES = ("torch", "cuda")
 
@@ -19,7 +19,7 @@ class RunSet(NamedTuple):
     world: World
     nodes: int
     hardware: str
-    origin: Origin
+    origin: MadeWhere
     runs: tuple[StoredRun, ...]
 
     def of(self, arm: str, purpose: Purpose | None = None) -> list[StoredRun]:
@@ -59,7 +59,7 @@ def _identity(run: Run) -> tuple[object, ...]:
     return run.arm, run.setting, run.purpose, run.date, run.fingerprint
 
 
-def _sets(runs: Iterable[StoredRun], origin: Origin) -> list[RunSet]:
+def _sets(runs: Iterable[StoredRun], origin: MadeWhere) -> list[RunSet]:
     groups = defaultdict(list)
     for stored in runs:
         run = stored.run

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 from msgspec import Struct
-from msgspec.structs import replace
 
 from stepdiff.megatron_facts.log_quirks import restore_second_lines, start_rows
 from stepdiff.read.log import merge_logs, scan_log
 from stepdiff.records.log import Floats, Ints, Log, MemoryReading
 from stepdiff.records.run import Run, StoredRun
+from stepdiff.records.world import Quantity
 
 
 class Series(Struct, kw_only=True, eq=False):
@@ -30,8 +30,7 @@ class Series(Struct, kw_only=True, eq=False):
 
 def run_series(stored: StoredRun) -> Series:
     """The series of a run folder: its logs, one a node, and what the probe saw."""
-    paths = log_paths(stored.folder)
-    log = merge_logs([scan_log(path) for path in paths]) if paths else Log.empty()
+    log = merge_logs([scan_log(path) for path in log_paths(stored.folder)])
     return log_series(log, str(stored.folder), stored.run)
 
 
@@ -43,25 +42,41 @@ def log_series(log: Log, name: str = "", run: Run | None = None) -> Series:
     """Takes the log over and corrects it in place: it may be too large to copy."""
     starts = start_rows(log)
     restored = restore_second_lines(log, starts)
-    steady = log.step_ms > 0
-    timed = steady.copy()
-    steady[starts] = False
-    start_up_only = bool(timed.any() and not steady.any())
-    rows = _as_slice(timed if start_up_only else steady)
-    series = Series(
+    timed_iteration, step_ms, start_up_only = _step_times(log, starts, run)
+    losses = log if may_show(run, "accuracy") else Log()
+    return Series(
         name=name,
-        timed_iteration=log.iteration[rows],
-        step_ms=log.step_ms[rows],
-        iteration=log.iteration,
-        loss=log.lm_loss,
-        grad_norm=log.grad_norm,
-        memory=[reading for reading in log.memory if reading.max_allocated_bytes],
+        timed_iteration=timed_iteration,
+        step_ms=step_ms,
+        iteration=losses.iteration,
+        loss=losses.lm_loss,
+        grad_norm=losses.grad_norm,
+        memory=_memory(log, run) if may_show(run, "memory") else [],
         log=log,
         run=run,
         restored=restored,
         start_up_only=start_up_only,
     )
-    return _as_run_allows(series, run) if run else series
+
+
+def may_show(run: Run | None, quantity: Quantity) -> bool:
+    """Files that come with no run.json are taken at their word."""
+    return not run or (run.ok and run.where.valid_for(quantity))
+
+
+def _step_times(log: Log, starts: list[int], run: Run | None) -> tuple[Ints, Floats, bool]:
+    """The log's steady steps, else the probe's, else the log's start-up; and whether it is that."""
+    if run and not (run.purpose == "timing" and may_show(run, "time")):
+        return log.iteration[:0], log.step_ms[:0], False
+    timed = log.step_ms > 0
+    steady = timed.copy()
+    steady[starts] = False
+    if run and run.per_rank and not steady.any():
+        step_ms = np.array(run.per_rank[-1].step_ms)
+        return np.arange(2, len(step_ms) + 2, dtype=np.int32), step_ms, False
+    start_up_only = bool(timed.any() and not steady.any())
+    rows = _as_slice(timed if start_up_only else steady)
+    return log.iteration[rows], log.step_ms[rows], start_up_only
 
 
 def _as_slice(mask: np.ndarray) -> slice | np.ndarray:
@@ -70,25 +85,11 @@ def _as_slice(mask: np.ndarray) -> slice | np.ndarray:
     return slice(first, None) if mask[first:].all() else mask
 
 
-def _as_run_allows(series: Series, run: Run) -> Series:
-    nothing = Log.empty()
-    if not (run.ok and run.purpose == "timing" and run.where.valid_for("time")):
-        series = replace(
-            series, timed_iteration=nothing.iteration, step_ms=nothing.step_ms, start_up_only=False
-        )
-    elif run.per_rank and (series.start_up_only or not len(series.step_ms)):
-        step_ms = np.array(run.per_rank[-1].step_ms)
-        iteration = np.arange(2, len(step_ms) + 2, dtype=np.int32)
-        series = replace(series, timed_iteration=iteration, step_ms=step_ms, start_up_only=False)
-    if not (run.ok and run.where.valid_for("accuracy")):
-        series = replace(
-            series, iteration=nothing.iteration, loss=nothing.lm_loss, grad_norm=nothing.grad_norm
-        )
-    valid = run.ok and run.where.valid_for("memory")
-    return replace(series, memory=_with_probe_readings(series.memory, run) if valid else [])
-
-
-def _with_probe_readings(memory: list[MemoryReading], run: Run) -> list[MemoryReading]:
+def _memory(log: Log, run: Run | None) -> list[MemoryReading]:
+    """The log's readings, and the probe's after the last step."""
+    memory = [line for line in log.memory if line.max_allocated_bytes]
+    if not run:
+        return memory
     readings = {(line.iteration, line.rank or 0): line for line in memory}
     for rank in run.per_rank:
         if rank.peak_allocated_bytes:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from pathlib import Path
 
-from stepdiff.analyze.series import Series, log_series
+from stepdiff.analyze.series import Series, log_series, may_show
 from stepdiff.analyze.side import Side
 from stepdiff.read.files import DamagedArchive
 from stepdiff.read.folder import files_in, group_launches, run_in
@@ -21,7 +21,7 @@ def read_side(path: Path, name: str) -> Side:
     """Every file is read now, so that a damaged one is refused whatever the other side has."""
     if path.name == RUN_FILE and path.is_file():
         path = path.parent
-    found = _Found(path)
+    found = _SortedFiles(path)
     for file in files_in(path) if path.is_dir() else [path]:
         found.add(file)
     series = found.series()
@@ -29,7 +29,8 @@ def read_side(path: Path, name: str) -> Side:
     again = [file for file in traces if (run := found.run_of(file)) and run.role == "control"]
     again = again if len(again) < len(traces) else []
     snapshots = {f: read_snapshot(f) for f in found.snapshots if found.allows(f, "memory")}
-    if not (found.traces or found.snapshots or found.launches or found.has_runs(series)):
+    has_runs = any(one.run or one.log.has_readings for one in series)
+    if not (found.traces or found.snapshots or found.launches or has_runs):
         raise found.refusal()
     # Loose snapshots do not say whose they are, so the highest stands for the side.
     highest = sorted(snapshots, key=lambda file: -snapshots[file].peak_allocated_bytes)[:1]
@@ -50,7 +51,7 @@ def read_side(path: Path, name: str) -> Side:
     return side
 
 
-class _Found:
+class _SortedFiles:
     """A file that is named must serve. In a folder, one of no known kind is skipped."""
 
     def __init__(self, root: Path) -> None:
@@ -70,8 +71,7 @@ class _Found:
         return self.runs[file.parent]
 
     def allows(self, file: Path, quantity: Quantity) -> bool:
-        run = self.run_of(file)
-        if run and not (run.ok and run.where.valid_for(quantity)):
+        if not may_show(self.run_of(file), quantity):
             self.notes.append(f"{file.name} was left out: its run is not valid for {quantity}")
             return False
         return True
@@ -99,36 +99,24 @@ class _Found:
             record = read_log_or_launch(file)
             if isinstance(record, LaunchScript):
                 self.launches.append(record)
-            elif (
-                record.has_readings
-                or record.arguments
-                or record.facts
-                or record.crashed
-                or not self.in_folder
-            ):
+            elif record.tells_of_a_run or record.facts or not self.in_folder:
                 self.logs[file] = record
 
     def series(self) -> list[Series]:
-        in_runs: dict[Path, list[Path]] = defaultdict(list)
-        loose = {}
-        for file, log in self.logs.items():
-            if self.run_of(file):
-                in_runs[file.parent].append(file)
-            else:
-                loose[file] = log
+        in_runs = defaultdict(list)
+        for file in self.logs:
+            in_runs[file.parent].append(file)
+        loose = {file: log for file, log in self.logs.items() if not self.run_of(file)}
         series = [
             self._series(in_runs[folder], folder, run) for folder, run in self.runs.items() if run
         ]
         return series + [self._series(group, group[0], None) for group in group_launches(loose)]
 
     def _series(self, files: list[Path], name: Path, run: Run | None) -> Series:
-        log = merge_logs([self.logs[file] for file in files]) if files else Log.empty()
+        log = merge_logs([self.logs[file] for file in files])
         if not run and not log.has_readings:
             self.skipped.insert(0, InputError(f"{name}: {why_no_readings(log)}"))
         return log_series(log, str(name), run)
-
-    def has_runs(self, series: list[Series]) -> bool:
-        return any(one.run or one.log.has_readings for one in series)
 
     def refusal(self) -> InputError:
         if not self.in_folder:

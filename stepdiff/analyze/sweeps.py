@@ -6,6 +6,7 @@ from stepdiff.analyze.evidence import Evidence, attempt
 from stepdiff.analyze.units import Share
 from stepdiff.case import Arm, Case
 from stepdiff.records.launch import parse_flags
+from stepdiff.records.run import Status
 
 
 class SweepPoint(Struct, frozen=True):
@@ -28,7 +29,7 @@ def sweep_points(runs: Evidence) -> list[SweepPoint]:
             status = attempt(runs.status, name)
             asked = attempt(runs.ask, name, runs.baseline)
             change = asked.change if asked else None
-            if change is not None or status not in (None, "ok"):
+            if change is not None or status not in (None, Status.OK):
                 points.append(SweepPoint(point.sweep or "", point.version, change, status or ""))
                 break
     return points

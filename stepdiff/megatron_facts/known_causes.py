@@ -1,5 +1,7 @@
 """Faults that upstream knows of. known_causes.toml lists them."""
 
+import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
@@ -25,3 +27,19 @@ class KnownCause(Struct, frozen=True, forbid_unknown_fields=True):
 def known_causes() -> list[KnownCause]:
     table = Path(__file__).with_suffix(".toml").read_bytes()
     return msgspec.toml.decode(table, type=dict[str, list[KnownCause]])["cause"]
+
+
+def _smallest_data_parallel_group(setting: Callable[[str], object]) -> int | None:
+    def number(name: str, default: int = 1) -> int:
+        value = str(setting(name))
+        return int(value) if re.fullmatch(r"[1-9]\d{0,8}", value) else default
+
+    ranks = number("world_size", number("nnodes") * number("nproc_per_node", 0))
+    stage = ranks // number("pipeline_model_parallel_size")
+    tensor = number("tensor_model_parallel_size")
+    experts = number("expert_model_parallel_size") * number("expert_tensor_parallel_size", tensor)
+    return stage // max(tensor, experts) or None
+
+
+# What a cause may list among its flags, though no flag says it.
+WORKED_OUT = {"smallest_data_parallel_group": _smallest_data_parallel_group}

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 
 import msgspec
@@ -25,11 +26,9 @@ _NODE = re.compile(r"(?i)[-_.]?(?<![a-z])(node|worker|host|gpu|task)[-_.=]?\d+|s
 
 def files_in(folder: Path) -> list[Path]:
     """In natural order. Names that begin with a dot are unfinished runs, or not the user's."""
-    files: list[Path] = []
-    for path in _walk(folder):
-        if len(files) == MAX_FILES:
-            raise InputError(f"{folder}: more than {MAX_FILES:,} files. Give a folder of runs.")
-        files.append(path)
+    files = list(islice(_walk(folder), MAX_FILES + 1))
+    if len(files) > MAX_FILES:
+        raise InputError(f"{folder}: more than {MAX_FILES:,} files. Give a folder of runs.")
     return sorted(files, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(12), str(path)))
 
 

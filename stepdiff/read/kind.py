@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 from typing import Literal
 
-from stepdiff.read.files import read_head
+from stepdiff.read.files import BUFFER_BYTES, read_head
 from stepdiff.read.log import scan_log, why_no_readings
 from stepdiff.read.snapshot import read_snapshot
-from stepdiff.read.text import encoding_of
+from stepdiff.read.text import decoded
 from stepdiff.read.trace import read_trace
 from stepdiff.records.errors import InputError, KindNotRead
 from stepdiff.records.launch import LaunchScript
@@ -15,7 +15,7 @@ from stepdiff.records.log import Log
 from stepdiff.records.snapshot import Snapshot
 from stepdiff.records.trace import Trace
 
-Record = Log | Trace | Snapshot | LaunchScript
+FileContent = Log | Trace | Snapshot | LaunchScript
 Form = Literal["trace", "snapshot", "pickle", "text"]  # text is a log or a launch script
 
 _TRACE = re.compile(
@@ -30,7 +30,7 @@ _FLAG = re.compile(r"(?:^|[\s\"'(])--[a-z]|\.py\s+\+*[\w.]+=|torchrun\s")
 _SHELL_SUFFIXES = {".sh", ".bash", ".slurm", ".sbatch", ".sub"}
 
 
-def read_file(path: Path) -> Record:
+def read_file(path: Path) -> FileContent:
     form = form_of(path)
     if form != "text":
         return read_trace(path) if form == "trace" else read_snapshot(path)
@@ -44,7 +44,7 @@ def form_of(path: Path) -> Form:
     head = read_head(path)
     if head[:1] == b"\x80" and head[1:2] in (b"\x02", b"\x03", b"\x04", b"\x05"):
         return "snapshot" if re.search(rb"segments|total_size|device_traces", head) else "pickle"
-    text = head.decode(encoding_of(head), "replace").replace("\0", "")
+    text = decoded(head).replace("\0", "")
     if _TRACE.match(text):
         return "trace"
     if head.startswith(b"NVIDIA Tegra Profiler") or {".nsys-rep", ".qdrep"} & set(path.suffixes):
@@ -55,7 +55,7 @@ def form_of(path: Path) -> Form:
         raise InputError(f"{path}: a tar archive. Unpack it, and give its folder.")
     if b"brain.Event" in head[:100]:
         raise InputError(f"{path}: TensorBoard events. Give the text that the run printed.")
-    if not text.strip() and len(head) < 2**16:
+    if not text.strip() and len(head) < BUFFER_BYTES:
         raise InputError(f"{path}: the file is empty")
     if len(re.findall(r"[\x01-\x06\x0e-\x1a\x1c-\x1f]", text)) > 0.02 * len(text):
         raise InputError(f"{path}: binary data, not a log, trace, snapshot or launch script")
@@ -68,15 +68,15 @@ def read_log_or_launch(path: Path) -> Log | LaunchScript:
     Text that is neither comes back as a log with no readings.
     """
     head = read_head(path)
-    text = head.decode(encoding_of(head), "replace").lstrip()
+    text = decoded(head).lstrip()
     is_script = text.startswith("#!") or path.suffix in _SHELL_SUFFIXES
     log = scan_log(path)
-    quotes_only = len(head) < 2**16 and all(
+    quotes_only = len(head) < BUFFER_BYTES and all(
         line.lstrip().startswith("#")
         for line in text.splitlines()
         if "|" in line and "iterat" in line
     )
-    if log.has_readings or log.arguments or log.facts.keys() - {"gpu"} or log.crashed:
+    if log.tells_of_a_run:
         if not (is_script and quotes_only) or log.arguments:
             return log
     elif not (is_script or _FLAG.search(text)):

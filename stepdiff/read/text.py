@@ -10,17 +10,23 @@ from charset_normalizer import from_bytes
 
 from stepdiff.read.files import MAX_BYTES, open_binary, read_head
 
+FIRST_BLOCK_BYTES = 4096
 _WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
 
 
-def encoding_of(head: bytes) -> str:
+def _encoding_of(head: bytes) -> str:
     match = from_bytes(head, cp_isolation=["utf_8", *_WIDE], preemptive_behaviour=False).best()
     return match.encoding if match and match.encoding in _WIDE else "utf-8-sig"
+
+
+def decoded(head: bytes) -> str:
+    """The beginning of a file, in the encoding that `open_text` takes it to have."""
+    return head.decode(_encoding_of(head[:FIRST_BLOCK_BYTES]), "replace")
 
 
 @contextmanager
 def open_text(path: Path, limit: int = MAX_BYTES) -> Iterator[TextIO]:
     """The file's text, with bad bytes replaced and every kind of line ending read as a newline."""
-    encoding = encoding_of(read_head(path, 4096))
+    encoding = _encoding_of(read_head(path, FIRST_BLOCK_BYTES))
     with open_binary(path, limit) as stream:
         yield io.TextIOWrapper(stream, encoding, errors="replace")

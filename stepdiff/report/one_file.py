@@ -10,7 +10,7 @@ from stepdiff.analyze.memory.ledger import bytes_by_site
 from stepdiff.analyze.series import log_series
 from stepdiff.analyze.time.difference import summarize
 from stepdiff.analyze.units import Scale
-from stepdiff.read.kind import Record
+from stepdiff.read.kind import FileContent
 from stepdiff.records.launch import LaunchScript
 from stepdiff.records.log import Log
 from stepdiff.records.secrets import redact_text
@@ -29,7 +29,7 @@ class _Iteration(Struct, gc=False):
     grad_norm: float
 
 
-def reading_json(record: Record) -> dict[str, Any]:
+def reading_json(record: FileContent) -> dict[str, Any]:
     match record:
         case Log():
             columns = (record.iteration, record.step_ms, record.lm_loss, record.grad_norm)
@@ -66,7 +66,7 @@ def reading_json(record: Record) -> dict[str, Any]:
             }
 
 
-def reading_text(record: Record) -> str:
+def reading_text(record: FileContent) -> str:
     match record:
         case Log():
             lines = _log_lines(record)

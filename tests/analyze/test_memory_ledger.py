@@ -37,12 +37,11 @@ def train(kept=0, bucket=0, logits=4, steps=2, **options):
 def test_rows_tell_held_from_transient_and_name_the_path_that_grew(ledger):
     found = ledger(train(), train(kept=3, bucket=9, logits=2))
     assert [
-        (row.site, row.change, row.held_delta_bytes / MIB, row.transient_delta_bytes / MIB)
-        for row in found.rows
+        (row.site, row.a / MIB, row.b / MIB, row.held_delta_bytes / MIB) for row in found.rows
     ] == [
-        ("lab/fsdp.py:allocate", "grown", 0, 9),
-        ("lab/net.py:remember", "new", 3, 0),
-        ("lab/net.py:loss", "shrunk", 0, -2),
+        ("lab/fsdp.py:allocate", 1, 10, 0),
+        ("lab/net.py:remember", 0, 3, 3),
+        ("lab/net.py:loss", 4, 2, 0),
     ]
     assert found.rows[0].call_path[1::2] == ("lab/fsdp.py:reduce", "torch/storage.py:resize_")
     assert (found.b.held_bytes, found.b.transient_bytes) == (11 * MIB, 12 * MIB)
@@ -82,7 +81,7 @@ def test_scripts_in_different_folders_match(ledger):
     assert ledger(churn(1, prefix="/home/ann/v1"), churn(1, prefix="/scratch/b/v2")).rows == []
 
 
-def test_doubts_name_their_side(ledger):
+def test_warnings_name_their_side(ledger):
     blind = Allocator()
     blind.alloc(MIB)
     blind.alloc(MIB)

@@ -9,14 +9,7 @@ from msgspec import Struct
 from stepdiff.analyze.ledger import CallPath, Column, Ledger, Row, Stacks
 from stepdiff.read.source_paths import matching_paths
 from stepdiff.records.site import Frame, Site
-from stepdiff.records.snapshot import (
-    BEFORE_HISTORY,
-    NO_STACK,
-    ROUNDING,
-    Holding,
-    Moment,
-    Snapshot,
-)
+from stepdiff.records.snapshot import BEFORE_HISTORY, NO_STACK, ROUNDING, Moment, Snapshot
 
 NOTABLE_SHARE = 0.05  # of a peak, without a stack, is worth a warning
 
@@ -28,10 +21,6 @@ class MemoryRow(Row, frozen=True, kw_only=True):
     call_path: CallPath  # the one that moved most in the row's direction
 
     a_bytes, b_bytes, delta_bytes = (property(attrgetter(name)) for name in ("a", "b", "delta"))
-
-    @property
-    def transient_delta_bytes(self) -> float:
-        return self.delta - self.held_delta_bytes
 
 
 class MemorySide(Struct, frozen=True):
@@ -112,15 +101,11 @@ def _by_call_path(moment: Moment, renames: dict[str, str]) -> dict[str, Counter[
 
     sites: dict[str, Counter[CallPath]] = defaultdict(Counter)
     for holding in moment.holdings:
-        site = name(_owner(holding)) if holding.stack else holding.label
+        owners = [frame for frame in holding.stack if frame.origin == "program"] or holding.stack
+        site = name(owners[-1]) if owners else holding.label
         sites[site][tuple(map(name, holding.stack))] += holding.requested_bytes
     sites[ROUNDING][()] += moment.rounding_bytes
     return sites
-
-
-def _owner(holding: Holding) -> Frame:
-    program = (frame for frame in reversed(holding.stack) if frame.origin == "program")
-    return next(program, holding.stack[-1])
 
 
 def _by_site(moment: Moment, renames: dict[str, str]) -> Counter[str]:

@@ -9,13 +9,15 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from stepdiff.megatron_facts.log_wording import TRAINING_BEGINS
 from stepdiff.read.log import table
-from stepdiff.read.log.facts import Facts
-from stepdiff.read.log.layout import AlikeLines, alike_lines
+from stepdiff.read.log.alike_lines import AlikeLines, alike_lines
+from stepdiff.read.log.facts import FactFinder
 from stepdiff.read.log.lines import (
     ITERATION_START,
     MAX_ENTRY_CHARS,
     MEMORY_START,
+    STARTS,
     IterationLine,
     iteration_line,
     memory_line,
@@ -47,7 +49,6 @@ _PASTED = {
 }
 _ESCAPED = {"\\|": "|", "\\/": "/", "\\_": "_", "\\[": "[", "\\]": "]"}
 _HTML = {"&nbsp;": " ", "&#124;": "|", "&gt;": ">", "<br>": "\n"}
-_TRAINING_BEGINS = re.compile(r"before the start of training step")
 _STAMP = re.compile(r"\[(\d{4}-\d\d-\d\d)\s+(\d\d:\d\d:\d\d(?:\.\d+)?)\]\s*iteration\s+(\d{1,9})/")
 
 
@@ -76,8 +77,8 @@ def why_no_readings(log: Log) -> str:
 
 def merge_logs(logs: Sequence[Log]) -> Log:
     """The per-rank or per-node logs of one launch, as one."""
-    if len(logs) == 1:
-        return logs[0]
+    if len(logs) < 2:
+        return logs[0] if logs else Log()
     memory = {(line.iteration, line.rank): line for log in logs for line in log.memory}
     return msgspec.structs.replace(
         max(reversed(logs), key=lambda log: len(log.iteration)),
@@ -139,10 +140,10 @@ def _cleaned(text: str) -> str:
 
 class _Scanner:
     def __init__(self) -> None:
+        self.log = Log()
         self.table = table.Table()
-        self.facts = Facts()
+        self.facts = FactFinder(self.log)
         self.memory: dict[tuple[int, int | None], MemoryReading] = {}
-        self.stamps: dict[int, float] = {}
         self.start_rows: list[int] = []
         self.skipped: dict[int, int] = {}
         self.nans: dict[int, int] = {}
@@ -172,11 +173,10 @@ class _Scanner:
                 positions.append(start.start())
             else:
                 self.unread += 1
-        beginnings = [found.start() for found in _TRAINING_BEGINS.finditer(rest)]
-        for position, rows in zip(beginnings, _intact_before(rest, beginnings), strict=True):
+        beginnings = [found.start() for found in TRAINING_BEGINS.finditer(rest)]
+        for position, rows in zip(beginnings, _alike_before(rest, beginnings), strict=True):
             self.start_rows.append(len(self.table) + rows + bisect_left(positions, position))
-        columns = table.intact_columns(alike)
-        self.table.extend(table.with_lines(columns, _intact_before(rest, positions), lines))
+        self.table.extend(alike, lines, _alike_before(rest, positions))
         self.skipped.update((line.iteration, line.skipped) for line in lines if line.skipped)
         self.nans.update((line.iteration, line.nans) for line in lines if line.nans)
 
@@ -196,40 +196,31 @@ class _Scanner:
                 moment = datetime.fromisoformat(f"{day} {clock}+00:00")
             except ValueError:
                 continue
-            self.stamps[int(iteration)] = moment.timestamp()
+            self.log.stamps[int(iteration)] = moment.timestamp()
 
     def finish(self) -> Log:
         columns = self.table.take()
         rows = len(columns["flags"])
-        columns["flags"][[row for row in self.start_rows if row < rows]] |= table.STARTS
+        columns["flags"][[row for row in self.start_rows if row < rows]] |= STARTS
         self.unread += table.drop_cut_lines(columns, _ends_within_a_line(self.last_piece))
         table.settle(columns)
         flags = columns.pop("flags")
-        notes = []
         if self.unread:
-            notes.append(f"{self.unread} cut-off or garbled line(s) were left out")
+            self.log.notes.append(f"{self.unread} cut-off or garbled line(s) were left out")
         if len(self.memory) >= MAX_MEMORY_LINES:
-            notes.append(f"only the first {MAX_MEMORY_LINES:,} memory lines were read")
-        return Log(
-            iteration=columns["iteration"],
-            step_ms=columns["step_ms"],
-            lm_loss=columns["lm_loss"],
-            grad_norm=columns["grad_norm"],
-            starts=columns["iteration"][np.flatnonzero(flags & table.STARTS)].tolist(),
-            stamps=self.stamps,
+            self.log.notes.append(f"only the first {MAX_MEMORY_LINES:,} memory lines were read")
+        return msgspec.structs.replace(
+            self.log,
+            **columns,
+            starts=columns["iteration"][np.flatnonzero(flags & STARTS)].tolist(),
             skipped_steps=sum(self.skipped.values()),
             nan_steps=sum(self.nans.values()),
             memory=_in_order(self.memory),
-            oom=self.facts.oom,
-            crashed=self.facts.crashed,
-            arguments=self.facts.arguments,
-            facts=self.facts.facts,
-            versions=self.facts.versions,
-            notes=notes,
         )
 
 
-def _intact_before(rest: str, positions: list[int]) -> list[int]:
+def _alike_before(rest: str, positions: list[int]) -> list[int]:
+    """How many alike lines, each of which left a zero in `rest`, precede each position."""
     counts, total, previous = [], 0, 0
     for position in positions:
         total += rest.count("\0", previous, position)

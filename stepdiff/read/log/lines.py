@@ -5,20 +5,15 @@ import re
 from functools import cache
 from typing import NamedTuple
 
+from stepdiff.megatron_facts.log_wording import ITERATION_FIELDS
 from stepdiff.records.log import MemoryReading
 
 MAX_ENTRY_CHARS = 4096  # of one iteration or memory line, however it is wrapped
 
-# The fields that are read, as `squeezed` leaves their names.
-KEYS = {
-    "ms": r"elapsedtimeperiteration\(?ms\)?",
-    "seconds": r"(?:elapsedtimeperiteration\(s\)|trainsteptimingins)",
-    "lm_loss": r"(?:lm-?loss|reducedtrainloss)",
-    "other_loss": "loss",
-    "grad_norm": r"grad-?norm",
-    "skipped": "numberofskippediterations",
-    "nans": "numberofnaniterations",
-}
+# An iteration line's flags
+STARTS = 1  # it is the first of a process
+CLOSED = 2  # it reaches the count of NaN steps, the last field that we read
+RAGGED = 4  # it does not, and its first physical line ends within a field
 
 _GAP = r"[\s>]{0,40}"  # where a paste may have been reflowed and quoted
 ITERATION_START = re.compile(rf"iteration[:=]?{_GAP}(\d{{1,9}}){_GAP}/{_GAP}(\d{{1,12}}){_GAP}\|")
@@ -42,8 +37,7 @@ class IterationLine(NamedTuple):
     grad_norm: float
     skipped: int
     nans: int
-    closed: bool  # it reaches the count of NaN steps, the last field that we read
-    whole_fields: bool  # its first physical line ends where a field ends
+    flags: int
 
 
 def squeezed(text: str) -> str:
@@ -92,11 +86,13 @@ def iteration_line(text: str, start: re.Match[str]) -> IterationLine | None:
     """The line that begins at `start`, however untidy, or None if it holds no value."""
     entry = _entry(text, start.end() - 1, _NEXT_ENTRY)
     fields = _Fields(entry, _prefix_before(text, start.start()))
-    found = {name: x for name, key in KEYS.items() if (x := fields.number(key)) is not None}
+    numbers = {name: fields.number(key) for name, key in ITERATION_FIELDS.items()}
+    found = {name: number for name, number in numbers.items() if number is not None}
     step_ms = round(found["seconds"] * 1000, 6) if "seconds" in found else found.get("ms")
     loss, norm = found.get("lm_loss", found.get("other_loss")), found.get("grad_norm")
     if step_ms is None and loss is None and norm is None:
         return None
+    ends_at_a_bar = entry.partition("\n")[0].rstrip().endswith("|")
     return IterationLine(
         int(start[1]),
         _finite(step_ms),
@@ -104,8 +100,7 @@ def iteration_line(text: str, start: re.Match[str]) -> IterationLine | None:
         _finite(norm),
         skipped=_count(found.get("skipped")),
         nans=_count(found.get("nans")),
-        closed="nans" in found,
-        whole_fields=entry.partition("\n")[0].rstrip().endswith("|"),
+        flags=CLOSED if "nans" in found else 0 if ends_at_a_bar else RAGGED,
     )
 
 
@@ -116,10 +111,8 @@ def memory_line(text: str, start: re.Match[str]) -> MemoryReading | None:
         value = _finite(fields.number(key)) * _UNIT_BYTES[start[2]]
         return round(value) if 0 <= value < 2**62 else None
 
-    allocated, peak = (
-        size(_MEMORY_KEY.format("allocated")),
-        size(_MEMORY_KEY.format("max-?allocated")),
-    )
+    allocated = size(_MEMORY_KEY.format("allocated"))
+    peak = size(_MEMORY_KEY.format("max-?allocated"))
     if allocated is None or peak is None:
         return None
     rank = _RANK.search(text, max(0, start.start() - 100), start.start())

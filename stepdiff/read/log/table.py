@@ -5,17 +5,16 @@ from array import array
 import numpy as np
 from numpy.typing import NDArray
 
-from stepdiff.read.log.layout import AlikeLines
-from stepdiff.read.log.lines import IterationLine
+from stepdiff.read.log.alike_lines import AlikeLines
+from stepdiff.read.log.lines import CLOSED, RAGGED, STARTS, IterationLine
 
-STARTS, CLOSED, RAGGED = 1, 2, 4  # a line's flags
 _TYPES = {"iteration": "i", "step_ms": "d", "lm_loss": "d", "grad_norm": "d", "flags": "B"}
 
 Columns = dict[str, NDArray]
 
 
-def intact_columns(intact: AlikeLines) -> Columns:
-    printed = intact.columns
+def _columns_of(alike: AlikeLines) -> Columns:
+    printed = alike.columns
     rows = len(printed["iteration"])
 
     def floats(*names: str) -> NDArray:
@@ -26,17 +25,8 @@ def intact_columns(intact: AlikeLines) -> Columns:
         "step_ms": np.round(floats("seconds") * 1000, 6) if "seconds" in printed else floats("ms"),
         "lm_loss": floats("lm_loss", "other_loss"),
         "grad_norm": floats("grad_norm"),
-        "flags": np.full(rows, CLOSED * intact.closed, np.uint8),
+        "flags": np.full(rows, CLOSED * alike.closed, np.uint8),
     }
-
-
-def with_lines(columns: Columns, before: list[int], lines: list[IterationLine]) -> Columns:
-    """The columns with each line inserted before the given row."""
-    if not lines:
-        return columns
-    added = {name: [getattr(line, name) for line in lines] for name in _TYPES if name != "flags"}
-    added["flags"] = [CLOSED if x.closed else 0 if x.whole_fields else RAGGED for x in lines]
-    return {name: np.insert(column, before, added[name]) for name, column in columns.items()}
 
 
 class Table:
@@ -46,8 +36,11 @@ class Table:
     def __len__(self) -> int:
         return len(self._arrays["flags"])
 
-    def extend(self, columns: Columns) -> None:
-        for name, column in columns.items():
+    def extend(self, alike: AlikeLines, others: list[IterationLine], before: list[int]) -> None:
+        """Each of the other lines goes before the given one of the alike lines."""
+        for name, column in _columns_of(alike).items():
+            if others:
+                column = np.insert(column, before, [getattr(line, name) for line in others])
             self._arrays[name].frombytes(column.tobytes())
 
     def take(self) -> Columns:

@@ -11,7 +11,7 @@ import msgspec
 
 from stepdiff.read.snapshot.blocks import MIB, BlockSizes
 from stepdiff.read.snapshot.plain_pickle import load_plain_pickle
-from stepdiff.read.snapshot.reduced import is_reduced, pack, unpack
+from stepdiff.read.snapshot.reduced import REDUCED_KEY, pack, unpack
 from stepdiff.read.snapshot.replay import History, Raw, Replay
 from stepdiff.read.snapshot.stacks import moments_at
 from stepdiff.read.snapshot.steps import step_ends, timeline_around
@@ -30,7 +30,7 @@ def read_snapshot(path: Path) -> Snapshot:
         raw = load_plain_pickle(path)
         if isinstance(raw, list):  # torch.cuda.memory_snapshot() gives the segments alone
             raw = {"segments": raw}
-        return unpack(raw) if is_reduced(raw) else _summarise(raw, path)
+        return unpack(raw) if REDUCED_KEY in raw else _summarise(raw, path)
     except (*_WRONG_SHAPE, msgspec.DecodeError) as error:
         cause = f"no {error}" if isinstance(error, KeyError) else str(error)
         raise InputError(
@@ -68,7 +68,7 @@ def _summarise(raw: Raw, path: Path) -> Snapshot:
         steps=len(ends),
         at_peak=at_peak,
         between_steps=between_steps,
-        spare_at_peak=_spare(peak, replay),
+        spare_at_peak=_unused_reserve(peak, replay),
         peak_reserved_bytes=max(max(replay.reserved), at_peak.allocated_bytes),
         peak_step=timeline_around(peak, ends, replay),
         warnings=tuple(warnings),
@@ -102,9 +102,9 @@ def _replay(raw: Raw, segments: list[Raw], events: list[Raw]) -> Replay:
         or any(segment.get("is_expandable") for segment in segments)
         or (not settings and "segment_map" in history.actions)
     )
-    exact = raw.get("stepdiff", {}).get("uncached", False)  # the probe's record of CPU tensors
-    replay = Replay(segments, history, BlockSizes.from_settings(settings, exact, expandable))
-    if exact:
+    on_cpu = raw.get("stepdiff", {}).get("uncached", False)  # the probe's record of CPU tensors
+    replay = Replay(segments, history, BlockSizes(settings, on_cpu, expandable))
+    if on_cpu:
         replay.reserved, replay.segments = replay.allocated, []
     counts = (replay.allocated[-1], replay.reserved[-1], sum(b.requested for b in replay.blocks))
     if any(type(count) is not int or abs(count) >= 2**63 for count in counts) or any(
@@ -114,7 +114,7 @@ def _replay(raw: Raw, segments: list[Raw], events: list[Raw]) -> Replay:
     return replay
 
 
-def _spare(tick: int, replay: Replay) -> UnusedReserve:
+def _unused_reserve(tick: int, replay: Replay) -> UnusedReserve:
     occupying = [block for block in replay.blocks if block.born <= tick < block.reusable]
     occupying.sort(key=lambda block: block.address)
     starts = [block.address for block in occupying]

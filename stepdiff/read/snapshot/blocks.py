@@ -4,7 +4,6 @@ A history records requests, while max_memory_allocated() counts blocks. The rule
 round_size() and should_split() in c10/cuda/CUDACachingAllocator.cpp.
 """
 
-from dataclasses import dataclass, field
 from typing import Any
 
 MIB = 2**20
@@ -12,29 +11,20 @@ SMALLEST_BLOCK = 512
 LARGEST_SMALL_BLOCK = MIB  # also the most that a large block keeps instead of splitting it off
 
 
-@dataclass
 class BlockSizes:
     """Follows where the large pool's blocks and segments lie, on which a block's size depends."""
 
-    exact: bool = False  # CPU tensors: no rounding at all
-    always_splits: bool = False  # expandable segments
-    max_split_size: float = float("inf")
-    divisions: dict[int, int] = field(default_factory=dict)  # by the power of two below, in MiB
-    # By address // MIB: large blocks and segments are over a MiB long, so no two share a key.
-    _block_starts: dict[int, int] = field(default_factory=dict)
-    _segment_ends: dict[int, int] = field(default_factory=dict)
-    _segment_sizes: dict[int, int] = field(default_factory=dict)
-
-    @classmethod
-    def from_settings(cls, settings: dict[str, Any], exact: bool, expandable: bool) -> "BlockSizes":
+    def __init__(self, settings: dict[str, Any], unrounded: bool, expandable: bool) -> None:
+        self.unrounded = unrounded  # CPU tensors
+        self.always_splits = expandable
         limit = settings.get("max_split_size", -1)
-        divisions = settings.get("roundup_power2_divisions", {})
-        return cls(
-            exact=exact,
-            always_splits=expandable,
-            max_split_size=limit if limit > 0 else float("inf"),
-            divisions={int(mib): count for mib, count in divisions.items() if count > 1},
-        )
+        self.max_split_size = limit if limit > 0 else float("inf")
+        divisions = settings.get("roundup_power2_divisions", {})  # by power of two below, in MiB
+        self.divisions = {int(mib): count for mib, count in divisions.items() if count > 1}
+        # By address // MIB: large blocks and segments are over a MiB long, so no two share a key.
+        self._block_starts: dict[int, int] = {}
+        self._segment_ends: dict[int, int] = {}
+        self._segment_sizes: dict[int, int] = {}
 
     def add_segment(self, address: int, size: int) -> None:
         self._segment_ends[(address + size) // MIB] = address + size
@@ -53,7 +43,7 @@ class BlockSizes:
             self._block_starts.pop(address // MIB, None)
 
     def size_for(self, address: int, requested: int) -> int:
-        if self.exact:
+        if self.unrounded:
             return requested
         unit = self._unit(requested) if self.divisions else SMALLEST_BLOCK
         size = -(-requested // unit) * unit

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stepdiff.read.log.lines import ITERATION_START, KEYS, MAX_ENTRY_CHARS, squeezed
+from stepdiff.megatron_facts.log_wording import ITERATION_FIELDS
+from stepdiff.read.log.lines import ITERATION_START, MAX_ENTRY_CHARS, squeezed
 
 _HEAD = re.compile(r"iteration( {1,12}[0-9]{1,9})(/ *[0-9]+ )\|")
 _FIELD = re.compile(r"( [A-Za-z][^:\[]{0,80}:)([^:]*)")
@@ -21,7 +22,7 @@ _TENS = np.array([float(10**power) for power in range(23)])  # all that a float 
 class AlikeLines(NamedTuple):
     """The lines that have the same fields as the first, and count no skipped or NaN step."""
 
-    columns: dict[str, NDArray]  # `iteration`, and some of KEYS
+    columns: dict[str, NDArray]  # `iteration`, and some of ITERATION_FIELDS
     closed: bool  # they reach the count of NaN steps
     rest: str  # the text, with a zero in place of each
 
@@ -69,7 +70,8 @@ def _fields_of(line: str) -> tuple[list[_Field], bool]:
         if not (field := _FIELD.fullmatch(printed)):
             return [], False
         key, value = field.groups()
-        name = next((x for x, keys in KEYS.items() if re.fullmatch(keys, squeezed(key)[:-1])), "")
+        spelled = squeezed(key)[:-1]
+        name = next((x for x, keys in ITERATION_FIELDS.items() if re.fullmatch(keys, spelled)), "")
         if not name:
             fields.append(_Field(key))
         elif name in ("skipped", "nans"):

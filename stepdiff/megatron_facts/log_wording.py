@@ -1,0 +1,33 @@
+"""How Megatron, Bridge and their forks word what a log is read for."""
+
+import re
+
+# In lower case, without spaces and underscores.
+ITERATION_FIELDS = {
+    "ms": r"elapsedtimeperiteration\(?ms\)?",
+    "seconds": r"(?:elapsedtimeperiteration\(s\)|trainsteptimingins)",
+    "lm_loss": r"(?:lm-?loss|reducedtrainloss)",
+    "other_loss": "loss",
+    "grad_norm": r"grad-?norm",
+    "skipped": "numberofskippediterations",
+    "nans": "numberofnaniterations",
+}
+TRAINING_BEGINS = re.compile(r"before the start of training step")
+ARGUMENT_RULE = re.compile(r"--- (end of )?arguments -{3,}(?=(.{0,200}))")
+ARGUMENT = re.compile(
+    r"(?<![\w.-])(?:([A-Za-z_]\w{0,99}) \.+(?: |$)|([a-z]\w{47,99})  )(.*)", re.MULTILINE
+)
+BRIDGE_SUMMARY = re.compile(
+    r"Configuration Summary \(Non-Default[^\n]*\n[^\n]*\n((?:(?![^\n]*={70})[^\n\0]*\n){1,2000})"
+)
+BRIDGE_ENTRY = re.compile(
+    r"\[([a-z_]+)\](?: Non-default values|:$)|  ([a-z_]\w*): (.*?)(?:  \(Mcore default: .*)?$",
+    re.MULTILINE,
+)
+FACTS = {
+    "world_size": re.compile(r"using world size: (\d+)"),
+    "data_parallel_size": re.compile(r"data-parallel[ -]size: (\d+)"),
+    "global_batch_size": re.compile(r"global[\s_]+batch[\s_]+size[:=]\s*(\d+)\s*\|"),
+    "parameters": re.compile(r"number of parameters on [^\n:]{0,60}rank \(?[0, ]{1,12}\)?: (\d+)"),
+    "gpu": re.compile(r"NVIDIA ((?:GeForce )?(?:RTX ?)?[A-Z]{0,2}\d{1,4}S?)\b"),
+}
