@@ -164,3 +164,26 @@ def busy(site, us):
             run.work(us)
 
     return plant
+
+
+def talking_rank(rank, collectives, host_us=10_000, kernel_us=500, carrier="nccl", **options):
+    """Steps of host work and one kernel, then blocking collectives as (site, microseconds). Either
+    figure may be a list with one entry a step."""
+    run = Recording(rank=rank, **options)
+    for step in range(3):
+        with run.step(), run.call("mini/loop.py:train_step"):
+            with run.call("mini/model.py:forward"):
+                run.operator("aten::mm", "gemm", kernel_us)
+                run.work(host_us[step] if isinstance(host_us, list) else host_us)
+            for site, times in collectives:
+                us = times[step] if isinstance(times, list) else times
+                with run.call(site):
+                    if carrier == "nccl":
+                        run.operator("c10d::allreduce_", "ncclDevKernel_AllReduce", us)
+                        continue
+                    run.add("user_annotation", "gloo:all_reduce", run.now, us, tid=201)
+                    with run.builtin("wait of PyCapsule"):
+                        run.now += us
+            with run.call("mini/loop.py:log_loss"):
+                run.sync()
+    return run

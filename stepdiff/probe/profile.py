@@ -18,11 +18,14 @@ CALLS_PER_BATCH = 200
 BATCHES = 7
 
 
+def first_profiled_step(plan: Plan) -> int:
+    return max(plan.steps - PROFILED_STEPS, 2) + 1  # step 2 is the first whose end is seen
+
+
 class ProfileRecorder:
     def __init__(self, plan: Plan) -> None:
         self.last_step = plan.steps
-        # Step 2 is the first whose end is seen.
-        self.first_step = max(plan.steps - PROFILED_STEPS, 2) + 1
+        self.first_step = first_profiled_step(plan)
         self.on_gpu = plan.devices != "none"
         self.profiler: Any = None
         self.marker: Any = None

@@ -8,6 +8,9 @@ PHASES = ("forward", "backward", "optimizer", "other")
 ROOT = "(outside any site)"
 STAND_INS = "(stand-in collectives)"
 STAND_INS_MODULE = "stepdiff/probe/fake_peers"  # whose frames go by that name
+COMMUNICATION = "(communication)"
+LATENESS = "(waiting for other ranks)"
+COMMUNICATION_OR_LATENESS = "(communication or waiting)"
 
 
 class Calls(Struct):
@@ -30,7 +33,7 @@ class CallTree(Struct):
     name: list[int]  # into Trace.names
     phase: list[int]  # into PHASES
     entered: list[int]
-    host_us: list[int]  # as profiled, without waiting for the GPU
+    host_us: list[int]  # as profiled, without waiting for the GPU or for gloo
     wait_us: list[int]
     gpu_us: list[int]  # its share of the time when the GPU was busy
     syncs: list[int]
@@ -43,6 +46,16 @@ class Launches(Struct):
     node: list[int]
     name: list[int]  # into Trace.kernel_names
     gpu_us: list[int]
+
+
+class Transfers(Struct):
+    """Columns with one entry for each collective of the counted steps, in the order issued: a
+    communication kernel, or a wait for gloo. The times include waiting for the other ranks."""
+
+    node: list[int]
+    exposed_us: list[int]  # with no compute beside it
+    awaited_us: list[int]  # of that, while the host was blocked
+    on_gpu: list[bool]
 
 
 class Gpu(Struct, frozen=True):
@@ -79,3 +92,5 @@ class Trace(Struct, kw_only=True):
     kernel_names: list[str]
     tree: CallTree
     launches: Launches
+    world_size: int | None = None
+    transfers: Transfers | None = None  # the first reduced traces have only the sums in `launches`

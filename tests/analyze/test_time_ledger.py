@@ -3,15 +3,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from traces import LAYERS, Recording, busy, training
 
-from stepdiff.analyze.time.ledger import (
-    REMAINDER,
-    calls_by_site,
-    folded_stacks,
-    time_ledger,
-    time_side,
-)
+from stepdiff.analyze.ledger import REMAINDER
+from stepdiff.analyze.time.ledger import calls_by_site, time_ledger, time_side
 from stepdiff.read.trace import read_trace
 from stepdiff.records.trace import STAND_INS
+from stepdiff.report.sections.ledgers import folded
 
 PLANTED = "mini/extras.py:planted"
 # The length of a usual kernel, for a step that the host, both, or the GPU paces.
@@ -205,7 +201,7 @@ def test_calls_are_exact_whatever_the_times(read):
 
 def test_folded_stacks_keep_a_hostile_name_in_one_frame(read):
     run = training(in_hook=busy("mini/x.py:a;b\nc 9", 500))
-    text, _ = folded_stacks([read(run)], [read(run)], 20, 20)
+    text = folded(time_ledger([read(run)], [read(run)], 20, 20).stacks[0])
     lines = [line.rsplit(" ", 1) for line in text.splitlines()]
     assert sum(int(us) for _, us in lines) == pytest.approx(20_000, abs=20)
     assert any(
@@ -232,8 +228,9 @@ seeded = settings(derandomize=True, database=None, deadline=None, max_examples=6
 def test_rows_and_phases_add_up_and_a_swap_flips_the_signs(read, first, second, step_ms):
     a, b = [read(training(**first))], [read(training(**second))]
     forth, back = time_ledger(a, b, *step_ms), time_ledger(b, a, *step_ms[::-1])
-    for rows in (forth.rows, forth.phases, forth.largest(2)):
-        assert sum(row.delta_ms for row in rows) == pytest.approx(forth.gap_ms, abs=1e-9)
+    for rows in (forth.rows, forth.largest(2)):
+        assert sum(row.delta for row in rows) == pytest.approx(forth.gap_ms, abs=1e-9)
+    assert sum(row.delta_ms for row in forth.phases) == pytest.approx(forth.gap_ms, abs=1e-9)
     assert [row.site for row in forth.rows].count(REMAINDER) == 1
     deltas = [row.delta_ms for row in forth.rows]
     assert deltas == sorted(deltas, reverse=True)

@@ -4,11 +4,12 @@ import json
 import pytest
 from traces import AUTOGRAD, Recording, training
 
-from stepdiff.analyze.time.ledger import calls_by_site, folded_stacks
+from stepdiff.analyze.time.ledger import calls_by_site, time_ledger
 from stepdiff.read.trace import events as trace_events
 from stepdiff.read.trace import read_trace, read_traces, reduce_trace
 from stepdiff.read.trace import timeline as trace_timeline
 from stepdiff.records.errors import InputError
+from stepdiff.report.sections.ledgers import folded
 
 
 @pytest.fixture
@@ -26,7 +27,7 @@ def read(tmp_path):
 def microseconds(trace):
     """By innermost frame."""
     totals = {}
-    for line in folded_stacks([trace], [trace])[0].splitlines():
+    for line in folded(time_ledger([trace], [trace]).stacks[0]).splitlines():
         stack, us = line.rsplit(" ", 1)
         frame = stack.split(";")[-1]
         totals[frame] = totals.get(frame, 0) + int(us)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import count
 from statistics import mean, median
 
+from stepdiff.analyze.time.lateness import LABELS, own_work_us, split_collectives, tells_lateness
 from stepdiff.analyze.time.profile import Profile
 from stepdiff.read.source_paths import matching_paths
 from stepdiff.records.trace import PHASES, Trace
@@ -12,38 +13,40 @@ from stepdiff.records.trace import PHASES, Trace
 STRAGGLER = 0.05  # of the step: how much more than the other ranks' its own work must change
 
 
-def profiles(*sides: Sequence[Trace]) -> tuple[list[str], list[Profile]]:
-    """The sites' names, and a profile for each side that numbers them alike."""
+def profiles(*sides: Sequence[Trace], rank: int | None = None) -> tuple[list[str], list[Profile]]:
+    """The sites' names, and a profile for each side that numbers them alike: of all its ranks, or
+    of one."""
     numbers: dict[str, int] = defaultdict(count().__next__)
     renames = matching_paths(_paths(sides[0]), _paths(sides[1])) if len(sides) > 1 else {}
     comparable = len({trace.python_stacks for side in sides for trace in side}) == 1
 
     def site_of(name: str, phase: int) -> int:
-        if not comparable:
+        if not comparable and name not in LABELS:
             return numbers[f"({PHASES[phase]})"]
         path, _, function = name.rpartition(":")
         return numbers[f"{renames[path]}:{function}" if path in renames else name]
 
-    made = [Profile(side, site_of) for side in sides]
+    def profile(side: Sequence[Trace]) -> Profile:
+        parts = split_collectives(side, apart=all(map(tells_lateness, sides[:2])))
+        kept = [at for at, trace in enumerate(side) if rank in (None, trace.rank)] or range(
+            len(side)
+        )
+        return Profile([side[at] for at in kept], [parts[at] for at in kept], site_of)
+
+    made = list(map(profile, sides))
     return list(numbers), made
 
 
-def telling_ranks(
-    a: Sequence[Trace], b: Sequence[Trace]
-) -> tuple[Sequence[Trace], Sequence[Trace], list[str]]:
-    """All ranks, unless one changed alone. The others then only wait for it in their
-    collectives, and an average would blame those."""
+def rank_that_changed(a: Sequence[Trace], b: Sequence[Trace]) -> int | None:
+    """If one did alone. The others then only wait for it, and an average would hide it."""
     own_a, own_b = _own_work_by_rank(a), _own_work_by_rank(b)
     change = {rank: own_b[rank] - own_a[rank] for rank in own_a if rank in own_b}
     if len(change) < 2 or not any(trace.waiting_us for trace in (*a, *b)):
-        return a, b, []
+        return None
     rank = max(change, key=lambda rank: abs(change[rank]))
     others = [abs(value) for other, value in change.items() if other != rank]
     step_us = min(mean(trace.step_us for trace in side) for side in (a, b))
-    if abs(change[rank]) - 2 * median(others) < STRAGGLER * step_us:
-        return a, b, []
-    a, b = ([trace for trace in side if trace.rank == rank] for side in (a, b))
-    return a, b, [f"Rank {rank} changed far more than the others; the time ledger is its alone."]
+    return None if abs(change[rank]) - 2 * median(others) < STRAGGLER * step_us else rank
 
 
 def caveats(
@@ -85,5 +88,5 @@ def _own_work_by_rank(traces: Sequence[Trace]) -> dict[int, float]:
     own = defaultdict(list)
     for trace in traces:
         if trace.rank is not None:
-            own[trace.rank].append(trace.step_us - trace.waiting_us)
+            own[trace.rank].append(own_work_us(trace))
     return {rank: mean(values) for rank, values in own.items()}

@@ -11,11 +11,13 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from stepdiff.analyze.ledger import Column, Ledger, Row, Stacks, remainder
-from stepdiff.analyze.time.alignment import caveats, profiles, telling_ranks
+from stepdiff.analyze.time.alignment import caveats, profiles, rank_that_changed
+from stepdiff.analyze.time.lateness import lateness_caveats
 from stepdiff.analyze.time.profile import Profile
 from stepdiff.analyze.time.weighing import (
     GPU_NOISE,
     HOST_NOISE,
+    HOST_PACES,
     SMALLEST_ROW,
     Estimate,
     Pace,
@@ -23,7 +25,7 @@ from stepdiff.analyze.time.weighing import (
     estimate,
 )
 from stepdiff.records.site import Site
-from stepdiff.records.trace import PHASES, ROOT, STAND_INS, Trace
+from stepdiff.records.trace import LATENESS, PHASES, ROOT, STAND_INS, Trace
 
 MOST_KERNELS_NAMED = 3
 
@@ -48,16 +50,25 @@ class PhaseRow(Struct, frozen=True):
 
 
 class GpuSplit(Struct, frozen=True):
-    """The three times add up to the step."""
+    """The three times add up to the step. Waiting for another rank is idle time."""
 
     compute_ms: float
     exposed_communication_ms: float
     idle_ms: float
     kernels: float
+    untold_ms: float = 0.0  # of the communication, what may be such waiting all the same
 
     @property
     def busy_ms(self) -> float:
-        return self.compute_ms + self.exposed_communication_ms
+        return self.compute_ms + self.exposed_communication_ms - self.untold_ms
+
+
+class Communication(Struct, frozen=True):
+    """The time in collectives with no compute beside them, in a step under the profiler."""
+
+    own_ms: float
+    waiting_ms: float  # for a rank that came later
+    untold_ms: float  # one or the other
 
 
 class TimeSide(Struct, frozen=True):
@@ -67,6 +78,7 @@ class TimeSide(Struct, frozen=True):
     inflation: float | None  # profiled over unprofiled
     pace: Pace
     gpu: GpuSplit | None
+    communication: Communication | None
     calls: float  # all; hash collisions inside torch move it by about 0.1% between processes
     site_calls: float  # of the program's own functions; exact
     operator_calls: float  # exact
@@ -92,8 +104,14 @@ class TimeLedger(Ledger[TimeRow]):
     a: TimeSide
     b: TimeSide
     has_control: bool
+    # Each side's time in collectives, without known lateness, by the site that issued them.
+    collectives_ms: tuple[dict[Site, float], dict[Site, float]]
 
     gap_ms = Ledger.gap
+
+    def suspects(self, sign: float = 1) -> list[TimeRow]:
+        """A rank waits because of what another one does."""
+        return [row for row in super().suspects(sign) if row.site != LATENESS]
 
     def as_json(self) -> dict[str, Any]:
         return super().as_json() | {"phases": self.phases, "a": self.a, "b": self.b}
@@ -110,8 +128,14 @@ def time_ledger(
     the profiler; `control` is A profiled once more."""
     step_ms = (a_ms, b_ms) if a_ms and b_ms else None
     warnings = caveats(a, b, step_ms)
-    a, b, about_ranks = telling_ranks(a, b)
-    sites, (profile_a, profile_b, *again) = profiles(a, b, *([control] if control else []))
+    rank = rank_that_changed(a, b)
+    sites, (profile_a, profile_b, *again) = profiles(a, b, *filter(None, [control]), rank=rank)
+    is_untold = any((one.exposed * one.is_untold).any() for one in (profile_a, profile_b))
+    warnings += lateness_caveats(a, b, is_untold)
+    if rank is not None:
+        warnings.append(
+            f"Rank {rank} changed far more than the others; the time ledger is its alone."
+        )
     side_a, side_b = estimate(profile_a, profile_b, len(sites), step_ms)
     noise = _noise(side_a, side_b, again, len(sites), unprofiled=bool(step_ms))
     rows = _rows(side_a, side_b, sites, noise)
@@ -126,7 +150,8 @@ def time_ledger(
         a=_side(side_a, sites, bool(step_ms)),
         b=_side(side_b, sites, bool(step_ms)),
         has_control=bool(control),
-        warnings=warnings + about_ranks,
+        collectives_ms=(_by_issuer(profile_a, sites), _by_issuer(profile_b, sites)),
+        warnings=warnings,
     )
 
 
@@ -157,7 +182,7 @@ def _rows(a: Estimate, b: Estimate, sites: list[str], noise: np.ndarray) -> list
     ms_a, ms_b = (side.profile.by_site(side.ms, count).tolist() for side in pair)
     calls_a, calls_b = (side.profile.calls_of_sites(count) for side in pair)
     below_a, below_b = (side.profile.with_callees(side.ms, count).tolist() for side in pair)
-    gpu_a, gpu_b = (side.profile.by_site(side.profile.gpu, count) for side in pair)
+    gpu_a, gpu_b = (side.profile.by_site(side.profile.compute, count) for side in pair)
     libraries = [side.profile.in_libraries(side.ms) for side in pair]
     kernels = [side.profile.in_kernels() for side in pair]
     rows = []
@@ -228,13 +253,20 @@ def _phases(a: Estimate, b: Estimate) -> list[PhaseRow]:
 def _side(side: Estimate, sites: list[str], unprofiled: bool) -> TimeSide:
     profile = side.profile
     stand_ins = profile.site == (sites.index(STAND_INS) if STAND_INS in sites else -1)
+    is_late = profile.is_part & ~profile.is_own & ~profile.is_untold
+    in_collectives = [
+        float(profile.exposed[nodes].sum())
+        for nodes in (profile.is_own, is_late, profile.is_untold)
+    ]
+    is_paced_by_them = profile.awaited[profile.is_own].sum() >= HOST_PACES * side.step_ms
     return TimeSide(
         step_ms=side.step_ms,
         profiled_ms=profile.profiled_ms,
         corrected_ms=side.corrected_ms,
         inflation=profile.profiled_ms / side.step_ms if unprofiled else None,
-        pace=side.pace,
-        gpu=_gpu_split(profile, side.step_ms),
+        pace="communication" if is_paced_by_them else side.pace,
+        gpu=_gpu_split(side),
+        communication=Communication(*in_collectives) if any(in_collectives) else None,
         calls=round(float(profile.calls[:, :3].sum()), 6),
         site_calls=round(float(profile.entered[profile.is_site & ~stand_ins].sum()), 6),
         operator_calls=round(float(profile.calls[~stand_ins, 2].sum()), 6),
@@ -242,16 +274,20 @@ def _side(side: Estimate, sites: list[str], unprofiled: bool) -> TimeSide:
     )
 
 
-def _gpu_split(profile: Profile, step_ms: float) -> GpuSplit | None:
-    figures = [
-        (gpu.compute_us / 1000, gpu.exposed_communication_us / 1000, gpu.kernels)
-        for trace in profile.traces
-        if (gpu := trace.gpu)
-    ]
+def _gpu_split(side: Estimate) -> GpuSplit | None:
+    profile, step_ms = side.profile, side.step_ms
+    figures = [(gpu.compute_us / 1000, gpu.kernels) for t in profile.traces if (gpu := t.gpu)]
     if not figures:
         return None
-    compute, communication, kernels = np.mean(figures, axis=0).tolist()
-    # A collective's kernel waits for the other ranks, which the profiler delays.
+    compute, kernels = np.mean(figures, axis=0).tolist()
     compute = min(compute, step_ms)
-    communication = min(communication, step_ms - compute)
-    return GpuSplit(compute, communication, step_ms - compute - communication, kernels)
+    own = min(float(profile.exposed[profile.is_own & profile.on_gpu].sum()), step_ms - compute)
+    untold = float(side.sure_waiting[profile.is_untold & profile.on_gpu].sum())
+    idle = max(step_ms - compute - own - untold, 0.0)
+    return GpuSplit(compute, own + untold, idle, kernels, untold)
+
+
+def _by_issuer(profile: Profile, sites: list[str]) -> dict[Site, float]:
+    ms = profile.exposed * (profile.is_own | profile.is_untold)
+    totals = np.bincount(profile.site[profile.parent], ms, len(sites))
+    return {Site(sites[at]): float(totals[at]) for at in np.flatnonzero(totals)}

@@ -5,37 +5,64 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from stepdiff.records.trace import PHASES, Trace
+from stepdiff.analyze.time.lateness import Part
+from stepdiff.read.trace.names import is_communication
+from stepdiff.records.trace import COMMUNICATION, COMMUNICATION_OR_LATENESS, PHASES, Trace
 
 
 class Profile:
     """Each array has one entry for each node of each trace, in ms or calls a step.
 
-    `site_of(name, phase)` numbers the sites, so that two sides can share their numbers.
+    `site_of(name, phase)` numbers the sites, so that two sides can share their numbers. Each of
+    a trace's `parts` is one more node, under the one that issued the collectives, and a site of
+    its label: so their time belongs to no function, and cannot move between functions.
     """
 
-    def __init__(self, traces: Sequence[Trace], site_of: Callable[[str, int], int]) -> None:
+    def __init__(
+        self,
+        traces: Sequence[Trace],
+        parts: Sequence[Sequence[Part]],
+        site_of: Callable[[str, int], int],
+    ) -> None:
         self.traces = traces
         sizes = [len(trace.tree.parent) for trace in traces]
         self.offsets = np.cumsum([0, *sizes[:-1]])
+        added = [part for own in parts for part in own]
+        issuers = [at + p.node for at, own in zip(self.offsets, parts, strict=True) for p in own]
 
-        def joined(column: Callable[[Trace], Sequence | np.ndarray]) -> np.ndarray:
-            return np.concatenate([column(trace) for trace in traces])
+        def joined(column: Callable[[Trace], Sequence | np.ndarray], rest: int = 0) -> np.ndarray:
+            return np.concatenate([*map(column, traces), np.full(len(added), rest)])
 
         def ms(column: Callable[[Trace], Sequence[int]]) -> np.ndarray:
             return joined(column) / (1000 * len(traces))
 
-        steps = np.repeat([trace.counted_steps * len(traces) for trace in traces], sizes)
-        self.parent = joined(lambda trace: trace.tree.parent) + np.repeat(self.offsets, sizes)
+        def of_parts(values: Sequence[float]) -> np.ndarray:
+            return np.concatenate((np.zeros(sum(sizes)), values))
+
+        counts = [trace.counted_steps * len(traces) for trace in traces]
+        steps = np.repeat([*counts, 1], [*sizes, len(added)])
+        self.is_part = of_parts([1] * len(added)) > 0
+        self.parent = joined(lambda trace: trace.tree.parent)
+        self.parent += np.concatenate((np.repeat(self.offsets, sizes), np.array(issuers, int)))
         self.phase = joined(lambda trace: trace.tree.phase)
+        self.phase[self.is_part] = self.phase[issuers]
         self.names = [trace.names[name] for trace in traces for name in trace.tree.name]
-        self.is_site = joined(lambda trace: np.array(trace.tree.name) < trace.sites)
+        self.names += [part.label for part in added]
+        self.is_site = joined(lambda trace: np.array(trace.tree.name) < trace.sites, 1) > 0
         owner = np.where(self.is_site, np.arange(len(self.parent)), self.parent)
         owned = zip(owner.tolist(), self.phase.tolist(), strict=True)
         self.site = np.array([site_of(self.names[node], phase) for node, phase in owned])
         self.host = ms(lambda trace: trace.tree.host_us)
         self.wait = ms(lambda trace: trace.tree.wait_us)
-        self.gpu = ms(lambda trace: trace.tree.gpu_us)
+        self.compute = ms(_compute_us)
+        self.exposed = of_parts([part.exposed_us for part in added]) / (1000 * len(traces))
+        self.awaited = of_parts([part.awaited_us for part in added]) / (1000 * len(traces))
+        self.is_own = of_parts([part.label == COMMUNICATION for part in added]) > 0
+        self.is_untold = of_parts([part.label == COMMUNICATION_OR_LATENESS for part in added]) > 0
+        self.on_gpu = of_parts([part.on_gpu for part in added]) > 0
+        # What takes as long with the profiler as without, and what it may have stretched.
+        self.work = self.compute + self.exposed * self.is_own
+        self.waiting = self.exposed * ~self.is_own
         self.syncs = joined(lambda trace: trace.tree.syncs) / steps
         self.entered = joined(lambda trace: trace.tree.entered) / steps
         self.calls = np.column_stack(
@@ -64,8 +91,8 @@ class Profile:
         return np.bincount(self.phase, values, len(PHASES))
 
     def with_callees(self, values: np.ndarray, sites: int) -> np.ndarray:
-        """By site, counting a recursive call once."""
-        below = values.tolist()
+        """By site, counting a recursive call once, and collectives under their labels alone."""
+        below = (values * ~self.is_part).tolist()
         for node, parent in reversed(list(enumerate(self.parent.tolist()))):
             if parent != node:
                 below[parent] += below[node]
@@ -75,7 +102,7 @@ class Profile:
             rising = self.parent[ancestors] != ancestors
             nodes, ancestors = nodes[rising], self.parent[ancestors[rising]]
             outermost[nodes[self.site[nodes] == self.site[ancestors]]] = False
-        return self.by_site(np.array(below) * outermost, sites)
+        return self.by_site(np.array(below) * outermost + values * self.is_part, sites)
 
     def in_libraries(self, values: np.ndarray) -> Mapping[int, Counter[str]]:
         """For each site, its time in each library function that it calls."""
@@ -85,12 +112,13 @@ class Profile:
         return totals
 
     def in_kernels(self) -> Mapping[int, Counter[str]]:
-        """For each site, the GPU's microseconds in each kernel that it launches."""
+        """For each site, the GPU's microseconds in each compute kernel that it launches."""
         totals: dict[int, Counter[str]] = defaultdict(Counter)
         for trace, offset in zip(self.traces, self.offsets, strict=True):
             launches = trace.launches
+            talks = list(map(is_communication, trace.kernel_names))
             for node, name, us in zip(launches.node, launches.name, launches.gpu_us, strict=True):
-                share = us / len(self.traces)
+                share = 0 if talks[name] else us / len(self.traces)
                 totals[self.site[node + offset]][trace.kernel_names[name]] += share  # type: ignore[assignment]
         return totals
 
@@ -101,3 +129,12 @@ class Profile:
             name = names[self.site[node]] if self.is_site[node] else self.names[node]
             paths.append((*paths[parent], name) if parent != node else ())
             yield (PHASES[self.phase[node]], *paths[node])
+
+
+def _compute_us(trace: Trace) -> list[int]:
+    """By node, its time on the GPU less that of its collectives."""
+    compute, launches = list(trace.tree.gpu_us), trace.launches
+    talks = list(map(is_communication, trace.kernel_names))
+    for node, name, us in zip(launches.node, launches.name, launches.gpu_us, strict=True):
+        compute[node] = max(compute[node] - us * talks[name], 0)
+    return compute

@@ -5,6 +5,7 @@ from statistics import fmean, median
 from msgspec import Struct
 
 from stepdiff.analyze.evidence import Evidence, NotTested, attempt
+from stepdiff.analyze.time.lateness import own_work_us
 from stepdiff.records.trace import Trace
 
 STRAGGLES_BEYOND = 0.10  # of a step, in work of its own that the usual rank does not have
@@ -43,4 +44,4 @@ def straggler(ranks: list[RankTime]) -> RankTime | None:
 
 
 def _working(traces: list[Trace]) -> float | None:
-    return fmean(1 - t.waiting_us / t.step_us for t in traces) if traces else None
+    return fmean(own_work_us(t) / t.step_us for t in traces) if traces else None

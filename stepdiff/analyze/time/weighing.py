@@ -12,7 +12,7 @@ import numpy as np
 
 from stepdiff.analyze.time.profile import Profile
 
-Pace = Literal["host", "gpu", "both"]
+Pace = Literal["host", "gpu", "both", "communication"]
 
 # Shares of the step for which the GPU is busy.
 GPU_PACES = 0.8
@@ -37,17 +37,40 @@ class Estimate:
 
     @property
     def gpu_share(self) -> float:
-        return float(self.profile.gpu.sum()) / self.step_ms
+        """Of work alone. A kernel takes as long with the profiler as without; a wait does not."""
+        return float(self.profile.work.sum()) / self.step_ms
+
+    @property
+    def sure_waiting(self) -> np.ndarray:
+        """By node, the waiting for other ranks that is left if all that the profiler added to the
+        step was such waiting."""
+        waiting, added = self.profile.waiting, max(self.profile.profiled_ms - self.step_ms, 0)
+        return _at_most(waiting, min(waiting.sum() - added, self.step_ms * (1 - self.gpu_share)))
 
     @property
     def pace(self) -> Pace:
-        share = self.gpu_share
+        """What would set it if collectives took no time."""
+        collectives = self.profile.exposed[self.profile.is_own].sum() + self.sure_waiting.sum()
+        rest = max(self.step_ms - collectives, min(self.host.sum(), self.step_ms), 1e-9)
+        share = self.profile.compute.sum() / rest
         return "gpu" if share >= GPU_PACES else "both" if share >= HOST_PACES else "host"
 
     @property
+    def awaited(self) -> np.ndarray:
+        """By node, what collectives block the host for. Waiting for other ranks gets only the room
+        that the host's own time leaves."""
+        profile, room = self.profile, self.step_ms - self._awaited_compute_ms
+        own = _at_most(profile.awaited * profile.is_own, room)
+        return own + _at_most(profile.awaited * ~profile.is_own, room - own.sum() - self.host.sum())
+
+    @property
     def most_host_ms(self) -> float:
-        waited = min(self.profile.wait.sum(), self.profile.gpu.sum())
-        return max(self.step_ms - float(waited), 0.0)
+        return max(self.step_ms - self._awaited_compute_ms - float(self.awaited.sum()), 0.0)
+
+    @property
+    def _awaited_compute_ms(self) -> float:
+        waited = self.profile.wait.sum() - self.profile.awaited.sum()
+        return float(np.clip(waited, 0, self.profile.compute.sum()))
 
 
 def estimate(
@@ -70,7 +93,7 @@ def estimate(
 
 def drift(a: Profile, b: Profile, a_ms: np.ndarray, b_ms: np.ndarray, sites: int) -> float:
     """How much longer B takes over the sites whose calls have not changed: the machine's doing."""
-    own_a, own_b = a.by_site(a_ms, sites), b.by_site(b_ms, sites)
+    own_a, own_b = a.by_site(a_ms * ~a.is_part, sites), b.by_site(b_ms * ~b.is_part, sites)
     calls_a, calls_b = a.by_site(a.calls.sum(1), sites), b.by_site(b.calls.sum(1), sites)
     alike = np.isclose(calls_a, calls_b, rtol=0.02)
     alike &= (own_a > own_a.sum() / 2000) & (own_b > own_b.sum() / 2000)
@@ -105,25 +128,36 @@ def _cost_by_node(profile: Profile, costs_us: np.ndarray) -> np.ndarray:
 def _weigh_by_host(fast: Estimate, slow: Estimate, sites: int) -> None:
     fast.ms = _scaled(fast.host, fast.most_host_ms)
     slow.ms = _scaled(slow.host, slow.most_host_ms)
-    kernels = _clear_changes(fast, slow, fast.profile.gpu, slow.profile.gpu, GPU_NOISE, sites)
+    # What cannot be told from waiting counts as work only if the profile leaves time unexplained.
+    is_short = slow.corrected_ms < (1 - GPU_NOISE) * slow.step_ms
+    before, after = (
+        one.work + one.waiting * one.is_untold * is_short for one in (fast.profile, slow.profile)
+    )
+    kernels = _clear_changes(fast, slow, before, after, GPU_NOISE, sites)
+    share = after.sum() / slow.step_ms
     syncs = _new_syncs(fast, slow, sites)
-    if slow.gpu_share >= GPU_MATTERS and (kernels.sum() > 0 or syncs.sum() > 0):
+    if share >= GPU_MATTERS and (kernels.sum() > 0 or syncs.sum() > 0):
         # The profiler hides waits by slowing the host, so let the unchanged sites set the scale.
         anchored = slow.ms.sum() / drift(fast.profile, slow.profile, fast.ms, slow.ms, sites)
-        least = slow.step_ms * (1 - slow.gpu_share)
+        least = slow.step_ms * (1 - share)
         slow.ms = _scaled(slow.host, min(max(anchored, least), slow.most_host_ms))
-    _explain_rest(fast, slow, kernels, fast.profile.gpu, slow.profile.gpu, limit=1)
+    for side in (fast, slow):
+        side.ms = side.ms + side.awaited
+    _explain_rest(fast, slow, kernels, before, after, limit=1)
     _explain_rest(fast, slow, syncs, fast.profile.syncs, slow.profile.syncs, _lost_overlap(slow))
 
 
 def _weigh_by_gpu(fast: Estimate, slow: Estimate, sites: int) -> None:
-    # A kernel takes as long with the profiler as without, unless it waits for other ranks.
-    fast.ms, slow.ms = (side.profile.gpu / max(side.gpu_share, 1) for side in (fast, slow))
+    for side in (fast, slow):
+        side.ms = side.profile.work / max(side.gpu_share, 1) + side.sure_waiting
     slowdown = drift(fast.profile, slow.profile, fast.host, slow.host, sites)
     hosts = fast.host * slowdown**0.5, slow.host / slowdown**0.5
     _explain_rest(fast, slow, _clear_changes(fast, slow, *hosts, HOST_NOISE, sites), *hosts, 1)
     syncs = _new_syncs(fast, slow, sites)
     _explain_rest(fast, slow, syncs, fast.profile.syncs, slow.profile.syncs, _lost_overlap(slow))
+    before, after = (side.profile.waiting - side.sure_waiting for side in (fast, slow))
+    waiting = _clear_changes(fast, slow, before, after, HOST_NOISE, sites)
+    _explain_rest(fast, slow, waiting, before, after, limit=1)
 
 
 def _clear_changes(
@@ -147,7 +181,7 @@ def _new_syncs(fast: Estimate, slow: Estimate, sites: int) -> np.ndarray:
 
 def _lost_overlap(slow: Estimate) -> float:
     """The most that synchronising can cost: the host and the GPU never working at once."""
-    return float(slow.profile.gpu.sum())
+    return float(slow.profile.work.sum())
 
 
 def _explain_rest(
@@ -171,3 +205,7 @@ def _explain_rest(
 
 def _scaled(values: np.ndarray, total: float) -> np.ndarray:
     return values * (total / values.sum()) if values.sum() else values
+
+
+def _at_most(values: np.ndarray, total: float) -> np.ndarray:
+    return _scaled(values, max(min(total, values.sum()), 0))

@@ -16,7 +16,7 @@ from stepdiff.read.files import open_binary, read_head
 from stepdiff.read.trace.events import NotATrace, Readable, decode_events
 from stepdiff.read.trace.summary import summarise
 from stepdiff.records.errors import InputError
-from stepdiff.records.trace import FORMAT, PHASES, Trace
+from stepdiff.records.trace import FORMAT, PHASES, Trace, Transfers
 
 REDUCED_KEY = b'"stepdiff_trace"'
 MAX_REDUCED_BYTES = 64 * 2**20
@@ -86,12 +86,15 @@ def _hangs_together(trace: Trace) -> bool:
     *columns, calls = msgspec.structs.astuple(trace.tree)
     tree = np.array([*columns, *msgspec.structs.astuple(calls)], np.int64)
     launches = np.array(msgspec.structs.astuple(trace.launches), np.int64)
+    transfers = trace.transfers or Transfers([], [], [], [])
+    collectives = np.array(msgspec.structs.astuple(transfers), np.int64)
     size = len(trace.tree.parent)
     limits = (
         (trace.tree.parent, np.arange(size).clip(min=1)),
         (trace.tree.name, len(trace.names)),
         (trace.tree.phase, len(PHASES)),
         (trace.launches.node, size),
+        (transfers.node, size),
         (trace.launches.name, len(trace.kernel_names)),
     )
     return (
@@ -99,6 +102,6 @@ def _hangs_together(trace: Trace) -> bool:
         and trace.counted_steps > 0
         and trace.step_us > 0
         and trace.tree.name[0] < trace.sites <= len(trace.names)
-        and bool((tree >= 0).all() and (launches >= 0).all())
+        and all((table >= 0).all() for table in (tree, launches, collectives))
         and all((np.array(column) < limit).all() for column, limit in limits)
     )

@@ -68,6 +68,7 @@ class Events:
     link: np.ndarray  # a launch's or kernel's correlation, an operator's sequence number, or -1
     names: list[str]
     rank: int | None
+    world_size: int | None
     call_costs: CallCosts | None
     preempted_ns: int  # within the steps; only stepdiff's own profiles say
 
@@ -90,6 +91,7 @@ class _Event(Struct, gc=False):
 
 class _Distributed(Struct):
     rank: int | None = None
+    world_size: int | None = None
 
 
 class _Document(Struct):
@@ -156,9 +158,9 @@ def decode_events(stream: Readable, head: bytes, count_events: Callable[[], int]
     """`head` is what has been read from the stream already. A long trace's events are counted
     ahead, which finds the limit many times sooner than decoding would."""
     columns = _Columns()
-    rank, costs, preempted_ns, counted = None, None, 0, None
+    job, costs, preempted_ns, counted = _Distributed(), None, 0, None
     for document in _documents(stream, head):
-        rank = document.distributed.rank if document.distributed else rank
+        job = document.distributed or job
         costs = document.call_costs or costs
         preempted_ns = document.preempted_ns or preempted_ns
         columns.add(document.events)
@@ -181,7 +183,9 @@ def decode_events(stream: Readable, head: bytes, count_events: Callable[[], int]
     names = list(dict.fromkeys(text for _, _, text in sorts))
     start, end = _times(columns.take("ts", float), columns.take("dur", float), kind == Kind.OTHER)
     link = columns.take("link", np.int64)
-    return Events(kind, name, thread, start, end, link, names, rank, costs, preempted_ns)
+    return Events(
+        kind, name, thread, start, end, link, names, job.rank, job.world_size, costs, preempted_ns
+    )
 
 
 def _times(ts: np.ndarray, dur: np.ndarray, other: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -15,17 +15,19 @@ USUAL_CALL_NS = 100_000
 
 @dataclass
 class GpuWork:
-    """Columns with one entry for each kernel or copy of the counted steps."""
+    """Columns with one entry for each kernel or copy of the counted steps, as launched."""
 
     launch: np.ndarray  # into the timeline; its root if the launch is not there
     name: np.ndarray
     busy_ns: np.ndarray  # overlapping work shares its time, and hidden communication has none
+    awaited_ns: np.ndarray  # of communication's busy time, that for which the host was blocked
     communication: np.ndarray
     kernel: np.ndarray
 
 
-def gpu_work(events: Events, timeline: Timeline, steps: np.ndarray) -> GpuWork:
+def gpu_work(events: Events, timeline: Timeline, names: Names, steps: np.ndarray) -> GpuWork:
     work = np.flatnonzero(_on_gpu(events))
+    work = work[np.lexsort((events.start[work], events.link[work]))]
     calls = np.flatnonzero((timeline.kind == Kind.RUNTIME) & (timeline.link >= 0))
     calls = np.insert(calls[np.argsort(timeline.link[calls])], 0, 0)
     found = calls[np.searchsorted(timeline.link[calls], events.link[work]).clip(max=len(calls) - 1)]
@@ -41,38 +43,65 @@ def gpu_work(events: Events, timeline: Timeline, steps: np.ndarray) -> GpuWork:
     name, start, end = events.name[work], events.start[work], events.end[work]
     talking = [at for at in set(name.tolist()) if is_communication(events.names[at])]
     communication = np.isin(name, talking)
-    times = np.sort(np.concatenate((start, end)))
+    _, since, until = _blocking_calls(timeline, names)
+    if not talking:
+        since = until = since[:0]
+    times = np.sort(np.concatenate((start, end, since, until)))
     computing = _running(times, start[~communication], end[~communication])
     communicating = _running(times, start[communication], end[communication])
+    exposed = (computing == 0) / communicating.clip(min=1)
     busy = np.where(
         communication,
-        _integral(times, (computing == 0) / communicating.clip(min=1), start, end),
+        _integral(times, exposed, start, end),
         _integral(times, 1 / computing.clip(min=1), start, end),
     )
-    return GpuWork(launch, name, busy, communication, events.kind[work] == Kind.KERNEL)
+    awaited = _integral(times, exposed * (_running(times, since, until) > 0), start, end)
+    is_kernel = events.kind[work] == Kind.KERNEL
+    return GpuWork(launch, name, busy, awaited * communication, communication, is_kernel)
 
 
 def waits(events: Events, timeline: Timeline, names: Names) -> np.ndarray:
     """The nanoseconds that each of the timeline's events spent waiting for a busy GPU."""
-    on_gpu = _on_gpu(events)
-    start, end = events.start[on_gpu], events.end[on_gpu]
-    times = np.sort(np.concatenate((start, end)))
-    in_cuda = timeline.kind == Kind.RUNTIME
-    calls = np.flatnonzero(in_cuda & ~in_cuda.take(timeline.parent))
-    grace = np.where(names.sync[timeline.name[calls]], 0, USUAL_CALL_NS)
-    since = np.minimum(timeline.start[calls] + grace, timeline.end[calls])
+    calls, since, until = _blocking_calls(timeline, names)
     waited = np.zeros(len(timeline.kind))
-    waited[calls] = _integral(times, _running(times, start, end) > 0, since, timeline.end[calls])
+    waited[calls] = _while_running(events, _on_gpu(events), since, until)
     return waited
 
 
-def in_gloo(events: Events, steps: np.ndarray) -> float:
+def gloo_waits(events: Events, timeline: Timeline, names: Names) -> tuple[np.ndarray, np.ndarray]:
+    """The timeline's waits for a collective's work, and the nanoseconds of each that gloo ran."""
+    in_gloo = _in_gloo(events)
+    waiting = names.waits_for_work.take(timeline.name) & in_gloo.any()
+    waiting[0] = False
+    calls = np.flatnonzero(waiting & ~waiting.take(timeline.parent))
+    return calls, _while_running(events, in_gloo, timeline.start[calls], timeline.end[calls])
+
+
+def gloo_running(events: Events, steps: np.ndarray) -> float:
     """The nanoseconds of the steps during which a collective was running on the CPU."""
-    named = np.array([name.startswith("gloo:") for name in events.names])
-    collective = named.take(events.name) & (events.kind <= Kind.ANNOTATION)
-    start, end = events.start[collective], events.end[collective]
+    return float(_while_running(events, _in_gloo(events), *steps.T).sum())
+
+
+def _blocking_calls(timeline: Timeline, names: Names) -> tuple[np.ndarray, ...]:
+    """The calls into CUDA, and from when to when a busy GPU would be what held each up."""
+    in_cuda = timeline.kind == Kind.RUNTIME
+    calls = np.flatnonzero(in_cuda & ~in_cuda.take(timeline.parent))
+    grace = np.where(names.sync[timeline.name[calls]], 0, USUAL_CALL_NS)
+    until = timeline.end[calls]
+    return calls, np.minimum(timeline.start[calls] + grace, until), until
+
+
+def _while_running(
+    events: Events, wanted: np.ndarray, since: np.ndarray, until: np.ndarray
+) -> np.ndarray:
+    start, end = events.start[wanted], events.end[wanted]
     times = np.sort(np.concatenate((start, end)))
-    return float(_integral(times, _running(times, start, end) > 0, *steps.T).sum())
+    return _integral(times, _running(times, start, end) > 0, since, until)
+
+
+def _in_gloo(events: Events) -> np.ndarray:
+    named = np.array([name.startswith("gloo:") for name in events.names])
+    return named.take(events.name) & (events.kind <= Kind.ANNOTATION)
 
 
 def _on_gpu(events: Events) -> np.ndarray:

@@ -18,6 +18,7 @@ MAX_LABEL_LENGTH = 200
 STEP_MARKER = re.compile(r"ProfilerStep#?\s*\d+")
 _BACKWARD_NODE = re.compile(r"autograd::engine::evaluate_function: |\w+Backward\d*$")
 _SYNC = re.compile(r"(?:cuda|cu|hip)\w*Synchronize|(?:cuda|hip)Memcpy(?:WithStream)?$")
+_WAIT_FOR_WORK = re.compile(r"<built-in method wait of |_c10d_functional::wait_tensor$")
 _COMMUNICATION = re.compile(r"nccl|rccl|nvshmem|deep_ep|hybrid_ep", re.IGNORECASE)
 _FRAME = re.compile(r"(.*)\(-?\d+\): (.*)", re.DOTALL)
 _UNSTABLE = re.compile(r" at 0x[0-9a-fA-F]+|(?<=^nn\.Module: )(\w+)_\d+$")
@@ -36,6 +37,7 @@ class Names:
     builtin: np.ndarray
     backward_node: np.ndarray
     sync: np.ndarray
+    waits_for_work: np.ndarray  # a collective's, which blocks the host if gloo carries it
 
 
 def classify(names: list[str], python_stacks: bool) -> Names:
@@ -56,6 +58,7 @@ def classify(names: list[str], python_stacks: bool) -> Names:
         builtin=np.array([name.startswith("<built-in") for name in names]),
         backward_node=np.array([bool(_BACKWARD_NODE.match(name)) for name in names]),
         sync=np.array([bool(_SYNC.match(name)) for name in names]),
+        waits_for_work=np.array([bool(_WAIT_FOR_WORK.match(name)) for name in names]),
     )
 
 

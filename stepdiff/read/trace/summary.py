@@ -3,11 +3,11 @@
 import numpy as np
 
 from stepdiff.read.trace.events import Events, Kind, NotATrace
-from stepdiff.read.trace.gpu import GpuWork, gpu_work, in_gloo, waits
+from stepdiff.read.trace.gpu import GpuWork, gloo_running, gloo_waits, gpu_work, waits
 from stepdiff.read.trace.names import STEP_MARKER, Names, classify, numbered, short_kernel_name
 from stepdiff.read.trace.timeline import Timeline, build_timeline
 from stepdiff.read.trace.tree import Nodes, fold, optimizer_steps, own_time, phases, preemptions
-from stepdiff.records.trace import ROOT, Calls, CallTree, Gpu, Launches, Trace
+from stepdiff.records.trace import ROOT, Calls, CallTree, Gpu, Launches, Trace, Transfers
 
 BUSY_MACHINE = 0.02  # of the steps, spent waiting for a core
 MAX_NODE_STEPS = 20_000_000  # for the median, each node's time in each step is held at once
@@ -27,15 +27,21 @@ def summarise(events: Events) -> Trace:
     steps = len(windows)
     if not steps:
         windows, steps = _whole_recording(events), max(optimizer_steps(phase), 1)
-    span_us = (int(np.diff(windows).sum()) - events.preempted_ns) / 1000
+    work = gpu_work(events, timeline, names, windows)
+    span_ns = int(np.diff(windows).sum())
+    # A thread that lacks a core while it waits for the GPU loses nothing.
+    span_us = max(span_ns - events.preempted_ns, min(span_ns, float(work.busy_ns.sum()))) / 1000
     if span_us <= 0:
         raise NotATrace("a trace in which no time passes")
-    work = gpu_work(events, timeline, windows)
+    waited = waits(events, timeline, names)
+    for_gloo, gloo_ns = gloo_waits(events, timeline, names)
+    waited[for_gloo] += gloo_ns
+    in_steps = np.searchsorted(windows.ravel(), timeline.start[for_gloo], side="right") % 2 == 1
     labels, sites, node_names = _name_nodes(nodes, names)
     kernel_names, launches = _launches(work, events, nodes, steps)
     kernels = events.kind == Kind.KERNEL
     gpu = _gpu(work, steps) if len(work.name) else None
-    waiting_ns = work.busy_ns[work.communication].sum() or in_gloo(events, windows)
+    waiting_ns = work.busy_ns[work.communication].sum() or gloo_running(events, windows)
     return Trace(
         steps=len(set(events.name[marks])),
         kernels=int(kernels.sum()),
@@ -50,8 +56,10 @@ def summarise(events: Events) -> Trace:
         names=labels,
         sites=sites,
         kernel_names=kernel_names,
-        tree=_tree(events, timeline, names, nodes, node_names, work, windows, steps),
+        tree=_tree(events, timeline, names, nodes, node_names, work, waited, windows, steps),
         launches=launches,
+        world_size=events.world_size,
+        transfers=_transfers(work, nodes, for_gloo[in_steps], gloo_ns[in_steps]),
     )
 
 
@@ -78,6 +86,7 @@ def _tree(
     nodes: Nodes,
     node_names: list[int],
     work: GpuWork,
+    waited: np.ndarray,
     windows: np.ndarray,
     steps: int,
 ) -> CallTree:
@@ -95,7 +104,6 @@ def _tree(
     def each_step(values: np.ndarray) -> np.ndarray:
         return np.array([np.bincount(nodes.of_event[a:b], values[a:b], size) for a, b in bounds])
 
-    waited = waits(events, timeline, names)
     wait = each_step(waited)
     host = np.array([own_time(timeline, nodes, *window) for window in windows]) - wait
     if events.preempted_ns > BUSY_MACHINE * np.diff(windows).sum():
@@ -151,6 +159,18 @@ def _launches(
     node, name = np.divmod(pairs, max(len(order), 1))
     gpu_us = _us_a_step(np.bincount(pair, work.busy_ns), steps)
     return list(order), Launches(node.tolist(), name.tolist(), gpu_us)
+
+
+def _transfers(work: GpuWork, nodes: Nodes, for_gloo: np.ndarray, gloo_ns: np.ndarray) -> Transfers:
+    def column(of_kernels: np.ndarray, of_gloo: np.ndarray) -> np.ndarray:
+        return np.concatenate((of_kernels[work.communication], of_gloo))
+
+    return Transfers(
+        node=nodes.of_event[column(work.launch, for_gloo)].tolist(),
+        exposed_us=_us_a_step(column(work.busy_ns, gloo_ns), 1),
+        awaited_us=_us_a_step(column(work.awaited_ns, gloo_ns), 1),
+        on_gpu=column(work.communication, np.zeros(len(for_gloo), bool)).tolist(),
+    )
 
 
 def _gpu(work: GpuWork, steps: int) -> Gpu:

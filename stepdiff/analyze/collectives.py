@@ -1,0 +1,152 @@
+"""Does B communicate differently? Calls and bytes are exact, in every world."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from stepdiff.analyze.question import Caveat, Question
+from stepdiff.analyze.side import Side
+from stepdiff.analyze.units import Scale
+from stepdiff.read.source_paths import frame_in, matching_paths, source_files
+from stepdiff.records.collectives import Counted
+from stepdiff.records.run import Run
+from stepdiff.records.site import Site
+
+ALL_SITES = Site("(all sites)")
+BYTES = Scale("bytes")
+
+
+class CollectiveRow(Struct, frozen=True):
+    """In a step, on the rank that passes most."""
+
+    site: Site
+    kind: str
+    ranks: int
+    calls_a: float
+    calls_b: float
+    bytes_a: float
+    bytes_b: float
+
+    @property
+    def change(self) -> tuple[float, float]:
+        return self.bytes_b - self.bytes_a, self.calls_b - self.calls_a
+
+    @property
+    def size_of_change(self) -> tuple[object, ...]:
+        """A group of one rank sends nothing, so it comes last."""
+        return any(self.change), self.ranks > 1, *map(abs, self.change), self.change
+
+
+class _Amount(NamedTuple):
+    bytes: float = 0
+    calls: float = 0
+
+
+class CollectivesQuestion(Question):
+    name, quantity = "collectives", "Communication"
+
+    @cached_property
+    def runs(self) -> tuple[Run, Run] | None:
+        """The newest two that counted the same steps, if any did."""
+        pairs = [(a, b) for a in counted_runs(self.a) for b in counted_runs(self.b)]
+        return max(
+            reversed(pairs),
+            key=lambda p: (_steps(p[0]) == _steps(p[1]), _steps(p[0])),
+            default=None,
+        )
+
+    @cached_property
+    def difference(self) -> list[CollectiveRow] | None:
+        """The largest increase in bytes first. None unless both sides were counted."""
+        if not self.runs:
+            return None
+        sites = ({Site(row.site) for one in _counts(run) for row in one.rows} for run in self.runs)
+        return self._rows(_common_names(*sites).__getitem__)
+
+    @cached_property
+    def totals(self) -> list[CollectiveRow]:
+        """By kind and size of group. A collective that only moved leaves these as they were."""
+        return self._rows(lambda _: ALL_SITES)
+
+    def verdict(self) -> Iterator[str]:
+        a, b = self.a.name, self.b.name
+        if not (moved := [row for row in self.difference or () if any(row.change)]):
+            return
+        if not (changed := [row for row in self.totals if any(row.change)]):
+            yield f"{b} issues the same collectives as {a}, some from other functions."
+            return
+        most = max(changed, key=lambda row: row.size_of_change)
+        alike = [row for row in moved if (row.kind, row.ranks) == (most.kind, most.ranks)]
+        row = (max if most.change > (0, 0) else min)(alike or [most], key=lambda row: row.change)
+        others = f"; {len(changed) - 1} other kind(s) of collective differ" * (len(changed) > 1)
+        yield (
+            f"{b} communicates differently from {a}: {most.kind} over {most.ranks} rank(s) goes"
+            f" from {most.calls_a:,} to {most.calls_b:,} call(s) a step and from"
+            f" {BYTES(most.bytes_a)} to {BYTES(most.bytes_b)}, with the largest change in"
+            f" {row.site}{others}."
+        )
+
+    def caveats(self) -> Iterator[Caveat]:
+        if not self.runs:
+            if counted_runs(self.a) or counted_runs(self.b):
+                lacking = self.b if counted_runs(self.a) else self.a
+                yield Caveat(f"The collectives of {lacking.name} were not recorded.")
+        elif len(set(map(_steps, self.runs))) > 1:
+            yield Caveat("The sides' collectives were counted over different numbers of steps.")
+
+    def _rows(self, site_of: Callable[[Site], Site]) -> list[CollectiveRow]:
+        a, b = (
+            (_of_busiest_ranks(_counts(run), site_of) for run in self.runs)
+            if self.runs
+            else ({}, {})
+        )
+        rows = []
+        for key in sorted(a | b):
+            before, after = a.get(key, _Amount()), b.get(key, _Amount())
+            rows.append(CollectiveRow(*key, before.calls, after.calls, before.bytes, after.bytes))
+        return sorted(rows, key=lambda row: row.change, reverse=True)
+
+
+def counted_runs(side: Side) -> list[Run]:
+    return sorted((run for run in side.runs if run.ok and _counts(run)), key=lambda run: run.date)
+
+
+def _counts(run: Run) -> list[Counted]:
+    return [rank.collectives for rank in run.per_rank if rank.collectives]
+
+
+def _steps(run: Run) -> int:
+    return _counts(run)[0].steps
+
+
+def _common_names(a: set[Site], b: set[Site]) -> dict[Site, Site]:
+    """As the ledgers name them."""
+    files = source_files(site.path for site in a | b if site.path)
+    paths = ({files[site.path].path for site in side if site.path} for side in (a, b))
+    renames = matching_paths(*paths)
+    frames = {site: frame_in(files[site.path], site.function) for site in a | b if site.path}
+    return {site: site for site in a | b} | {
+        site: frame._replace(path=renames.get(frame.path, frame.path)).site
+        for site, frame in frames.items()
+    }
+
+
+def _of_busiest_ranks(
+    ranks: Sequence[Counted], site_of: Callable[[Site], Site]
+) -> dict[tuple[Site, str, int], _Amount]:
+    most: dict[tuple[Site, str, int], _Amount] = {}
+    for rank in ranks:
+        alike = defaultdict(list)
+        for row in rank.rows:
+            alike[site_of(Site(row.site)), row.kind, row.ranks].append((row.bytes, row.calls))
+        for key, rows in alike.items():
+            own = _Amount(*(_a_step(sum(column), rank.steps) for column in zip(*rows, strict=True)))
+            most[key] = max(own, most.get(key, own))
+    return most
+
+
+def _a_step(total: int, steps: int) -> float:
+    return total / steps if total % steps else total // steps

@@ -1,0 +1,134 @@
+"""Tells a collective's own time from waiting for other ranks, which its kernel includes.
+
+The rank that comes last waits for nobody, so the shortest time over the ranks is the collective's.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from stepdiff.read.trace.names import is_communication
+from stepdiff.records.trace import COMMUNICATION, COMMUNICATION_OR_LATENESS, LATENESS, Trace
+
+LABELS = (COMMUNICATION, LATENESS, COMMUNICATION_OR_LATENESS)
+# Its other end is another call path. The ranks that share this one wait alike, as for a pipeline.
+_POINT_TO_POINT = re.compile(r"p2p|[:_]i?(send|recv)(?![a-z])")
+
+
+class Part(NamedTuple):
+    """Of the time of the collectives that one node issued, in a step."""
+
+    node: int
+    label: str  # one of LABELS
+    exposed_us: float
+    awaited_us: float
+    on_gpu: bool
+
+
+class _Issued(NamedTuple):
+    """One node's collectives, in microseconds a step for each call."""
+
+    node: int
+    on_gpu: bool
+    exposed: np.ndarray
+    awaited: np.ndarray
+
+
+def split_collectives(traces: Sequence[Trace], apart: bool) -> list[list[Part]]:
+    """For each trace. The nth call by one path is one collective on all the ranks of a run. Unless
+    `apart`, nothing is told from waiting."""
+    seen: Counter[int | None] = Counter()
+    alike: dict[object, list[tuple[int, _Issued]]] = defaultdict(list)
+    can_tell = {}
+    for at, trace in enumerate(traces):
+        seen[trace.rank] += 1  # a rank's second trace is of a second run
+        for issued in _issued(trace):
+            path = _path(trace, issued.node)
+            key = (seen[trace.rank], path, issued.on_gpu, len(issued.exposed))
+            alike[key].append((at, issued))
+            can_tell[key] = apart and not any(map(_POINT_TO_POINT.search, path[:2]))
+    parts: list[list[Part]] = [[] for _ in traces]
+    for key, is_told in can_tell.items():
+        shortest = np.min([issued.exposed for _, issued in alike[key]], axis=0)
+        for at, (node, on_gpu, exposed, awaited) in alike[key]:
+            shares = {COMMUNICATION_OR_LATENESS: (exposed, awaited)}
+            if is_told and len(alike[key]) > 1:
+                own = np.minimum(awaited, shortest)  # the transfer comes last, as does the wait
+                shares = {
+                    COMMUNICATION: (shortest, own),
+                    LATENESS: (exposed - shortest, awaited - own),
+                }
+            parts[at] += [
+                Part(node, label, float(us.sum()), float(blocked.sum()), on_gpu)
+                for label, (us, blocked) in shares.items()
+            ]
+    return parts
+
+
+def tells_lateness(traces: Sequence[Trace]) -> bool:
+    """Also if there is nothing to tell."""
+    return len(_ranks(traces)) > 1 or not any(trace.waiting_us for trace in traces)
+
+
+def own_work_us(trace: Trace) -> float:
+    """How much of a step a rank does not spend in collectives. Its host may work during them."""
+    host_us = min(sum(trace.tree.host_us), trace.step_us) if trace.gpu and trace.waiting_us else 0
+    return max(trace.step_us - trace.waiting_us, host_us)
+
+
+def lateness_caveats(a: Sequence[Trace], b: Sequence[Trace], is_untold: bool) -> Iterator[str]:
+    if not any(trace.waiting_us for trace in (*a, *b)):
+        return
+    if not (tells_lateness(a) and tells_lateness(b)):
+        yield (
+            "A side has the trace of one rank only, which cannot tell a collective's own time from "
+            "waiting for other ranks. Profile every rank."
+        )
+        return
+    if is_untold:
+        yield (
+            "Sends, receives, and collectives that only one traced rank issues by that call path "
+            f"cannot be told from waiting for other ranks: they are in {COMMUNICATION_OR_LATENESS}."
+        )
+    if any(len(_ranks(side)) < (trace.world_size or 0) for side in (a, b) for trace in side):
+        yield "Not every rank was traced, so waiting for the others counts as communication."
+    if any(trace.waiting_us and trace.transfers is None for trace in (*a, *b)):
+        yield (
+            "These reduced traces hold only the sum over each call path's collectives, so some "
+            "waiting for other ranks counts as communication."
+        )
+
+
+def _ranks(traces: Sequence[Trace]) -> set[int]:
+    return {trace.rank for trace in traces if trace.rank is not None}
+
+
+def _issued(trace: Trace) -> Iterator[_Issued]:
+    times: dict[tuple[int, bool], list[tuple[float, float]]] = defaultdict(list)
+    if calls := trace.transfers:
+        columns = (calls.node, calls.on_gpu, calls.exposed_us, calls.awaited_us)
+        for node, on_gpu, exposed, awaited in zip(*columns, strict=True):
+            times[node, on_gpu].append((exposed, awaited))
+        scale = 1 / trace.counted_steps
+    else:
+        launches, busy = trace.launches, max(sum(trace.tree.gpu_us), 1)
+        # Their step may lack time that the host spent without a core while the GPU went on.
+        scale = min(trace.step_us / busy, 1)
+        blocked = min(sum(trace.tree.wait_us) / (busy * scale), 1)
+        for node, name, us in zip(launches.node, launches.name, launches.gpu_us, strict=True):
+            if is_communication(trace.kernel_names[name]):
+                times[node, True].append((us, us * blocked))
+    for (node, on_gpu), pairs in times.items():
+        yield _Issued(node, on_gpu, *np.array(pairs).T * scale)
+
+
+def _path(trace: Trace, node: int) -> tuple[str, ...]:
+    """Innermost first."""
+    names = []
+    while node:
+        names.append(trace.names[trace.tree.name[node]])
+        node = trace.tree.parent[node]
+    return tuple(names)
