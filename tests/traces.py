@@ -177,7 +177,8 @@ def talking_rank(rank, collectives, host_us=10_000, kernel_us=500, carrier="nccl
                 run.work(host_us[step] if isinstance(host_us, list) else host_us)
             for site, times in collectives:
                 us = times[step] if isinstance(times, list) else times
-                with run.call(site):
+                with run.call(site), run.call("torch/distributed/c10d_logger.py:wrapper"):
+                    run.work(300)
                     if carrier == "nccl":
                         run.operator("c10d::allreduce_", "ncclDevKernel_AllReduce", us)
                         continue

@@ -9,6 +9,7 @@ ROOT = "(outside any site)"
 STAND_INS = "(stand-in collectives)"
 STAND_INS_MODULE = "stepdiff/probe/fake_peers"  # whose frames go by that name
 COMMUNICATION = "(communication)"
+ISSUING = "(issuing collectives)"
 LATENESS = "(waiting for other ranks)"
 COMMUNICATION_OR_LATENESS = "(communication or waiting)"
 

@@ -61,7 +61,8 @@ def test_a_collective_that_moved_is_no_suspect(ranks, carrier, kernel_us):
     both = {"own_us": 30_000, "carrier": carrier, "kernel_us": kernel_us}
     found = time_ledger(ranks(OLD, **both), ranks(NEW, **both))
     assert deltas(found) == {}
-    assert max(abs(row.with_callees_ms) for row in found.rows) < 0.1
+    assert not found.suspects()
+    assert max(abs(row.with_callees_ms) for row in found.rows) < 0.5
     assert [list(side) for side in found.collectives_ms] == [[OLD], [NEW]]
 
 

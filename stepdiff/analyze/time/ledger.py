@@ -289,5 +289,5 @@ def _gpu_split(side: Estimate) -> GpuSplit | None:
 
 def _by_issuer(profile: Profile, sites: list[str]) -> dict[Site, float]:
     ms = profile.exposed * (profile.is_own | profile.is_untold)
-    totals = np.bincount(profile.site[profile.parent], ms, len(sites))
+    totals = np.bincount(profile.issued_by, ms, len(sites))
     return {Site(sites[at]): float(totals[at]) for at in np.flatnonzero(totals)}

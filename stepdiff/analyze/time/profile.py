@@ -1,5 +1,6 @@
 """One side's traces as arrays: a typical step, averaged over the ranks."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -7,7 +8,13 @@ import numpy as np
 
 from stepdiff.analyze.time.lateness import Part
 from stepdiff.read.trace.names import is_communication
-from stepdiff.records.trace import COMMUNICATION, COMMUNICATION_OR_LATENESS, PHASES, Trace
+from stepdiff.records.trace import COMMUNICATION, COMMUNICATION_OR_LATENESS, ISSUING, PHASES, Trace
+
+_ISSUES = re.compile(
+    r"torch/distributed/(c10d_logger\.py|_functional_collectives\.py"
+    r"|distributed_c10d\.py:(isend|irecv|batch_isend_irecv))"
+)
+_ENDS_COALESCING = "contextlib.py:__exit__"
 
 
 class Profile:
@@ -52,6 +59,10 @@ class Profile:
         owner = np.where(self.is_site, np.arange(len(self.parent)), self.parent)
         owned = zip(owner.tolist(), self.phase.tolist(), strict=True)
         self.site = np.array([site_of(self.names[node], phase) for node, phase in owned])
+        self.issued_by = self.site[self.parent]  # for the parts
+        if added:  # what it costs the host to issue collectives moves with them too
+            for node in self._issuing(set(issuers)):
+                self.site[node] = site_of(ISSUING, self.phase[node])
         self.host = ms(lambda trace: trace.tree.host_us)
         self.wait = ms(lambda trace: trace.tree.wait_us)
         self.compute = ms(_compute_us)
@@ -73,6 +84,12 @@ class Profile:
                 joined(lambda trace: trace.tree.calls.runtime) / steps,
             )
         )
+
+    def _issuing(self, issuers: set[int]) -> Iterator[int]:
+        for node in np.flatnonzero(~self.is_site).tolist():
+            name = self.names[node]
+            if _ISSUES.match(name) or (node in issuers and name == _ENDS_COALESCING):
+                yield node
 
     def mean(self, figure: Callable[[Trace], float]) -> float:
         return sum(map(figure, self.traces)) / len(self.traces)
