@@ -46,7 +46,7 @@ class _Amount(NamedTuple):
 
 
 class CollectivesQuestion(Question):
-    name, quantity = "collectives", "Communication"
+    name, quantity = "collectives", "Communication volume"
 
     @cached_property
     def runs(self) -> tuple[Run, Run] | None:
