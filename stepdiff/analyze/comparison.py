@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from stepdiff.analyze.accuracy.question import AccuracyQuestion
 from stepdiff.analyze.caveats import about_each_side, unlike_sides
+from stepdiff.analyze.collectives import CollectivesQuestion
 from stepdiff.analyze.config import ConfigRow, config_difference
 from stepdiff.analyze.known_causes import Suspect, suspects
 from stepdiff.analyze.memory.question import MemoryQuestion
@@ -32,7 +33,8 @@ class Comparison:
 
         self.status, self.time = ask(StatusQuestion), ask(TimeQuestion)
         self.memory, self.accuracy = ask(MemoryQuestion), ask(AccuracyQuestion)
-        self.questions = (self.status, self.time, self.memory, self.accuracy)
+        self.collectives = ask(CollectivesQuestion)
+        self.questions = (self.status, self.time, self.memory, self.accuracy, self.collectives)
 
     def ask(self, name: str) -> Question:
         return next(question for question in self.questions if question.name == name)

@@ -71,6 +71,8 @@ class Findings:
             return None
         sides = lead.compare(a, b)
         answered = [runs.compare(a, b).ask(name) for name, runs in leading.items()]
+        counted = (runs.compare(a, b).collectives for runs in self.evidence)
+        answered += [question for question in counted if question.runs][:1]
         return Comparison(sides.a, sides.b, answered)
 
     def comparison_of(self, a: str = "", b: str = "") -> Comparison:

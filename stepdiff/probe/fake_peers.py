@@ -30,10 +30,25 @@ def install(plan: Plan) -> None:
         if callable(method):
             setattr(dist.ProcessGroup, name, method)
     _fill_functional_collectives()
-    for module in (dist, c10d):
-        # A peer's objects would be this rank's own; the checked barrier insists on gloo.
-        module.broadcast_object_list = module.monitored_barrier = lambda *args, **kwargs: None
+    _replace_what_needs_a_peer()
     plan.stand_ins.append(f"a fake process group for {plan.ranks - 1} peers that mirror rank 0")
+
+
+def _replace_what_needs_a_peer() -> None:
+    """A peer's objects would be this rank's own; the checked barrier insists on gloo."""
+    broadcast = c10d.broadcast_object_list
+
+    def broadcast_own(
+        object_list: Any, src: Any = None, group: Any = None, *_: Any, **__: Any
+    ) -> None:
+        broadcast(object_list, 0, group, torch.device("cpu"))
+
+    def monitored_barrier(group: Any = None, *_: Any, **__: Any) -> None:
+        if group != dist.GroupMember.NON_GROUP_MEMBER:
+            (group or dist.group.WORLD).monitored_barrier()
+
+    for module in (dist, c10d):
+        module.broadcast_object_list, module.monitored_barrier = broadcast_own, monitored_barrier
 
 
 def _make_every_group_fake(world_size: int) -> None:
@@ -189,7 +204,7 @@ class Collectives:
     def barrier(self: Any, *args: Any, **kwargs: Any) -> Any:
         return DONE
 
-    _start_coalescing = _end_coalescing = barrier
+    monitored_barrier = _start_coalescing = _end_coalescing = barrier
 
 
 def _fill_functional_collectives() -> None:

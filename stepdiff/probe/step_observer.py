@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 
 from stepdiff.probe import full_precision, provenance
+from stepdiff.probe.collectives import CollectiveCounter
 from stepdiff.probe.plan import FACTS, SAVING, Plan
 from stepdiff.probe.steps import Steps
 from stepdiff.probe.turns import Turns
@@ -44,6 +45,7 @@ class StepObserver:
             "node": int(os.environ.get("GROUP_RANK", 0)),
         }
         self.grad_norms = full_precision.GradNorms() if plan.exact else None
+        self.collectives = CollectiveCounter(plan)
         self.turns = Turns(plan)
         self.steps = Steps(self._updating, self._ended)
         self.recorder = _recorder_for(plan)
@@ -58,6 +60,7 @@ class StepObserver:
 
     def _ended(self, step: int) -> None:
         self.turns.step_ended()
+        self.seen["collectives"] = self.collectives.step_ended(step)
         if self.recorder:
             self.recorder.step_ended(step)
         if step == self.plan.steps:

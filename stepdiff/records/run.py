@@ -6,6 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from stepdiff.records.collectives import Counted
 from stepdiff.records.stored import load_record, save_record
 from stepdiff.records.world import USUAL_WORLDS, Devices, ModelSize, Peers, World, WorldName
 
@@ -80,6 +81,7 @@ class Rank(Struct, omit_defaults=True):
     peak_reserved_bytes: int | None = None
     grad_norms: list[float | None] = []  # at full precision, in untimed runs; None for NaN
     parameters_sha256: str = ""  # after the last step, likewise
+    collectives: Counted | None = None  # in steps that were neither timed nor profiled
 
 
 class Run(Struct, kw_only=True):

@@ -8,7 +8,7 @@ from stepdiff.report import summary
 from stepdiff.report.blocks import Block, Bullets, Figure, Heading, small, under
 from stepdiff.report.document import Document
 from stepdiff.report.labels import Label, world_words
-from stepdiff.report.sections import ledgers
+from stepdiff.report.sections import communication, ledgers
 from stepdiff.report.sections.accuracy import losses
 from stepdiff.report.sections.timing import Timed, steps
 from stepdiff.report.text import prose
@@ -34,6 +34,7 @@ def comparison_report(comparison: Comparison) -> Document:
     if time.difference:
         blocks += under(2, "Step time", steps(pair.a, time, [Timed(pair.b, time)], pair.where))
     blocks += under(2, "Where the time goes", ledgers.time_ledger(time, pair))
+    blocks += under(2, "Collectives", communication.counts(comparison.collectives))
     held = [*ledgers.memory_over_a_step(memory, pair), *ledgers.memory_ledger(memory, pair)]
     blocks += under(2, "Where the memory goes", held)
     blocks += under(2, "Accuracy", losses(pair.a, [(pair.b, comparison.accuracy)], pair.where))

@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import pandas as pd
+from msgspec.structs import astuple
 
+from stepdiff.analyze.collectives import CollectiveRow
 from stepdiff.analyze.comparison import Comparison
 from stepdiff.analyze.findings import Findings
 from stepdiff.analyze.memory.ledger import MemoryLedger
@@ -108,6 +110,12 @@ class Exploration:
     @property
     def memory_ledger(self) -> pd.DataFrame:
         return self._ledger("memory", MemoryLedger.json_keys)
+
+    @property
+    def collectives(self) -> pd.DataFrame:
+        asked = self._comparison().collectives
+        rows = map(astuple, asked.difference or ())
+        return self._of(asked, _frame(rows, " ".join(CollectiveRow.__struct_fields__)))
 
     def callers(self, site: str = "", question: str = "") -> pd.DataFrame:
         """Of the sites that contain this text; by default, of the ledger's first row."""

@@ -9,6 +9,7 @@ from stepdiff.report.document import Document
 from stepdiff.report.sections import (
     accuracy,
     cause,
+    communication,
     explanation,
     history,
     interventions,
@@ -25,6 +26,7 @@ SECTIONS: dict[str, tuple[str, Callable[[Findings], Blocks]]] = {
     "timing": ("Step time", timing.timing),
     "ranks": ("Across the ranks", timing.ranks),
     "time ledger": ("Where the time goes", cause.time_ledger),
+    "collectives": ("Collectives", communication.section),
     "memory": ("Memory", memory.memory),
     "memory ledger": ("Where the memory goes", cause.memory_ledger),
     "expected bytes": ("Expected against measured bytes", memory.expected),

@@ -60,9 +60,10 @@ def changes_chart(arms: Sequence[tuple[Label, Change]]) -> Figure:
 @chart("host-and-gpu")
 def gpu_chart(sides: Sequence[tuple[Label, GpuSplit]]) -> Figure:
     figure, axes = rows_canvas([arm.title for arm, _ in sides], 0.5)
+    talking = "communicating " + ("or waiting" if any(g.untold_ms for _, g in sides) else "only")
     parts = {
         "computing": ([gpu.compute_ms for _, gpu in sides], INK),
-        "communicating only": ([gpu.exposed_communication_ms for _, gpu in sides], "#CC79A7"),
+        talking: ([gpu.exposed_communication_ms for _, gpu in sides], "#CC79A7"),
         "idle": ([gpu.idle_ms for _, gpu in sides], "#d1d9e0"),
     }
     left = np.zeros(len(sides))

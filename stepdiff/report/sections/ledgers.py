@@ -20,10 +20,12 @@ from stepdiff.report.charts.time import gpu_chart
 from stepdiff.report.charts.waterfall import waterfall_chart
 from stepdiff.report.labels import Label
 from stepdiff.report.ledger_table import ledger_table, unit_of
+from stepdiff.report.sections.communication import time_by_function, time_in_collectives
 from stepdiff.report.text import prose, shorten
 
 ROWS = 10
 _PACE = {"host": "The host", "gpu": "The GPU", "both": "Neither the host nor the GPU alone"}
+_PACE["communication"] = "Communication"
 
 
 @dataclass
@@ -75,6 +77,7 @@ def time_ledger(question: TimeQuestion, pair: Pair, control: TimeQuestion | None
     )
     method = "A function's change in a step includes the library calls that it makes."
     yield from _ledger(question, pair, f"{method} Noise is a change no larger than {noise}.")
+    yield from (*time_in_collectives(question), *time_by_function(question))
 
     show = question.scale.unit_for(ledger.a.step_ms).show
     again = control.ledger.phases if control and control.ledger else []
