@@ -45,7 +45,8 @@ def settings_of(side: Sequence[Series], launches: Sequence[LaunchScript] = ()) -
         add("resolved", series.log.arguments)
         add("observed", {**series.log.facts, **(_observed(run) if run else {})})
         if run and (run.args or run.command):
-            found.setdefault("given", without_secrets(parse_flags(run.args or run.command)))
+            given = run.args if run.args or run.script else run.command
+            found.setdefault("given", without_secrets(parse_flags(given)))
             found.setdefault("environment", without_secrets({**run.environment, **run.env}))
     for launch in launches:
         found.setdefault("given", without_secrets(launch.arguments))

@@ -24,8 +24,12 @@ from stepdiff.report.sections.communication import time_by_function, time_in_col
 from stepdiff.report.text import prose, shorten
 
 ROWS = 10
-_PACE = {"host": "The host", "gpu": "The GPU", "both": "Neither the host nor the GPU alone"}
-_PACE["communication"] = "Communication"
+_PACE = {
+    "host": "The host",
+    "gpu": "The GPU",
+    "communication": "Communication",
+    "both": "Neither the host nor the GPU alone",
+}
 
 
 @dataclass
