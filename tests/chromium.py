@@ -1,14 +1,16 @@
 """Headless Chromium, driven through a pipe by its DevTools protocol."""
 
 import json
+import os
 import shutil
 import subprocess
 from contextlib import contextmanager
 
 PROGRAM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
 _FLAGS = [
-    *("--headless", "--no-sandbox", "--disable-gpu", "--disable-dev-shm-usage"),
-    *("--remote-debugging-pipe", "--disable-background-networking"),
+    *("--headless", "--disable-gpu", "--disable-dev-shm-usage", "--no-first-run"),
+    *["--no-sandbox"] * (os.geteuid() == 0),  # as root it does not start otherwise
+    *("--remote-debugging-pipe", "--disable-background-networking", "--disable-component-update"),
     *("--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND"),
 ]
 
@@ -44,7 +46,14 @@ class Tab:
     def open(self, path):
         self.events.clear()
         self.call("Page.navigate", url=path.as_uri())
-        while not self.seen("Page.loadEventFired"):
+        self.wait_for("Page.loadEventFired")
+
+    def wait_for(self, method, **params):
+        """Takes the event, so that the next wait is for another."""
+        while True:
+            for event in self.events:
+                if event["method"] == method and params.items() <= event["params"].items():
+                    return self.events.remove(event)
             self.events.append(self._next())
 
     def resize(self, width, height=800):
@@ -55,6 +64,43 @@ class Tab:
         found = self.call("Runtime.evaluate", expression=expression, returnByValue=True)
         assert "exceptionDetails" not in found, found
         return found["result"].get("value")
+
+    def each(self, selector, expression):
+        return self.evaluate(
+            f"[...document.querySelectorAll({json.dumps(selector)})].map(one => {expression})"
+        )
+
+    def texts(self, selector):
+        """Of the elements that are shown."""
+        found = self.each(selector, "one.checkVisibility() ? one.textContent : null")
+        return [text for text in found if text is not None]
+
+    def middle(self, selector):
+        """Of the first match's first line, once that is in view."""
+        box = self.evaluate(
+            f"{{ const one = document.querySelector({json.dumps(selector)});"
+            " one.scrollIntoView({block: 'center'}); one.getClientRects()[0].toJSON() }"
+        )
+        return int(box["x"] + box["width"] / 2), int(box["y"] + box["height"] / 2)
+
+    def click(self, selector, touch=False):
+        x, y = self.middle(selector)
+        if touch:
+            self.call("Input.dispatchTouchEvent", type="touchStart", touchPoints=[{"x": x, "y": y}])
+            self.call("Input.dispatchTouchEvent", type="touchEnd", touchPoints=[])
+            return
+        for kind in ("mousePressed", "mouseReleased"):
+            self.call("Input.dispatchMouseEvent", type=kind, x=x, y=y, button="left", clickCount=1)
+
+    def type(self, selector, text):
+        self.each(selector, "(one.focus(), one.select())")
+        self.call("Input.insertText", text=text)
+
+    def press(self, *keys):
+        for key in keys:
+            text = "\r" * (key == "Enter")
+            self.call("Input.dispatchKeyEvent", type="keyDown", key=key, text=text)
+            self.call("Input.dispatchKeyEvent", type="keyUp", key=key)
 
 
 @contextmanager

@@ -22,6 +22,11 @@ COLOURS: dict[Kind, str] = {
     "intervention": "#E69F00",
     "reference": "#666666",
 }
+EFFECTS: dict[Kind, str] = {
+    "fix": "helps",
+    "made worse": "hurts",
+    "intervention": "no change",
+}
 _ORDER = ("baseline", "control", "candidate", "intervention", "reference")
 _BY_EFFECT: dict[str | None, Kind] = {"down": "fix", "up": "made worse"}
 

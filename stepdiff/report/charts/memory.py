@@ -1,64 +1,54 @@
 """Figures of memory."""
 
 from collections.abc import Sequence
+from itertools import cycle
 
-from matplotlib.figure import Figure
-from matplotlib.patches import Patch
-from matplotlib.ticker import PercentFormatter
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
 
 from stepdiff.analyze.units import Scale, Share
 from stepdiff.records.snapshot import Timeline
-from stepdiff.report.charts.canvas import (
-    INK,
-    MUTED,
-    canvas,
-    chart,
-    note_beside,
-    rows_canvas,
-    wrapped,
-)
+from stepdiff.report.charts.canvas import INK, canvas, chart, curves, key, layers, rows
 from stepdiff.report.labels import Label
 
 
 @chart("peaks")
-def peaks_chart(arms: Sequence[tuple[Label, float, float]], scale: Scale) -> Figure:
+def peaks_chart(arms: Sequence[tuple[Label, float, float]], scale: Scale) -> Axes:
     """Each arm with the bytes that it holds between steps and its peak, the baseline first."""
-    figure, axes = rows_canvas([arm.title for arm, _, _ in arms])
-    figure.set_figheight(figure.get_figheight() + 0.2)
-    unit = scale.unit_for(max(peak for _, _, peak in arms))
-    baseline, _, first_peak = arms[0]
-    for row, (arm, held, peak) in enumerate(arms):
-        axes.barh(row, peak / unit.size, 0.62, color=arm.colour, alpha=0.45)
-        axes.barh(row, held / unit.size, 0.62, color=arm.colour)
-        change = f"  {Share(peak / first_peak - 1).signed}" if row and not unit.whole else ""
-        note_beside(axes, row, unit.show(peak) + change)
-    axes.axvline(first_peak / unit.size, color=baseline.colour, lw=1, ls="--")
-    key = [
-        Patch(color=MUTED, label="held between steps"),
-        Patch(color=MUTED, alpha=0.45, lw=0, label="added at the peak"),
-    ]
-    axes.legend(handles=key, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
-    axes.set_xlabel(f"Peak allocated, {unit.label}")
-    return figure
+    labels, (held, peaks) = [arm[0] for arm in arms], np.array([arm[1:] for arm in arms]).T
+    unit = scale.unit_for(max(peaks))
+    changes = ["", *(f" ({Share(p / peaks[0] - 1).signed})" * (not unit.whole) for p in peaks[1:])]
+    notes = [unit.show(peak) + change for peak, change in zip(peaks, changes, strict=True)]
+    axes, y = rows([arm.title for arm in labels], notes)
+    parts = {"held between steps": held / unit.size, "added at the peak": peaks / unit.size}
+    layers(axes, y, labels, parts)
+    axes.vlines([peaks[0] / unit.size] * len(y), y - 0.12, y + 0.12, INK, lw=1.2)
+    axes.set_xlabel(f"Peak allocated, {unit.label}\nThe upright line is the baseline's peak")
+    return axes
 
 
 @chart("memory-over-a-step")
-def timeline_chart(sides: Sequence[tuple[Label, Timeline]], scale: Scale) -> Figure:
-    figure = canvas(4.0)
-    axes = figure.subplots()
-    highest = max(timeline.peak.allocated_bytes for _, timeline in sides)
-    unit = scale.unit_for(highest)
-    for arm, timeline in sides:
-        x = [point.position for point in timeline.points]
-        y = [point.allocated_bytes / unit.size for point in timeline.points]
-        peak = timeline.peak
-        name = f"{wrapped(arm.title, 60, 1)}: peak {unit.show(peak.allocated_bytes)}"
-        axes.plot(x, y, color=arm.colour, lw=1.4, label=name)
-        axes.plot(peak.position, peak.allocated_bytes / unit.size, "o", color=arm.colour, mec=INK)
-    axes.set_ylim(0, 1.06 * highest / unit.size or 1)
-    axes.grid(axis="y")
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
-    axes.set_xlabel("Progress through the step, counted in allocations and frees")
-    axes.set_ylabel(wrapped(f"Allocated, {unit.label}", 24))
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), borderaxespad=0)
-    return figure
+def timeline_chart(sides: Sequence[tuple[Label, Timeline]], scale: Scale) -> Axes:
+    """The baseline is a filled shape, which a fix cannot hide. What exceeds its peak is tinted."""
+    (axes,), lines = canvas(2.9), []
+    peaks = [timeline.peak.allocated_bytes for _, timeline in sides]
+    unit = scale.unit_for(max(peaks))
+    for (arm, timeline), dashes in zip(sides, cycle(["", "-", (0, (2.5, 1)), ":"])):
+        x, y = np.array([(p.position, p.allocated_bytes / unit.size) for p in timeline.points]).T
+        lines.append((pd.Series(y, x), {"color": arm.colour, "lw": 1.3, "ls": dashes}))
+    (before, after, *_), (first, second) = [y for y, _ in lines], [s[0].colour for s in sides[:2]]
+    area = axes.fill_between(before.index, before, fc=(first, 0.3), ec=first, lw=0.5)
+    names = [f"{a.title}: peak {unit.show(n)}" for (a, _), n in zip(sides, peaks, strict=True)]
+    key(axes, list(zip([area, *curves(axes, lines[1:])], names, strict=True)))
+    a, b = np.array(peaks[:2]) / unit.size
+    axes.fill_between(after.index, a, after, after > a, True, fc=(second, 0.3), lw=0)
+    axes.hlines([a, b], 0, 1.06, [first, second], ":", lw=1)
+    arrow = {"arrowstyle": "-|>", "color": INK, "shrinkA": 0, "shrinkB": 0, "lw": 1.5}
+    axes.annotate("", (1.035, b), (1.035, a), arrowprops=arrow)
+    top, gap = max(peaks) / unit.size or 1, scale(peaks[1] - peaks[0]).signed
+    axes.text(1.06, 1.02 * top, gap, ha="right", va="bottom", size=12.5, weight="bold")
+    axes.set(xlim=(0, 1.06), ylim=(0, 1.13 * top), ylabel=f"Allocated, {unit.label}")
+    axes.set_xlabel("Progress through one step, in allocations and frees")
+    axes.xaxis.set_major_formatter("{x:.0%}")
+    return axes

@@ -3,76 +3,66 @@
 from collections.abc import Sequence
 
 import numpy as np
-from matplotlib.figure import Figure
+import pandas as pd
+from matplotlib.axes import Axes
 
 from stepdiff.analyze.time.ledger import GpuSplit
 from stepdiff.analyze.units import Change, Scale
 from stepdiff.records.log import Floats
-from stepdiff.report.charts.canvas import INK, chart, note_beside, percent, rows_canvas
+from stepdiff.report.charts.canvas import INK, chart, key, layers, percent, rows, seaborn
 from stepdiff.report.labels import COLOURS, Label
 
 MOST_DOTS = 300  # for one process
 OFF_THE_SCALE = 1.6  # times the slowest process's median
+_DOTS = {"x": "x", "y": "y", "hue": "kind", "palette": COLOURS, "legend": False, "lw": 0}
 
 
 @chart("steps")
-def steps_chart(arms: Sequence[tuple[Label, Sequence[Floats]]], scale: Scale) -> Figure:
-    most = max(len(processes) for _, processes in arms)
-    figure, axes = rows_canvas([arm.title for arm, _ in arms], min(0.35 + 0.05 * most, 0.9))
-    slowest = max(float(np.median(steps)) for _, processes in arms for steps in processes)
-    unit = scale.unit_for(slowest)
-    edge, is_cut = OFF_THE_SCALE * slowest / unit.size, False
-    for row, (arm, processes) in enumerate(arms):
-        axes.axhline(row + 0.5, color="#d1d9e0", lw=0.6)
-        gap = 0.7 / len(processes)
-        for number, steps in enumerate(processes):
-            y = row + gap * (number - (len(processes) - 1) / 2)
-            dots = steps[:: -(-len(steps) // MOST_DOTS)] / unit.size
-            inside = dots[dots <= edge]
-            axes.plot(inside, np.full(len(inside), y), ".", color=arm.colour, alpha=0.5, ms=4)
-            if len(inside) < len(dots):
-                axes.plot(edge, y, ">", color=arm.colour, ms=4)
-                is_cut = True
-            half = min(gap / 2, 0.2)
-            axes.plot([np.median(steps) / unit.size] * 2, [y - half, y + half], color=INK, lw=1.3)
-    key = "a line of dots is one process, and the bar its median"
-    axes.set_xlabel(f"Step time, {unit.label}\n{key}{'; > is off the scale' * is_cut}", fontsize=9)
-    return figure
+def steps_chart(arms: Sequence[tuple[Label, Sequence[Floats]]], scale: Scale) -> Axes:
+    height = min(0.1 + 0.05 * max(len(processes) for _, processes in arms), 0.7)
+    axes, middles = rows([arm.title for arm, _ in arms], [""] * len(arms), height)
+    runs = pd.DataFrame(
+        {"kind": arm.kind, "y": y + height * ((n + 0.5) / len(processes) - 0.5)}
+        | {"x": steps[:: -(-len(steps) // MOST_DOTS)], "median": np.median(steps)}
+        for y, (arm, processes) in zip(middles, arms, strict=True)
+        for n, steps in enumerate(processes)
+    )
+    unit, edge = scale.unit_for(runs["median"].max()), OFF_THE_SCALE * runs["median"].max()
+    dots = runs.explode("x").astype({"x": float})
+    is_cut, dots["x"] = dots.x > edge, dots.x.clip(upper=edge) / unit.size
+    seaborn().scatterplot(dots[~is_cut], s=14, alpha=0.6, ax=axes, **_DOTS)
+    axes.scatter(dots.x[is_cut], dots.y[is_cut], 20, INK, marker=">")
+    axes.scatter(runs["median"] / unit.size, runs.y, 40, INK, marker="|")
+    hint = "A line of dots is one run, and the bar its median"
+    axes.set(xlabel=f"Step time, {unit.label}\n{hint}" + "\n▶ is off the scale" * any(is_cut))
+    key(axes, [], [arm for arm, _ in arms])
+    return axes
 
 
 @chart("changes")
-def changes_chart(arms: Sequence[tuple[Label, Change]]) -> Figure:
-    figure, axes = rows_canvas([arm.title for arm, _ in arms])
+def changes_chart(arms: Sequence[tuple[Label, Change]]) -> Axes:
+    axes, y = rows([arm.title for arm, _ in arms], [change.value.signed for _, change in arms])
+    values = [(arm.kind, *change[:3]) for arm, change in arms]
+    frame = pd.DataFrame(values, columns=["kind", "x", "low", "high"]).assign(y=y)
     axes.axvline(0, color=COLOURS["baseline"], lw=1.2)
-    for row, (arm, change) in enumerate(arms):
-        if change.has_interval:
-            axes.plot([change.low, change.high], [row, row], color=arm.colour, lw=2.5)
-        axes.plot(change.value, row, "o", color=arm.colour, ms=8)
-        note_beside(axes, row, change.value.signed)
-    widest = 1 + max(abs(change.value) for _, change in arms)  # a wild interval runs off the edge
-    axes.set_xlim(right=min(axes.get_xlim()[1], widest), left=max(axes.get_xlim()[0], -1))
+    axes.hlines(y, frame.low, frame.high, frame.kind.map(COLOURS), lw=3)
+    seaborn().scatterplot(frame, s=110, zorder=3, ax=axes, **_DOTS)
+    left, right = axes.get_xlim()  # a wild interval runs off the edge
+    axes.set_xlim(max(left, -1), min(right, 1 + frame.x.abs().max()))
     axes.xaxis.set_major_formatter(percent)
-    axes.locator_params(axis="x", nbins=6, steps=[1, 2, 5, 10])
     axes.set_xlabel("Step time against the baseline, with its 95% interval")
-    return figure
+    key(axes, [], [arm for arm, _ in arms])
+    return axes
 
 
 @chart("host-and-gpu")
-def gpu_chart(sides: Sequence[tuple[Label, GpuSplit]]) -> Figure:
-    figure, axes = rows_canvas([arm.title for arm, _ in sides], 0.5)
-    talking = "communicating " + ("or waiting" if any(g.untold_ms for _, g in sides) else "only")
-    parts = {
-        "computing": ([gpu.compute_ms for _, gpu in sides], INK),
-        talking: ([gpu.exposed_communication_ms for _, gpu in sides], "#CC79A7"),
-        "idle": ([gpu.idle_ms for _, gpu in sides], "#d1d9e0"),
-    }
-    left = np.zeros(len(sides))
-    for name, (ms, colour) in parts.items():
-        if any(ms):
-            axes.barh(range(len(sides)), ms, 0.6, left=left, color=colour, label=f"GPU {name}")
-            left += ms
-    for row, (_, gpu) in enumerate(sides):
-        note_beside(axes, row, f"busy {gpu.busy_ms:,.1f} of {left[row]:,.1f} ms")
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0)
+def gpu_chart(sides: Sequence[tuple[Label, GpuSplit]]) -> Axes:
+    ms = [(gpu.compute_ms, gpu.exposed_communication_ms, gpu.idle_ms) for _, gpu in sides]
+    talking = "or waiting" if any(gpu.untold_ms for _, gpu in sides) else "only"
+    frame = pd.DataFrame(ms, columns=["GPU computing", f"GPU communicating {talking}", "GPU idle"])
+    notes = [f"busy {sum(parts[:2]):,.1f} of {sum(parts):,.1f} ms" for parts in ms]
+    axes, y = rows([arm.title for arm, _ in sides], notes)
+    ends = frame.loc[:, frame.any()].cumsum(axis=1)
+    layers(axes, y, [arm for arm, _ in sides], {part: ends[part].to_numpy() for part in ends})
     axes.set_xlabel("Step time, ms")
-    return figure
+    return axes
