@@ -25,7 +25,7 @@ COLOURS: dict[Kind, str] = {
 EFFECTS: dict[Kind, str] = {
     "fix": "helps",
     "made worse": "hurts",
-    "intervention": "no change",
+    "intervention": "neither",
 }
 _ORDER = ("baseline", "control", "candidate", "intervention", "reference")
 _BY_EFFECT: dict[str | None, Kind] = {"down": "fix", "up": "made worse"}

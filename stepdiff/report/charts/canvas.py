@@ -36,8 +36,6 @@ _STYLE = {
     "grid.color": "#e6e8eb",
     "legend.frameon": False,
     "legend.borderpad": 0,
-    "legend.labelspacing": 0.4,
-    "legend.columnspacing": 1,
 }
 
 
@@ -124,8 +122,8 @@ def curves(axes: Axes, lines: Sequence[tuple[pd.Series, dict[str, Any]]]) -> lis
     """Each with its style. Returns their samples for a key."""
     points = [(n, x, y) for n, (series, _) in enumerate(lines) for x, y in series.items()]
     frame = pd.DataFrame(points, columns=["line", "x", "y"], dtype=float).query("abs(y) < inf")
-    as_given = {"estimator": None, "sort": False, "color": INK}
-    seaborn().lineplot(frame, x="x", y="y", units="line", ax=axes, **as_given)
+    if len(frame):
+        seaborn().lineplot(frame, x="x", y="y", units="line", estimator=None, sort=False, ax=axes)
     for drawn, line in zip(axes.lines, frame.line.unique(), strict=False):
         drawn.set(**lines[int(line)][1])
     return [Line2D([], [], **style | {"markevery": None}) for _, style in lines]
@@ -136,9 +134,9 @@ def key(axes: Axes, entries: Sequence[tuple[Any, str]], arms: Sequence[Label] = 
     kinds = [kind for kind in EFFECTS if any(arm.kind == kind for arm in arms)]
     shown = [*entries, *((Patch(color=COLOURS[k]), EFFECTS[k]) for k in kinds if len(kinds) > 1)]
     names = [wrapped(name, LETTERS - 4) for _, name in shown]
-    columns = LETTERS // (max(map(len, names), default=0) + 6) or 1
-    above = axes.figure.legend([one for one, _ in shown], names, ncols=columns, loc="lower left")
-    above.set(alignment="left", bbox_to_anchor=(-0.005, 1))
+    columns = LETTERS // (max(map(len, names), default=0) + 8) or 1
+    above = {"loc": "lower left", "bbox_to_anchor": (-0.005, 1), "alignment": "left"}
+    axes.figure.legend([sample for sample, _ in shown], names, ncols=columns, **above)
 
 
 def _png(figure: Any, title: str) -> bytes:
@@ -150,6 +148,6 @@ def _png(figure: Any, title: str) -> bytes:
     image = Image.open(drawn).convert("RGB")
     image = ImageOps.expand(image.crop(ImageOps.invert(image).getbbox()), 12, "white")
     image = image.quantize(method=Image.Quantize.FASTOCTREE)  # a third of the size
-    image.putpalette([255 if level > 251 else level for level in image.getpalette() or ()])
+    image.putpalette([255 if n > 251 else n for n in image.getpalette() or ()])  # keeps white white
     image.save(png := io.BytesIO(), "png")
     return png.getvalue()
