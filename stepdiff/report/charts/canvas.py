@@ -72,7 +72,7 @@ def wrapped(text: str, width: int, lines: int = 2) -> str:
     return text.replace(".py: ", ".py:")
 
 
-def percent(share: float, _tick: int) -> str:
+def percent(share: float, _tick: float) -> str:
     return f"{round(100 * share, 6):+g}%" if abs(share) > 1e-9 else "0"
 
 
@@ -94,7 +94,7 @@ def rows(names: Sequence[str], notes: Sequence[str], height: float = 0.2) -> tup
     axes.set(ylim=(ends[-1] + 0.06, 0), yticks=[], ylabel=" ")  # or seaborn would name it
     axes.hlines(ends + 0.06, 0, 1, "#b8bfc7", lw=0.6, transform=axes.get_yaxis_transform())
     axes.spines["left"].set_visible(False)
-    over_lines = {"va": "bottom", "bbox": {"fc": "white", "lw": 0, "pad": 0.3}}
+    over_lines: Any = {"va": "bottom", "bbox": {"fc": "white", "lw": 0, "pad": 0.3}}
     for y, name, note in zip(ends - height - 0.02, names, notes, strict=True):
         axes.text(0, y, name, transform=axes.get_yaxis_transform(), **over_lines)
         axes.text(1, y, note, transform=axes.get_yaxis_transform(), ha="right", **over_lines)
@@ -118,7 +118,7 @@ def layers(axes: Axes, y: Any, arms: Sequence[Label], ends: Mapping[str, Any]) -
     key(axes, [(Patch(color=(MUTED, shade), lw=0), part) for part, shade in shades.items()], arms)
 
 
-def curves(axes: Axes, lines: Sequence[tuple[pd.Series, dict[str, Any]]]) -> list[Any]:
+def curves(axes: Axes, lines: Sequence[tuple[pd.Series, Any]]) -> list[Any]:
     """Each with its style. Returns their samples for a key."""
     points = [(n, x, y) for n, (series, _) in enumerate(lines) for x, y in series.items()]
     frame = pd.DataFrame(points, columns=["line", "x", "y"], dtype=float).query("abs(y) < inf")
@@ -135,7 +135,7 @@ def key(axes: Axes, entries: Sequence[tuple[Any, str]], arms: Sequence[Label] = 
     shown = [*entries, *((Patch(color=COLOURS[k]), EFFECTS[k]) for k in kinds if len(kinds) > 1)]
     names = [wrapped(name, LETTERS - 4) for _, name in shown]
     columns = LETTERS // (max(map(len, names), default=0) + 8) or 1
-    above = {"loc": "lower left", "bbox_to_anchor": (-0.005, 1), "alignment": "left"}
+    above: Any = {"loc": "lower left", "bbox_to_anchor": (-0.005, 1), "alignment": "left"}
     axes.figure.legend([sample for sample, _ in shown], names, ncols=columns, **above)
 
 

@@ -32,6 +32,6 @@ def flame_json(graph: FlameGraph) -> str:
             if len(stack[0]) > end:
                 callees[stack[0][end]].append(stack)
         waiting += [(depth + 1, end, callees[name]) for name in sorted(callees, reverse=True)]
-    content = {"names": list(map(plain_text, names)), "sides": list(map(plain_text, graph.names))}
-    content |= {"boxes": boxes, "unit": unit.label, "decimals": unit.decimals}
-    return json.dumps(content, separators=(",", ":"))
+    texts = {"names": list(map(plain_text, names)), "sides": list(map(plain_text, graph.names))}
+    numbers = {"boxes": boxes, "unit": unit.label, "decimals": unit.decimals}
+    return json.dumps({**texts, **numbers}, separators=(",", ":"))
