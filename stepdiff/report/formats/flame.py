@@ -2,7 +2,6 @@
 
 import json
 from collections import defaultdict
-from os.path import commonprefix
 from typing import Any
 
 from stepdiff.report.blocks import FlameGraph
@@ -24,10 +23,12 @@ def flame_json(graph: FlameGraph) -> str:
         sums = [sum(stack[side] for stack in stacks) for side in (1, 2)]
         if depth and sum(sums) <= least:
             continue
-        shared = commonprefix([path for path, *_ in stacks]) if depth else ()  # noqa: RUF071
-        own = [names.setdefault(name, len(names)) for name in shared[start:]] or [0]
+        path, end = stacks[0][0] if depth else (), start
+        while end < len(path) and all(s[0][end : end + 1] == path[end : end + 1] for s in stacks):
+            end += 1
+        own = [names.setdefault(name, len(names)) for name in path[start:end]] or [0]
         boxes.append([depth, *(round(n / unit.size, unit.decimals + 3) for n in sums), *own])
-        callees, end = defaultdict(list), len(shared)
+        callees = defaultdict(list)
         for stack in stacks:
             if len(stack[0]) > end:
                 callees[stack[0][end]].append(stack)

@@ -23,6 +23,7 @@ from stepdiff.report.formats.markdown import path_of
 from stepdiff.report.text import anchor, as_text, link, strong
 
 LONG_TABLE = 15  # rows; any more can be sorted and filtered
+_FIGURES = "text-align:right;white-space:nowrap"
 _HARMLESS_TAG = re.compile(r"</?(code|sub|sup|br)>")
 _PAGE = Markup("""<!doctype html>
 <html lang="en">
@@ -85,7 +86,7 @@ def tag(name: str, *content: object, **attributes: object) -> Markup:
 def _style(column: b.Column) -> str:
     """Jupyter aligns right whatever does not say otherwise, and a phone squeezes sentences."""
     width = min(max(len(str(cell)) for cell in column.cells) // 3, 13)
-    return "text-align:right" if column.is_numeric else f"text-align:left;min-width:{width}em"
+    return _FIGURES if column.is_numeric else f"text-align:left;min-width:{width}em"
 
 
 def _data(content: bytes, kind: str = "application/octet-stream") -> str:
@@ -151,6 +152,7 @@ class _Fragment:
     def lines(self, table: b.Table, opens: Sequence[Sequence[b.Block]] = ()) -> list[Markup]:
         """The header, then the rows."""
         styles = list(map(_style, table.columns))
+        headers = [style.replace("nowrap", "normal") for style in styles]
         texts = zip(*([column.title, *column.cells] for column in table.columns), strict=True)
         lines = []
         for at, (row, opened) in enumerate(
@@ -161,7 +163,7 @@ class _Fragment:
                 cells[0] = tag("details", tag("summary", cells[0]))
                 inside = tag("td", tag("div", self.blocks(opened)), colspan=len(cells))
                 below = tag("tr", inside, class_="opened")
-            styled = zip(cells, styles, strict=True)
+            styled = zip(cells, styles if at else headers, strict=True)
             line = tag("tr", *(tag("td" if at else "th", c, style=style) for c, style in styled))
             lines.append(line + below)
         return lines
