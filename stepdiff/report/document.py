@@ -1,7 +1,8 @@
 """A report, or one section of it. Jupyter shows it with its figures."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from stepdiff.report.blocks import Attachment, Block, Figure, walk
 from stepdiff.report.formats.html import html_body
@@ -13,6 +14,7 @@ class Document:
     blocks: Sequence[Block]  # for report.html and a notebook
     brief: Sequence[Block] = ()  # for report.md, if that is to be shorter
     subjects: Sequence[str] = ()  # the cases; each file's name begins with one
+    linked: Mapping[str, Path] = field(default_factory=dict)  # by URL; the page carries them
 
     @property
     def markdown(self) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from stepdiff.analyze.findings import Findings
 from stepdiff.records.errors import InputError
 from stepdiff.report.blocks import Block, Blocks, Heading, Paragraph, Table, small, under
+from stepdiff.report.commands import in_project
 from stepdiff.report.document import Document
 from stepdiff.report.sections import (
     accuracy,
@@ -89,4 +90,6 @@ def whole_report(cases: Sequence[Findings], notices: Sequence[str] = ()) -> Docu
         Table(["Word", "Meaning"], list(_WORDS.items())),
     ]
     subjects = [findings.file_prefix for findings in cases]
-    return Document([*front, *full, *glossary], [*front, *short, small(rest)], subjects)
+    arms = ((findings.case, arm) for findings in cases for arm in findings.case.arms.values())
+    patches = {in_project(case, file): file for case, arm in arms for file in arm.patches}
+    return Document([*front, *full, *glossary], [*front, *short, small(rest)], subjects, patches)

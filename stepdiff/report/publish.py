@@ -20,7 +20,8 @@ _WRITTEN = f"{FIGURES}/.written"  # our files in figures/, each with the case th
 
 def publish(report: Document, folder: Path) -> str:
     """Returns what to tell the user."""
-    files, texts = report.files, {PAGE: html_page(report.blocks), MARKDOWN: report.markdown}
+    files = report.files
+    texts = {PAGE: html_page(report.blocks, report.linked), MARKDOWN: report.markdown}
     try:
         before = _written_before(folder)
         stale = [name for name, subject in before.items() if subject in report.subjects]

@@ -10,6 +10,7 @@ from stepdiff.records.errors import InputError
 from stepdiff.report.blocks import Figure, Heading
 from stepdiff.report.document import Document
 from stepdiff.report.publish import EARLIER, publish
+from stepdiff.report.text import link
 
 
 def document(*subjects, figure="answer", pixels=b"1"):
@@ -23,6 +24,12 @@ def everything_in(folder):
 
 def figures_in(folder):
     return sorted(path.stem for path in folder.glob("figures/*.png"))
+
+
+def test_the_page_carries_the_patches_that_it_links_to(tmp_path):
+    (patch := tmp_path / "a.patch").write_text("a diff")
+    publish(Document([Heading(1, link("fix", "a.patch"))], linked={"a.patch": patch}), tmp_path)
+    assert 'base64,YSBkaWZm" download="a.patch"' in (tmp_path / "report.html").read_text("utf-8")
 
 
 @pytest.fixture
