@@ -23,9 +23,12 @@ Q = TypeVar("Q", bound=Question)
 class Comparison:
     """Nothing is worked out until it is asked for."""
 
-    def __init__(self, a: Side, b: Side, answered: Iterable[Question] = ()) -> None:
-        """`answered` has the questions that other runs of the same two arms answer better."""
-        self.a, self.b = a, b
+    def __init__(
+        self, a: Side, b: Side, answered: Iterable[Question] = (), asked: str = ""
+    ) -> None:
+        """`answered` has the questions that other runs of the same two arms answer better.
+        `asked` names the one to answer first."""
+        self.a, self.b, self._asked = a, b, asked
         better: dict[type, Any] = {type(question): question for question in answered}
 
         def ask(kind: type[Q]) -> Q:
@@ -41,7 +44,8 @@ class Comparison:
 
     def verdict(self) -> list[str]:
         """The answer, a sentence for each question."""
-        sentences = [sentence for question in self.questions for sentence in question.verdict()]
+        in_order = sorted(self.questions, key=lambda one: one.name not in ("status", self._asked))
+        sentences = [sentence for question in in_order for sentence in question.verdict()]
         for question in self.questions:
             if question.direction in (None, "up") and question.ledger:
                 first = question.ledger.suspects()[:1]

@@ -73,7 +73,7 @@ class Findings:
         answered = [runs.compare(a, b).ask(name) for name, runs in leading.items()]
         counted = (runs.compare(a, b).collectives for runs in self.evidence)
         answered += [question for question in counted if question.runs][:1]
-        return Comparison(sides.a, sides.b, answered)
+        return Comparison(sides.a, sides.b, answered, self.case.question)
 
     def comparison_of(self, a: str = "", b: str = "") -> Comparison:
         if comparison := self.compare(a, b):

@@ -72,9 +72,9 @@ def whole_report(cases: Sequence[Findings], notices: Sequence[str] = ()) -> Docu
     front += [Paragraph(notice, "warning") for notice in notices]
     short: list[Block] = []
     full: list[Block] = []
-    for findings in cases:
+    for number, findings in enumerate(cases, 1):
         title, told = prose(findings.case.title), explanation.written(findings)
-        front.append(Heading(3, link(title, f"#{anchor(title)}")))
+        front.append(Heading(3, link(words("Case {}. {}", number, title), f"#{anchor(title)}")))
         front += answer(findings, told)
         own = [Heading(2, title), *brief(findings, told)]
         asked = _ABOUT[findings.case.question]

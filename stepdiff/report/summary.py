@@ -63,7 +63,8 @@ def config(comparison: Comparison, most: int, public: bool = True) -> Blocks:
         ["", prose(comparison.a.name), prose(comparison.b.name)],
         [config_line(public_row(row) if public else row) for row in shown],
         "Arguments and versions that differ",
-        f"{left_out} more differ, or are listed by one side only; --json has all." * bool(left_out),
+        f"{left_out} more differ, or are listed by one side only. The JSON has all."
+        * bool(left_out),
     )
 
 

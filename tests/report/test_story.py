@@ -94,7 +94,7 @@ def test_the_most_faithful_runs_decide_and_this_machine_stands_beside_them(lab):
     lab.slow({"old": 0, "new": 0}, world="cpu", local=True)
     here = "rank 0 of 4 on a CPU of this machine, the other ranks simulated, model scaled down"
     assert f"| holds | rank 0 of 4 on 1 x H100, the other ranks simulated | {here} |" in lab.whole()
-    assert f'This check fails with {here}: "The new release is slower."' in answer(lab.findings())
+    assert f'{here}, this does not hold: "The new release is slower."' in answer(lab.findings())
     assert f"with {here}: no difference." in answer(lab.findings())
 
 

@@ -29,7 +29,8 @@ def brief(findings: Findings, told: list[Written]) -> Blocks:
     lead, comparison = next(iter(findings.answering()), None), findings.compare()
 
     def part(name: str) -> list[Block]:
-        return list(passages([one for one in told[1:] if one.passage.part == name], lead))
+        own = [one for one in told[1:] if one.passage.part == name]
+        return list(passages(own, None if name == "more" else lead))  # far from the lead's figure
 
     if upstream := findings.case.upstream:
         source = link(prose(upstream.name), upstream.url)
@@ -38,7 +39,7 @@ def brief(findings: Findings, told: list[Written]) -> Blocks:
         figure = _FIGURES[findings.case.question](findings, lead)
         yield replace(figure, name=f"{findings.file_prefix}-answer")
         yield from under(3, "Why", part("why") or _largest_rows(findings, lead))
-        yield from under(3, "The fix", [*part("fix"), *patches(lead)])
+        yield from under(3, "The fix", [*patches(lead), *part("fix")])
     if comparison:
         yield from under(3, "Time, memory and accuracy", _compared(findings, comparison))
     unknown = Bullets(list(_unknown(findings, comparison)))

@@ -54,7 +54,8 @@ def passages(told: list[Written], lead: Evidence | None) -> Blocks:
         notes = [f"From {place(source.set)}."] if source and source is not lead else []
         for claim in disputed:
             places = ", and with ".join(place(runs.set) for runs in claim.dissent)
-            notes.append(f'This check fails with {places}: "{claim.statement.replace("`", "")}"')
+            statement = claim.statement.replace("`", "")
+            notes.append(f'In less faithful runs, with {places}, this does not hold: "{statement}"')
         if notes:
             yield small(" ".join(notes))
 

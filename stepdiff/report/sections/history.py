@@ -57,7 +57,7 @@ def _colours(findings: Findings) -> dict[str, str]:
     sides = {
         arm.args: COLOURS[arm.role] for arm in (findings.case.baseline, findings.case.candidate)
     }
-    spare = cycle(["#CC79A7", "#E69F00", "#000000"])
+    spare = cycle(["#000000", "#999933", "#882255"])
     sweeps = {arm.sweep or "": arm.args for arm in sweep_arms(findings.case)}
     return {name: sides.pop(args, "") or next(spare) for name, args in sweeps.items()}
 

@@ -169,6 +169,7 @@ def memory_over_a_step(
     if question.direction != "none":
         within = abs(ledger.gap - held) > abs(held)
         kind = "arises within the step" if within else "is already there between steps"
-        title = f"The gap of {abs(question.scale(ledger.gap))} {kind}"
+        gap = f"{abs(question.scale(ledger.gap))} {'higher' if ledger.gap > 0 else 'lower'}"
+        title = f"{pair.b.title} peaks {gap}, and that gap {kind}"
     sides = [(label, one.peak_step) for label, one in ((pair.a, a), (pair.b, b), *more)]
     yield timeline_chart(sides, question.scale, title, pair.where)
