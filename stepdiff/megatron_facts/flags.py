@@ -25,24 +25,28 @@ LOG_EVERY_STEP = ("--log-interval", "1")
 # Our runs must not overwrite a real training's checkpoints and charts, or profile themselves.
 WRITES_OUTPUT = re.compile(r"--(save|tensorboard-dir|wandb-.+|profile|record-memory-history)")
 
+# --exit-interval ends any script. --train-iters is refused beside --train-samples, or when it is
+# shorter than the warm-up. On leaving, Megatron writes a checkpoint if it has --save.
 TO_GET_STEP_TIMES = "Step times: run with `--log-interval 1`, and keep the last node's output."
 TO_GET_A_VERDICT = (
     "A firm verdict on time: five runs a side, taken in turn (A, B, B, A, ...) on one "
-    "machine with `--log-interval 1 --train-iters 30`, each side's logs in a folder."
+    "machine with `--log-interval 1 --exit-interval 30` and no `--save` or `--load`, each side's "
+    "logs in a folder."
 )
 TO_GET_MEMORY = (
-    "Memory, like for like: one run a side with `--log-interval 2 --train-iters 2`, and "
-    "node 0's output. Every version then prints it after iteration 2."
+    "Memory, like for like: one run a side with `--log-interval 2 --exit-interval 2` and no "
+    "`--save` or `--load`, and node 0's output. Every version then prints it after iteration 2."
 )
 TO_GET_A_TRACE = (
     "Time by function: a separate run a side with `--profile --use-pytorch-profiler "
-    "--profile-step-start 10 --profile-step-end 13 --profile-ranks 0 --tensorboard-dir DIR`"
-    ", and `--pytorch-profiler-collect-callstack` where the version has it. "
+    "--profile-step-start 10 --profile-step-end 13 --profile-ranks 0 --tensorboard-dir SIDE/tb`"
+    ", and `--pytorch-profiler-collect-callstack` where the version has it. Give each side its "
+    "own SIDE: the trace lands in SIDE/tb, or from 0.17 on in SIDE/torch_profile. "
     "Add the trace, but not that run's log."
 )
 TO_GET_A_SNAPSHOT = (
     "Memory by function: a separate run a side with `--record-memory-history "
-    "--memory-snapshot-path snapshot.pickle --log-interval 1 --train-iters 3`. "
-    "Add the snapshot, but not that run's log."
+    "--memory-snapshot-path SIDE.pickle --log-interval 1 --exit-interval 3` and no `--save` "
+    "or `--load`. Add the snapshot, but not that run's log."
 )
 TO_GET_ARGUMENTS = "Arguments: add node 0's whole output, or the launch script, to each side."

@@ -35,12 +35,14 @@ class ModelShape(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     disable_bias_linear: bool = False
     ffn_hidden_size: Size | None = None
     swiglu: bool = False
+    quick_geglu: bool = False
 
     kv_channels: Size | None = None
     group_query_attention: bool = False
     num_query_groups: Size = 1
     add_qkv_bias: bool = False
     qk_layernorm: bool = False
+    attention_output_gate: bool = False
     multi_latent_attention: bool = False
     q_lora_rank: Size | None = None
     kv_lora_rank: Size = 32
@@ -52,6 +54,9 @@ class ModelShape(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     moe_layer_freq: Size | str = 1  # every Nth layer, or a pattern such as "[0]+[1]*3"
     moe_ffn_hidden_size: Size | None = None
     moe_shared_expert_intermediate_size: Size | None = None
+    moe_shared_expert_gate: bool = False
+    moe_latent_size: Size | None = None  # routed experts work at this width, between projections
+    moe_use_norm_before_up_proj: bool = False
 
     tensor_model_parallel_size: Size = 1
     expert_model_parallel_size: Size = 1
@@ -86,6 +91,13 @@ class ModelShape(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     optimizer_cpu_offload: bool = False
     use_torch_fsdp2: bool = False
     fsdp_double_buffer: bool = False
+    use_nccl_ub: bool = False  # turns double buffering on, and allocates from NCCL's own pool
+    fp4_param_gather: bool = False
+    experimental_attention_variant: str = ""
+    hybrid_override_pattern: str = ""
+    hybrid_layer_pattern: str = ""
+    enable_mhc_connections: bool = False
+    spec: str = ""
 
 
 _FIELDS = {field.name: field for field in msgspec.structs.fields(ModelShape)}
@@ -97,6 +109,13 @@ _NOT_MODELLED = (
     "optimizer_cpu_offload",
     "use_torch_fsdp2",
     "fsdp_double_buffer",
+    "use_nccl_ub",
+    "fp4_param_gather",
+    "experimental_attention_variant",
+    "hybrid_override_pattern",
+    "hybrid_layer_pattern",
+    "enable_mhc_connections",
+    "spec",
 )
 
 
@@ -151,13 +170,15 @@ def count_parameters(shape: ModelShape) -> Parameters:
     attention = _latent_attention(shape) if shape.multi_latent_attention else _attention(shape)
     router = experts * (hidden + _biases(shape, 1))
     shared_width = shape.moe_shared_expert_intermediate_size
-    shared_expert = _mlp(shape, shared_width, tensor_ranks) if shared_width else 0
-    expert = _mlp(shape, shape.moe_ffn_hidden_size or width, expert_tensor_ranks)
+    shared_gate = hidden if shape.moe_shared_expert_gate else 0
+    shared_expert = _mlp(shape, shared_width, tensor_ranks) + shared_gate if shared_width else 0
+    expert_width = shape.moe_ffn_hidden_size or width
+    expert = _mlp(shape, expert_width, expert_tensor_ranks, shape.moe_latent_size)
     return Parameters(
         outside_layers=_embeddings(shape) + _norm(shape, hidden),
         in_layers=shape.num_layers * (attention + 2 * _norm(shape, hidden))
         + (shape.num_layers - moe_layers) * _mlp(shape, width, tensor_ranks)
-        + moe_layers * (router + shared_expert),
+        + moe_layers * (router + shared_expert + _latent_projections(shape)),
         experts=moe_layers * (experts // shape.expert_model_parallel_size) * expert,
     )
 
@@ -176,7 +197,8 @@ def _attention(shape: ModelShape) -> int:
     hidden, heads = shape.hidden_size, shape.num_attention_heads
     channels = shape.kv_channels or hidden // heads
     groups = shape.num_query_groups if shape.group_query_attention else heads
-    qkv = (heads + 2 * groups) * channels // shape.tensor_model_parallel_size
+    gates = heads if shape.attention_output_gate else 0
+    qkv = (heads + gates + 2 * groups) * channels // shape.tensor_model_parallel_size
     projected = heads * channels // shape.tensor_model_parallel_size
     biases = (qkv if shape.add_qkv_bias else _biases(shape, qkv)) + _biases(shape, hidden)
     norms = 2 * _norm(shape, channels) if shape.qk_layernorm else 0
@@ -194,10 +216,18 @@ def _latent_attention(shape: ModelShape) -> int:
     return down + q_up + kv_up + out + (_norm(shape, q_rank + kv_rank) if shape.qk_layernorm else 0)
 
 
-def _mlp(shape: ModelShape, width: int, tensor_ranks: int) -> int:
-    down = width // tensor_ranks
-    up = 2 * down if shape.swiglu else down
-    return (up + down) * shape.hidden_size + _biases(shape, up + shape.hidden_size)
+def _mlp(shape: ModelShape, width: int, tensor_ranks: int, latent: int | None = None) -> int:
+    outer, down = latent or shape.hidden_size, width // tensor_ranks
+    up = 2 * down if shape.swiglu or shape.quick_geglu else down
+    return (up + down) * outer + _biases(shape, up + outer)
+
+
+def _latent_projections(shape: ModelShape) -> int:
+    """Into the experts' width and back. Tensor parallelism splits neither."""
+    if not (latent := shape.moe_latent_size):
+        return 0
+    norm = _norm(shape, latent) if shape.moe_use_norm_before_up_proj else 0
+    return 2 * latent * shape.hidden_size + _biases(shape, latent + shape.hidden_size) + norm
 
 
 def _norm(shape: ModelShape, width: int) -> int:

@@ -19,6 +19,7 @@ CORE = "megatron-core"
         ("time", ZERO_2, {CORE: "0.16.0"}, [], []),
         ("memory", ZERO_3, {}, [], []),
         ("memory", ZERO_3, {"transformer-engine": "2.10.0+abc"}, [], [2772]),
+        ("memory", ZERO_3, {"transformer-engine": "2.11.0"}, [], [2772]),
         ("memory", "", {}, ["optimizers/fused_adam.py:_initialize_state"], [2772]),
         ("time", "--megatron-fsdp-version 2", {}, [], [7264]),
         ("accuracy", f"{ZERO_3} --expert-model-parallel-size 8", {}, [], [6660]),

@@ -69,6 +69,24 @@ def test_tensor_parallelism_divides_all_but_the_norms():
     assert count_parameters(shape).total == (8_030_261_248 - norms) // 2 + norms
 
 
+@pytest.mark.parametrize(
+    ("table", "args", "more_in_a_layer"),
+    [
+        (GPT2, "--quick-geglu", 3072 * 768 + 3072),
+        (LLAMA3_8B, "--attention-output-gate", 4096 * 4096),
+        (MIXTRAL, "--moe-latent-size 1024", 2 * 4096 * 1024 - 8 * 3 * 14336 * (4096 - 1024)),
+        (
+            MIXTRAL,
+            "--moe-shared-expert-intermediate-size 64 --moe-shared-expert-gate",
+            3 * 64 * 4096 + 4096,
+        ),
+    ],
+)
+def test_flags_that_change_a_layer(table, args, more_in_a_layer):
+    plain, changed = (count_parameters(model_shape(table, a.split())).total for a in ("", args))
+    assert changed - plain == table["num_layers"] * more_in_a_layer
+
+
 def per_parameter(args, table=LLAMA3_8B, release=""):
     expected = expected_bytes(model_shape(table, args.split()), 8, release)
     return {row.item: row.bytes / expected.parameters.total for row in expected.rows}
@@ -164,6 +182,8 @@ def test_counts_moe_layers(frequency, layers):
         (GPT2, "--hidden-size 0", "hidden_size"),
         (GPT2, "--num-layers", "num_layers"),
         (GPT2, "--pipeline-model-parallel-size 2", "pipeline_model_parallel_size = 2"),
+        (GPT2, "--use-nccl-ub", "use_nccl_ub = True"),
+        (GPT2, "--experimental-attention-variant dsa", "experimental_attention_variant = dsa"),
         (GPT2, "--optimizer muon", "optimizer = muon"),
         (GPT2, "--use-megatron-fsdp", "data_parallel_sharding_strategy"),
         (GPT2, "--num-distributed-optimizer-instances 3", "8 ranks cannot be divided by 3"),
