@@ -1,8 +1,11 @@
 #!/usr/bin/env bash
-# Builds the environment for a world, or for `test`, and prints its bin folder. Needs only python3.
+# Builds the environment for a world, for `test` or for `lab`, and prints its bin folder. Needs only
+# python3. `lab` is the environment of `auto`, with env/lab.txt on top.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 purpose=${1:-auto}
+wants_lab=false
+[ "$purpose" != lab ] || purpose=auto wants_lab=true
 export UV_SYSTEM_CERTS=${UV_SYSTEM_CERTS:-1}
 exec 3>&1 1>&2
 
@@ -19,6 +22,7 @@ make_venv() {
     PATH=${installed[0]}:$PATH uv venv --quiet --python 3.12 "$1"
   fi
   install "$1" -r requirements.txt
+  ! $wants_lab || install "$1" -r env/lab.txt
 }
 
 install() {
@@ -38,6 +42,9 @@ extend_container() {
   python3 -c "$site" >"$(echo .venv-gpu/lib/python3*/site-packages)/container.pth"
   [ -x .venv-gpu/bin/stepdiff ] ||
     .venv-gpu/bin/python -m pip install --quiet -r <(grep -F '[notebooks]' requirements.txt)
+  ! $wants_lab || .venv-gpu/bin/python -m pip install --quiet -r env/lab.txt
+  # An inherited ipykernel puts no kernel here, and one in a mounted home would then be taken.
+  [ -d .venv-gpu/share/jupyter/kernels/python3 ] || .venv-gpu/bin/python -m ipykernel install --sys-prefix
 }
 
 wants_gpu() {

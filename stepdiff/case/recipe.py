@@ -6,7 +6,9 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from stepdiff.case.model import Arm, Case, Setting
+from stepdiff.case.script_files import script_digest
 from stepdiff.case.versions import public_name
+from stepdiff.records.reuse import last_reused
 from stepdiff.records.run import Run, StoredRun
 from stepdiff.records.secrets import redact_args, redact_mapping
 
@@ -72,17 +74,42 @@ def is_run_of(run: Run, case: Case) -> bool:
 
 
 def _has_bridge(run: Run, wanted: str | None) -> bool:
-    if run.bridge:
+    """One that nobody asked for was installed, or was supplied in place of one too old."""
+    if run.bridge and run.bridge.requested:
         return run.bridge.requested == public_name(wanted or "")
     return wanted in (None, run.versions.get("megatron-bridge"))
 
 
 def current_runs(runs: Iterable[StoredRun], case: Case) -> list[StoredRun]:
-    """The runs of the case, less those outdated by a branch that moved or an edited script."""
+    """The runs of the case, less those outdated by a branch that moved or an edited script.
 
-    def slot(run: Run) -> tuple[object, ...]:
-        return run.arm, run.setting, run.purpose, run.where, run.hardware.name
-
+    Of several kinds of run in one slot, the one that was last made or reused counts.
+    """
     matching = sorted((s for s in runs if is_run_of(s.run, case)), key=lambda s: s.run.date)
-    newest = {slot(stored.run): stored.run.fingerprint for stored in matching}
-    return [stored for stored in matching if stored.run.fingerprint == newest[slot(stored.run)]]
+    reused = {folder: last_reused(folder) for folder in {s.folder.parent for s in matching}}
+
+    def last_wanted(stored: StoredRun) -> str:
+        return max(stored.run.date, reused[stored.folder.parent].get(stored.run.fingerprint, ""))
+
+    alike = _of_one_script([stored.run for stored in sorted(matching, key=last_wanted)], case)
+    latest = {(_place(run), run.arm, run.purpose): run.fingerprint for run in alike}
+    return [
+        stored
+        for stored in matching
+        for run in [stored.run]
+        if run.fingerprint == latest.get((_place(run), run.arm, run.purpose))
+    ]
+
+
+def _place(run: Run) -> tuple[object, ...]:
+    return run.setting, run.where, run.hardware.name
+
+
+def _of_one_script(runs: list[Run], case: Case) -> list[Run]:
+    """In each place, those of today's script, or else of the last one that ran there. Arms that
+    ran different scripts are never compared. A run that does not say which it ran stays."""
+    known = [run for run in runs if run.script_digest]
+    today = {name: script_digest(case, case.settings[name]) for name in {r.setting for r in known}}
+    todays_last = sorted(known, key=lambda run: run.script_digest == today[run.setting])
+    chosen = {_place(run): run.script_digest for run in todays_last}
+    return [run for run in runs if run.script_digest in ("", chosen.get(_place(run)))]

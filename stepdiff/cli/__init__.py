@@ -11,6 +11,7 @@ COMMANDS = {
     "read": "show what a log, trace, snapshot or launch script holds",
     "compare": "compare two runs, or two folders of runs",
     "check": "measure what a case lacks, and compare its two sides",
+    "doctor": "say what would run here, for how long, and what stands in the way",
     "run": "measure cases on this machine",
     "prepare": "build the Megatron versions that cases need, for an offline machine",
     "keep": "add measured runs to the recorded ones in data/",
@@ -18,7 +19,7 @@ COMMANDS = {
     "new": "make a runnable copy of the investigation",
 }
 _EXTRAS = {
-    "run": ("portalocker", "psutil", "tqdm"),
+    "run": ("packaging", "portalocker", "psutil", "tqdm"),
     "report": ("jinja2", "markdown_it", "markupsafe", "matplotlib", "pandas", "PIL", "seaborn"),
 }
 VERSION_HELP = "a release, a git ref, URL@ref or the path of a checkout"

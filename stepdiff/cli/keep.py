@@ -22,9 +22,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     project = find_project()
     sources = arguments.sources or [project.local]
-    added = [folder for source in sources for folder in keep_runs(source, project.data)]
+    kept = [keep_runs(source, project.data) for source in sources]
+    added = [str(folder) for each in kept for folder in each.added]
+    skipped = [name for each in kept for name in each.skipped]
     if arguments.json:
-        print_json({"added": [str(folder) for folder in added]})
-    else:
-        print(f"{len(added)} runs added to {project.data}")
+        print_json({"added": added, "skipped": skipped})
+        return 0
+    print(f"{len(added)} runs added to {project.data}")
+    if skipped:
+        print(f"{len(skipped)} skipped: their ranks were to have a GPU each, and shared one")
     return 0

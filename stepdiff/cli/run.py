@@ -13,7 +13,7 @@ from stepdiff.cli.options import (
 from stepdiff.cli.output import print_json
 from stepdiff.measure.archive import pack_runs
 from stepdiff.measure.cluster.membership import ENDPOINT, NODE, NODES, cluster_from
-from stepdiff.workflows.measure import plan_case, run_jobs
+from stepdiff.workflows.measure import checked_plan, measure_plan
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,18 +31,26 @@ def run(arguments: argparse.Namespace) -> int:
     selection = selection_from(arguments, arguments.offline)
     data = (arguments.data or project.local).resolve()
     cases = requested_cases(project, request)
-    plans = [(case, plan_case(project, case, request, selection)) for case in cases]
-    runs = [run for case, jobs in plans for run in run_jobs(jobs, case, data, request.remeasure)]
+    plans = [(case, checked_plan(project, case, request, selection)) for case in cases]
+    measured = [measure_plan(plan, case, data, request.remeasure) for case, plan in plans]
+    runs = [stored for each in measured for stored in each.runs]
+    not_run = [problem for each in measured for problem in each.not_run]
     if cluster_from(os.environ).node:  # node 0 has the runs, and speaks for all
         return 0
     if arguments.archive:
         pack_runs(runs, arguments.archive)
     if arguments.json:
-        listed = [{"folder": str(s.folder), "status": s.run.status} for s in runs]
-        print_json({"runs": listed})
+        reused = {stored.folder for each in measured for stored in each.reused}
+        listed = [
+            {"folder": str(s.folder), "status": s.run.status, "reused": s.folder in reused}
+            for s in runs
+        ]
+        print_json({"runs": listed, "not_run": not_run})
         return 0
     failed = [stored for stored in runs if not stored.run.ok]
     print(f"Runs in {data}: {len(runs) - len(failed)} ok, {len(failed)} not")
     for stored in failed:
         print(f"  {stored.folder.name}: {stored.run.status}. {stored.run.error}")
+    for problem in not_run:
+        print(f"  {problem}")
     return 0

@@ -5,10 +5,12 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from stepdiff.case.model import CLAIMS_FILE, IN_MEGATRON, Arm, Case, Depth, Setting
+from stepdiff.case.model import IN_MEGATRON, Arm, Case, Depth, Setting
 from stepdiff.case.recipe import arm_args, arm_env, runs_in
-from stepdiff.measure.environment import speed_variables
+from stepdiff.case.script_files import script_digest, script_files
+from stepdiff.measure.environment import inherited_variables, speed_variables
 from stepdiff.measure.machine import Machine
+from stepdiff.measure.probe_digest import probe_digest
 from stepdiff.measure.sources.overlays import Overlay
 from stepdiff.measure.worlds import Stage
 from stepdiff.records.digest import digest, digest_files
@@ -18,7 +20,6 @@ from stepdiff.records.world import World
 # Step 2 is the first with optimizer state and activations together, and step 3 shows it repeat.
 SNAPSHOT_STEPS = 3
 PROFILE_STEPS = 7  # the last three are recorded
-_PROBE = Path(__file__).parents[1] / "probe"
 _CONFIGURATION = (".yaml", ".yml", ".toml")
 
 
@@ -69,11 +70,14 @@ class Job(Struct, frozen=True):
         return arm_env(self.setting, self.arm)
 
     @property
+    def gib(self) -> float | None:
+        """The most that a rank takes, if the case says."""
+        return (self.setting.scale == "full" and self.arm.gib) or self.setting.gib
+
+    @property
     def share_of_machine(self) -> float:
         """The part of the memory that it may take. Without `gib` in the case, all of it."""
-        gib = self.setting.gib
-        if self.setting.scale == "full":
-            gib = self.arm.gib or gib
+        gib = self.gib
         on_gpu = self.world.devices != "none"
         room = self.machine.hardware.gpu_bytes if on_gpu else self.machine.host_bytes
         if self.world.name == "node" or not (gib and room):
@@ -81,15 +85,23 @@ class Job(Struct, frozen=True):
         return min(1.0, gib * 2**30 * self.world.processes / room)
 
     @property
+    def named_variables(self) -> set[str]:
+        """The words in the script's files that may name an environment variable."""
+        return {
+            n for file in script_files(self.case, self.setting).values() for n in file.variables
+        }
+
+    @property
     def fingerprint(self) -> str:
-        beside_script = set(self.script.parent.glob("*.py")) - {self.case.folder / CLAIMS_FILE}
+        """Of the files as they are now, so it changes when one is edited."""
         hardware = self.machine.used_by(self.world)
         return digest(
             [self.arm.name, self.setting.name, self.purpose, self.world, self.setting.backend],
             [self.steps, self.interleaves, self.args, self.env, speed_variables(self.env)],
             [self.overlay.folder.name, self.overlay.megatron.requested, self.script.name],
-            digest_files(self.script.parent, beside_script),
-            digest_files(_PROBE, _PROBE.rglob("*.py")),  # its stand-ins are part of what runs
+            script_digest(self.case, self.setting),
+            inherited_variables(self.named_variables - self.env.keys()),
+            probe_digest(self.world, self.purpose),
             [hardware, self.machine.software],
             *(digest_files(file.parent, [file]) for file in self._configuration_files),
         )

@@ -2,12 +2,12 @@
 
 import dataclasses
 import json
-import subprocess
 import sys
 import time
 from datetime import UTC, datetime
 from pathlib import Path
 
+from stepdiff.case.script_files import script_digest, script_files
 from stepdiff.measure.environment import process_environment
 from stepdiff.measure.jobs import Job
 from stepdiff.measure.reaper import Reaper
@@ -57,25 +57,27 @@ class Launch:
         self.was_stopped = False
         self.seconds = 0.0  # at work, so without the wait for its turn
         self._last_look = time.monotonic()
-        self._reaper = Reaper(folder)
+        self.script_digest = script_digest(job.case, job.setting)
+        self._at_start = self._what_it_reads()
         plan = json.dumps(dataclasses.asdict(probe_plan(job, folder, takes_turns)))
         environment = process_environment(job.env, job.overlay.folder, job.world.devices != "none")
-        marks = {VARIABLE: plan} | self._reaper.environment
         loopback = {} if port else {"GLOO_SOCKET_IFNAME": "lo"}
+        environment = loopback | environment | {VARIABLE: plan}
         with self.log.open("ab") as log:
-            self._process = subprocess.Popen(
-                self.command,
-                cwd=job.workdir,
-                env=loopback | environment | marks,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,  # Ctrl-C is the runner's to handle
-            )
+            self._reaper = Reaper(self.command, job.workdir, environment, log, folder)
 
     @property
     def exit_code(self) -> int | None:
-        return self._process.returncode
+        return self._reaper.exit_code
+
+    @property
+    def was_edited(self) -> bool:
+        """If so, nobody knows which of the two texts ran."""
+        return self._what_it_reads() != self._at_start
+
+    def _what_it_reads(self) -> object:
+        """With the files' dates, which show an edit that has been undone meanwhile."""
+        return self.job.fingerprint, script_files(self.job.case, self.job.setting)
 
     @property
     def is_waiting(self) -> bool:
@@ -95,13 +97,11 @@ class Launch:
             now = time.monotonic()
             self.seconds += 0 if self.is_waiting else now - self._last_look
             self._last_look = now
-            self.timed_out = self._process.poll() is None and self.seconds > self.job.case.timeout_s
-            if self.timed_out or self.exit_code is not None:
+            self.timed_out = not self._reaper.has_ended() and self.seconds > self.job.case.timeout_s
+            if self.timed_out:
                 self.kill()
         return self.exit_code is not None
 
     def kill(self) -> None:
-        self.was_stopped |= self._process.poll() is None
-        self._process.kill()
-        self._process.wait()
+        self.was_stopped |= not self._reaper.has_ended()
         self._reaper.reap()

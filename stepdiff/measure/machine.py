@@ -1,13 +1,12 @@
 """What this machine has, found without importing torch."""
 
 import contextlib
-import importlib.util
+import math
 import os
 import platform
 import re
 import subprocess
-from collections.abc import Iterable
-from importlib import metadata
+from collections.abc import Mapping
 from itertools import takewhile
 from pathlib import Path
 
@@ -16,10 +15,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stepdiff.measure.cluster.membership import Cluster, cluster_from
+from stepdiff.measure.installed import installed_version
 from stepdiff.records.run import Hardware
 from stepdiff.records.world import World
 
-_BASE_PACKAGES = ("torch", "transformer-engine", "megatron-core", "megatron-bridge")
+_BASE_PACKAGES = (
+    *("torch", "triton", "transformer-engine", "megatron-core", "megatron-bridge", "flash-attn"),
+    *("apex", "deep-ep", "nvidia-cublas", "nvidia-cudnn-cu13", "nvidia-nccl-cu13"),
+)
+CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
 class Machine(Struct, frozen=True):
@@ -40,57 +44,60 @@ class Machine(Struct, frozen=True):
         return replace(self.hardware, gpus=gpus)
 
 
-def this_machine() -> Machine:
+def this_machine(launcher: Mapping[str, str] = os.environ) -> Machine:
+    """`launcher` has the variables that say which node of how many this is."""
     software = {"python": platform.python_version()}
-    for name in _BASE_PACKAGES:
-        with contextlib.suppress(metadata.PackageNotFoundError):
-            software[name] = metadata.version(name)
-    if (cluster := cluster_from(os.environ)).nodes > 1:
+    software |= {name: version for name in _BASE_PACKAGES if (version := installed_version(name))}
+    if (cluster := cluster_from(launcher)).nodes > 1:
         software["nodes"] = str(cluster.nodes)  # so that a run on fewer nodes is never reused
-    hardware = replace(_visible_gpus(), cpu=_cpu_name(), cores=psutil.cpu_count() or 1)
+    hardware = replace(_visible_gpus(), cpu=_cpu_name(), cores=usable_cores())
     return Machine(hardware, software, psutil.virtual_memory().total, cluster)
 
 
 def usable_cores() -> int:
-    """Slurm or taskset may allow fewer than the machine has."""
+    """Slurm, taskset or a container's quota may allow fewer than the machine has."""
     has_affinity = hasattr(os, "sched_getaffinity")
-    return len(os.sched_getaffinity(0)) if has_affinity else psutil.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if has_affinity else psutil.cpu_count() or 1
+    with contextlib.suppress(OSError, ValueError):  # no such file, or a quota of "max"
+        quota, period = map(int, CPU_QUOTA.read_text().split())
+        cores = min(cores, math.ceil(quota / period))
+    return cores
 
 
-def missing_modules(names: Iterable[str]) -> list[str]:
-    return [name for name in names if not _is_importable(name)]
-
-
-def _is_importable(name: str) -> bool:
-    try:
-        return importlib.util.find_spec(name) is not None
-    except ImportError:
-        return False
+def gpu_bytes_in_use() -> int:
+    """By other processes, on the fullest of the visible GPUs."""
+    used = [int(row[0]) for row in _ask_visible_gpus("memory.used") if row[0].isdigit()]
+    return max(used, default=0) * 2**20
 
 
 def _visible_gpus() -> Hardware:
-    query = ["--query-gpu=name,memory.total,driver_version", "--format=csv,noheader,nounits"]
+    if not (gpus := _ask_visible_gpus("name", "memory.total", "driver_version")):
+        return Hardware()
+    name, mebibytes, driver = gpus[0]
+    size = int(mebibytes) * 2**20 if mebibytes.isdigit() else 0
+    return Hardware(gpu=name, gpus=len(gpus), gpu_bytes=size, driver=driver)
+
+
+def _ask_visible_gpus(*columns: str) -> list[list[str]]:
+    query = [f"--query-gpu={','.join(columns)}", "--format=csv,noheader,nounits"]
     try:
         listing = subprocess.run(
             ["nvidia-smi", *query], capture_output=True, text=True, check=True, timeout=60
         )
     except (OSError, subprocess.SubprocessError):
-        return Hardware()
-    gpus = [line.rsplit(", ", 2) for line in listing.stdout.splitlines() if line.count(", ") >= 2]
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        # CUDA reads the list up to its first invalid entry. Others name a device by its UUID.
-        entries = takewhile(
-            lambda entry: (
-                entry.startswith(("GPU-", "MIG-")) or (entry.isdigit() and int(entry) < len(gpus))
-            ),
-            visible.replace(" ", "").split(","),
-        )
-        gpus = [gpus[int(entry) if entry.isdigit() else 0] for entry in entries] if gpus else []
-    if not gpus:
-        return Hardware()
-    name, mebibytes, driver = gpus[0]
-    size = int(mebibytes) * 2**20 if mebibytes.isdigit() else 0
-    return Hardware(gpu=name, gpus=len(gpus), gpu_bytes=size, driver=driver)
+        return []
+    rows = (line.rsplit(", ", len(columns) - 1) for line in listing.stdout.splitlines())
+    gpus = [row for row in rows if len(row) == len(columns)]
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None or not gpus:
+        return gpus
+    # CUDA reads the list up to its first invalid entry. Others name a device by its UUID.
+    entries = takewhile(
+        lambda entry: (
+            entry.startswith(("GPU-", "MIG-")) or (entry.isdigit() and int(entry) < len(gpus))
+        ),
+        visible.replace(" ", "").split(","),
+    )
+    return [gpus[int(entry) if entry.isdigit() else 0] for entry in dict.fromkeys(entries)]
 
 
 def _cpu_name() -> str:

@@ -3,7 +3,7 @@
 import errno
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from stepdiff.case.script_files import script_digest
 from stepdiff.measure.environment import speed_variables
 from stepdiff.measure.jobs import Job
 from stepdiff.measure.launch import Launch
@@ -20,6 +21,8 @@ from stepdiff.records.run import Rank, Run, Status
 from stepdiff.records.secrets import redact_args, redact_mapping
 from stepdiff.records.stored import FORMAT
 
+_FEWEST_TIMED_STEPS = 3  # two give one duration, and that one is still warming up
+_EDITED = "edited-"  # before a fingerprint, so that no job has it
 _ERROR_CHARS = 400
 _LOG_TAIL_BYTES = 2**18
 _EXCEPTION = re.compile(
@@ -58,6 +61,7 @@ def unlaunched_run(job: Job, round_id: int, status: Status) -> Run:
         nodes=job.machine.cluster.nodes,
         steps=job.steps,
         script=job.script.name,
+        script_digest=script_digest(job.case, job.setting),
         args=redact_args(job.args),
         env=redact_mapping(job.env),
         environment=redact_mapping(speed_variables(job.env)),
@@ -86,8 +90,9 @@ def conclude(launch: Launch, round_id: int, hosts: Collection[str] = ()) -> Run:
             raise OSError(full, os.strerror(full), str(folder.parent))
     scrub = Scrubber(job, folder, hosts)
     scrub.rewrite(launch.log)
-    return replace(
+    run = replace(
         unlaunched_run(job, round_id, status),
+        script_digest=launch.script_digest,
         error=scrub(error).partition("\n")[0][:_ERROR_CHARS],
         steps=min((rank.steps for rank in facts), default=0),
         command=["torchrun", *map(scrub, redact_args(launch.command[3:]))],
@@ -97,6 +102,20 @@ def conclude(launch: Launch, round_id: int, hosts: Collection[str] = ()) -> Run:
         seconds=round(launch.seconds, 1),
         per_rank=[rank.rank for rank in facts],
     )
+    warnings = list(_doubts(run, job))
+    if launch.was_edited:
+        warnings.append("The script was edited while it ran, so this run will be made again.")
+        run = replace(run, fingerprint=_EDITED + run.fingerprint)
+    return replace(run, warnings=warnings)
+
+
+def _doubts(run: Run, job: Job) -> Iterator[str]:
+    if run.ok and run.steps < job.steps:
+        yield f"The script ended after {run.steps} of the {job.steps} steps that were asked for."
+    processes = job.machine.processes_of(job.world)
+    if job.needs_quiet and run.hardware.cores < processes:
+        cores = f"{run.hardware.cores} core{'s' * (run.hardware.cores > 1)}"
+        yield f"{processes} ranks shared {cores}, which slowed their steps."
 
 
 def _take_facts(folder: Path) -> list[Facts]:
@@ -134,7 +153,7 @@ def _judge(launch: Launch, facts: list[Facts]) -> tuple[Status, str]:
             Status.WRONG_VERSION,
             "the arm names a Megatron version, but the script imported none",
         )
-    steps, needed = facts[0].steps, 2 if job.purpose == "timing" else job.steps
+    steps, needed = facts[0].steps, _FEWEST_TIMED_STEPS if job.purpose == "timing" else job.steps
     if steps < needed:
         return (
             Status.TOO_FEW_STEPS,

@@ -12,9 +12,10 @@ from stepdiff.measure.jobs import Job
 from stepdiff.measure.launch import Launch
 from stepdiff.measure.machine import usable_cores
 from stepdiff.measure.outcome import conclude, headline, unlaunched_run
-from stepdiff.measure.progress import advance, progress_bar
+from stepdiff.measure.progress import advance, progress_bar, say
 from stepdiff.measure.schedule import Batch
-from stepdiff.records.run import Run, save_run
+from stepdiff.measure.shared_devices import with_true_devices
+from stepdiff.records.run import Run, StoredRun, save_run
 
 LOST = ".lost"  # in the data folder: runs that a node's loss cut short, which are made again
 _POLL_S = 0.02
@@ -33,6 +34,7 @@ class Runner:
         self.folder = folder  # inside `data`
         self.progress = progress
         self.coordinator = coordinator
+        self.made: list[StoredRun] = []
         self._round = 0
         self._live: dict[Launch, Unfinished] = {}
         self._failed: set[str] = set()
@@ -124,18 +126,25 @@ class Runner:
         return bool(status)
 
     def _store(self, run: Run, unfinished: Unfinished, folder: Path | None = None) -> None:
+        seen = (s.run for s in reversed(self.made) if any(rank.device for rank in s.run.per_rank))
+        run = with_true_devices(run, earlier=next(seen, None))
         save_run(run, unfinished.path)
         name = f"{run.world}-{run.setting}-{run.purpose}-{run.round}-{run.arm}"
         unfinished.finish_as((folder or self.folder) / name)
         if not run.ok:
             self._failed.add(run.fingerprint)
         advance(self.progress, headline(run))
+        for warning in run.warnings:
+            if not any(warning in stored.run.warnings for stored in self.made):
+                say(f"warning: {run.arm}: {warning}")
+        self.made.append(StoredRun(run, (folder or self.folder) / name))
 
 
 def run_batches(
     batches: Sequence[Batch], data: Path, folder: Path, coordinator: Coordinator | None = None
-) -> None:
+) -> list[StoredRun]:
     with progress_bar(folder.name, sum(len(batch.jobs) for batch in batches)) as progress:
         runner = Runner(data, folder, progress, coordinator)
         for batch in batches:
             runner.run(batch)
+    return runner.made

@@ -5,9 +5,7 @@ from collections.abc import Collection
 from msgspec import Struct
 
 from stepdiff.case.model import FULL, Case, Depth, Setting
-from stepdiff.measure.machine import Machine, missing_modules
-from stepdiff.measure.progress import say
-from stepdiff.megatron_facts.layout import BRIDGE_MODULE
+from stepdiff.measure.machine import Machine
 from stepdiff.records.errors import InputError
 from stepdiff.records.world import USUAL_WORLDS, World, WorldName
 
@@ -63,34 +61,3 @@ def _world(name: WorldName, setting: Setting) -> World:
     return World(
         name, usual.devices, "real" if setting.ranks == 1 else peers, setting.scale, setting.ranks
     )
-
-
-def runnable(stages: list[Stage], case: Case, machine: Machine) -> list[Stage]:
-    """A node may lack what its further settings need. Any other obstacle is an error."""
-    kept: list[Stage] = []
-    for stage in stages:
-        where = f"{case.name} ({stage.setting.name}) cannot run in the {stage.world.name} world"
-        if not (obstacle := _obstacle(stage, machine)):
-            kept.append(stage)
-        elif stage.setting.world == "node" and kept:
-            say(f"{where}: {obstacle}")
-        else:
-            raise InputError(f"{where}: {obstacle}")
-    return kept
-
-
-def _obstacle(stage: Stage, machine: Machine) -> str:
-    nodes, ranks = machine.cluster.nodes, stage.world.ranks
-    if nodes > 1 and stage.world.name != "node":
-        return f"only the node world spans machines, and {nodes} were given"
-    if ranks % nodes:
-        return f"ranks = {ranks} in case.toml cannot be shared evenly by {nodes} nodes"
-    wanted, gpus = machine.used_by(stage.world).gpus, machine.hardware.gpus
-    if wanted > gpus:
-        return f"it needs {wanted} GPU{'s' * (wanted > 1)}, and this machine shows {gpus}"
-    needs = [
-        name for name in stage.setting.needs if not (name == BRIDGE_MODULE and stage.setting.bridge)
-    ]
-    if missing := missing_modules(["torch", *needs]):
-        return f"this Python lacks {', '.join(missing)} (see env/)"
-    return ""

@@ -1,7 +1,9 @@
-"""What the script really imported, which is not always what was asked for."""
+"""What the script really imported and ran on, which is not always what was asked for."""
 
+import hashlib
 import platform
 import sys
+from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
 
@@ -32,6 +34,19 @@ def imported_versions(plan: Plan) -> dict[str, str]:
         for pinned in metadata.distributions(path=[plan.overlay]):
             versions.setdefault(pinned.name.lower().replace("_", "-"), pinned.version)
     return versions
+
+
+def device_in_use(optimizers: Iterable[torch.optim.Optimizer]) -> str:
+    """A hash of the GPU's UUID, which is the same under any index and names no machine."""
+    if not torch.cuda.is_initialized():
+        return ""
+    groups = (group for optimizer in optimizers for group in optimizer.param_groups)
+    on_gpu = (weight.device for group in groups for weight in group["params"] if weight.is_cuda)
+    try:
+        uuid = torch.cuda.get_device_properties(next(on_gpu, None)).uuid  # None: the current one
+    except (RuntimeError, AttributeError):  # CUDA has failed, or torch is older than 2.5
+        return ""
+    return hashlib.sha256(str(uuid).encode()).hexdigest()[:8]
 
 
 def _installed_version(distribution: str) -> str:

@@ -95,6 +95,8 @@ class StepObserver:
         steps = self.plan.steps
         if 1 < self.steps.count < steps:
             self._note_memory()
+        if self.plan.devices != "none":
+            self.seen["device"] = provenance.device_in_use(self.steps.optimizers)
         self.seen["step_ms"] = self.steps.durations_ms[: steps - 1]
         self.seen["grad_norms"] = self.grad_norms.values[:steps] if self.grad_norms else []
         facts = {

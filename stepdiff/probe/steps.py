@@ -15,6 +15,7 @@ class Steps:
     """Megatron steps several optimizers in a row; together they make one step.
 
     Which of them comes last is known only after step 1, so `ended` is first called for step 2.
+    One that steps twice while the first rests takes the lead: the first was only a warm-up.
     """
 
     def __init__(self, updating: Callable[[int], None], ended: Callable[[int], None]) -> None:
@@ -23,6 +24,8 @@ class Steps:
         self.optimizers: list[Optimizer] = []
         self.count = 0
         self._last: Optimizer | None = None
+        self._in_this_step: list[Optimizer] = []
+        self._last_end = 0.0
         self._depth = 0  # an optimizer may step another, or its own base class
         self._ends: dict[int, float] = {}
         register_optimizer_step_pre_hook(self._before)
@@ -36,19 +39,26 @@ class Steps:
         self._depth += 1
         if self._depth > 1:
             return
-        if optimizer not in self.optimizers:
+        if optimizer in self._in_this_step[1:]:
+            self.optimizers = self._in_this_step[self._in_this_step.index(optimizer) :]
+            self._last = self.optimizers[-1]
+            self._ends[self.count] = self._last_end
+        elif optimizer not in self.optimizers:
             self.optimizers.append(optimizer)
         if optimizer is self.optimizers[0]:
+            self._in_this_step = []
             self.count += 1
             self.updating(self.count)
+        self._in_this_step.append(optimizer)
 
     def _after(self, optimizer: Optimizer, *_: object) -> None:
         self._depth -= 1
         if self._depth:
             return
+        self._last_end = time.perf_counter()
         if self.count == 1:
             self._last = optimizer
         if optimizer is self._last:
-            self._ends[self.count] = time.perf_counter()
+            self._ends[self.count] = self._last_end
             if self.count > 1:
                 self.ended(self.count)

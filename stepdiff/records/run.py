@@ -62,7 +62,7 @@ class Hardware(Struct, frozen=True, omit_defaults=True):
     gpu_bytes: int = 0
     driver: str = ""
     cpu: str = ""
-    cores: int = 0
+    cores: int = 0  # those that the run could use
 
     @property
     def name(self) -> str:
@@ -74,6 +74,7 @@ class Rank(Struct, omit_defaults=True):
 
     rank: int
     node: int = 0
+    device: str = ""  # a hash of its GPU's UUID
     step_ms: list[float] = []  # from step 2 on, between the ends of optimizer steps
     allocated_bytes: int | None = None  # at the end of the last step
     peak_allocated_bytes: int | None = None
@@ -94,6 +95,7 @@ class Run(Struct, kw_only=True):
     round: int | str
     status: Status
     error: str = ""  # the line that says why, unless the status is "ok"
+    warnings: list[str] = []  # what a reader of its figures must know
     setting: str = "full"
     devices: Devices | None = None
     peers: Peers | None = None
@@ -102,6 +104,7 @@ class Run(Struct, kw_only=True):
     nodes: int = 1
     steps: int = 0
     script: str = ""
+    script_digest: str = ""  # of the script, the files that it imports and its working directory
     args: list[str] = []
     command: list[str] = []
     env: dict[str, str] = {}  # the variables that the case sets
@@ -121,6 +124,11 @@ class Run(Struct, kw_only=True):
     @property
     def ok(self) -> bool:
         return self.status == Status.OK
+
+    @property
+    def lacked_devices(self) -> bool:
+        """Whether ranks that were to have a GPU each turned out to share."""
+        return self.devices == "shared" and self.world != "shared"
 
     @property
     def where(self) -> World:

@@ -24,7 +24,7 @@ class World(Struct, frozen=True):
             return self.peers == "real"
         if quantity == "time":
             # Real ranks that share one device, or its cores, wait for each other.
-            return self.name == "node" or (self.processes == 1 and self.name != "shared")
+            return self.devices != "shared" and (self.name == "node" or self.processes == 1)
         return True
 
     @property

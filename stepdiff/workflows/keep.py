@@ -5,6 +5,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
+from msgspec import Struct
+
 from stepdiff.measure.archive import unpack_runs
 from stepdiff.read.snapshot import reduce_snapshot
 from stepdiff.read.trace import reduce_trace
@@ -14,8 +16,13 @@ from stepdiff.records.run import RUN_FILE, load_runs
 from stepdiff.records.stored import save_record, written_whole
 
 
-def keep_runs(source: Path, data: Path) -> list[Path]:
-    """From a folder such as data/local, or from an archive. Returns the runs that are new."""
+class Kept(Struct, frozen=True):
+    added: list[Path]
+    skipped: list[str]  # CASE/RUN, of those whose ranks were to have a GPU each and shared one
+
+
+def keep_runs(source: Path, data: Path) -> Kept:
+    """From a folder such as data/local, or from an archive."""
     if source.is_file():
         with tempfile.TemporaryDirectory() as scratch:
             unpack_runs(source, Path(scratch))
@@ -23,28 +30,30 @@ def keep_runs(source: Path, data: Path) -> list[Path]:
     return _keep_folder(source, data, source)
 
 
-def _keep_folder(folder: Path, data: Path, shown_as: Path) -> list[Path]:
+def _keep_folder(folder: Path, data: Path, shown_as: Path) -> Kept:
     cases = sorted(folder.glob("[!.]*/"))
-    runs = [stored.folder for case in cases for stored in load_runs(case)]
+    runs = [stored for case in cases for stored in load_runs(case)]
     bisections = {path: load_bisection(path) for case in cases for path in bisection_files(case)}
     for path, bisection in bisections.items():
-        runs += [s.folder for s in load_runs(path.parent) if s.folder.name in bisection.runs]
+        runs += [s for s in load_runs(path.parent) if s.folder.name in bisection.runs]
     if not runs:
         raise InputError(f"{shown_as}: holds no CASE/RUN/{RUN_FILE}, and no finished bisection")
-    targets = {data / source.relative_to(folder): source for source in runs}
+    unfit = {stored.folder for stored in runs if stored.run.lacked_devices}
+    targets = {data / s.folder.relative_to(folder): s.folder for s in runs if s.folder not in unfit}
     added = [target for target in targets if not target.exists()]
     try:
         for target in added:
             with written_whole(target) as unfinished:
-                _copy_reduced(targets[target], unfinished)
+                copy_reduced(targets[target], unfinished)
         for path, bisection in bisections.items():
-            save_record(bisection, data / path.relative_to(folder))
+            if unfit.isdisjoint(path.parent / name for name in bisection.runs):
+                save_record(bisection, data / path.relative_to(folder))
     except OSError as error:
         raise InputError(f"{error.filename or data}: {error.strerror}") from error
-    return added
+    return Kept(added, sorted(run.relative_to(folder).as_posix() for run in unfit))
 
 
-def _copy_reduced(source: Path, target: Path) -> None:
+def copy_reduced(source: Path, target: Path) -> None:
     target.mkdir()
     for file in source.iterdir():
         compressed = target / f"{file.name.removesuffix('.gz')}.gz"

@@ -1,37 +1,30 @@
 """Measures a case, here or across nodes: what `stepdiff run` and the first notebook do."""
 
+import functools
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from stepdiff.case import Case, Project, Request
+from stepdiff.measure.backlog import Backlog
+from stepdiff.measure.checks.problem import Problem
 from stepdiff.measure.cluster.coordinator import Coordinator, coordinator_for
 from stepdiff.measure.cluster.membership import cluster_from
 from stepdiff.measure.cluster.shared_store import refusing_together
-from stepdiff.measure.jobs import Job, arms_of, purposes_of
-from stepdiff.measure.machine import Machine, this_machine
+from stepdiff.measure.estimate import duration_words
+from stepdiff.measure.jobs import Job
+from stepdiff.measure.machine import this_machine
+from stepdiff.measure.planning import CasePlan, Selection, make_plan
 from stepdiff.measure.progress import say
+from stepdiff.measure.reuse import reuse_note, set_aside
 from stepdiff.measure.runner import run_batches
 from stepdiff.measure.schedule import batches_for
-from stepdiff.measure.sources.fetch import Sources
-from stepdiff.measure.sources.overlays import overlay_for
-from stepdiff.measure.worlds import Stage, runnable, stages_in, usual_world_names
 from stepdiff.records.errors import InputError
-from stepdiff.records.run import StoredRun, load_runs
-
-SUPERSEDED = ".superseded"
-
-
-class Selection(Struct, frozen=True):
-    """Narrows a request to part of a case. Empty means all."""
-
-    settings: tuple[str, ...] = ()
-    arms: tuple[str, ...] = ()
-    purposes: tuple[str, ...] = ()
-    offline: bool = False
-
+from stepdiff.records.reuse import note_reuse
+from stepdiff.records.run import StoredRun
 
 EVERYTHING = Selection()
 
@@ -39,6 +32,14 @@ EVERYTHING = Selection()
 class Measured(Struct, frozen=True):
     runs: Sequence[StoredRun] = ()  # made now or reused
     fallback: str = ""  # why `auto` could run nothing, so that the recorded runs must serve
+    reused: Sequence[StoredRun] = ()
+    not_run: Sequence[Problem] = ()  # the settings and arms that this machine cannot run
+    warnings: Sequence[Problem] = ()  # found before the launch; a run has its own too
+
+    @property
+    def reuse_note(self) -> str:
+        """What was reused, what that cannot see, and how to measure again. Empty if nothing was."""
+        return reuse_note(self.reused)
 
 
 def measure_case(project: Project, case: Case, request: Request) -> Measured:
@@ -49,52 +50,78 @@ def measure_case(project: Project, case: Case, request: Request) -> Measured:
         with refusing_together(cluster):
             raise InputError("only node 0 writes the report; start `stepdiff run` on the others")
     try:
-        jobs = plan_case(project, case, request)
+        plan = checked_plan(project, case, request)
     except InputError as error:
         # The recorded runs cannot answer for a version that the user chose.
         moved = request.version or request.baseline or request.candidate or request.bridge_version
         asked = request.world != "auto" or moved or cluster.nodes > 1
         if asked or not (project.data / case.name).is_dir():
             raise
-        say(f"{error}. The recorded runs are used instead.")
-        return Measured(fallback=str(error))
-    return Measured(run_jobs(jobs, case, project.local, request.remeasure))
+        say(f"{str(error).rstrip('.')}. The recorded runs are used instead.")
+        return Measured(fallback=str(error).rstrip("."))
+    return measure_plan(plan, case, project.local, request.remeasure)
+
+
+def checked_plan(
+    project: Project, case: Case, request: Request, selection: Selection = EVERYTHING
+) -> CasePlan:
+    """What `stepdiff doctor` finds. All that can be refused is, before anything starts."""
+    machine = this_machine()
+    with refusing_together(machine.cluster):
+        return _accepted(make_plan(project, case, request, selection, machine), case)
 
 
 def plan_case(
     project: Project, case: Case, request: Request, selection: Selection = EVERYTHING
 ) -> list[list[Job]]:
-    """The jobs of each stage. All that can be refused is refused here, before anything starts."""
-    machine = this_machine()
-    if machine.cluster.nodes == 1 and os.environ.get("SLURM_JOB_NUM_NODES", "1") != "1":
-        say("only this node of the allocation is used; to use all, start stepdiff with srun")
-    with refusing_together(machine.cluster):
-        stages = runnable(_stages(case, request, selection, machine), case, machine)
-        return _jobs(project, case, request, selection, stages, machine)
+    """The jobs of each stage that can run."""
+    return checked_plan(project, case, request, selection).jobs
 
 
 def prepare_case(project: Project, case: Case, request: Request, selection: Selection) -> set[Path]:
     """Build the overlays for a world that this machine need not be able to run."""
-    machine = this_machine()
-    stages = _stages(case, request, selection, machine)
-    jobs = _jobs(project, case, request, selection, stages, machine)
-    return {job.overlay.folder for stage in jobs for job in stage}
+    plan = make_plan(project, case, request, selection, this_machine(), for_this_machine=False)
+    return {job.overlay.folder for stage in _accepted(plan, case).jobs for job in stage}
+
+
+def _accepted(plan: CasePlan, case: Case) -> CasePlan:
+    if refusals := plan.having("refused"):
+        raise InputError(str(refusals[0]))
+    for problem in plan.problems:
+        _say_once(f"{problem.effect}: {problem}", case.folder)
+    return plan
+
+
+@functools.cache
+def _say_once(message: str, _about: Path) -> None:
+    """A search plans again for every version."""
+    say(message)
+
+
+def measure_plan(plan: CasePlan, case: Case, data: Path, remeasure: bool) -> Measured:
+    measured = _measure(plan.jobs, case, data, remeasure, "")
+    return replace(measured, not_run=plan.having("not run"), warnings=plan.having("warning"))
 
 
 def run_jobs(
     jobs: list[list[Job]], case: Case, data: Path, remeasure: bool, subfolder: str = ""
 ) -> list[StoredRun]:
     """Into data/CASE/SUBFOLDER. Across nodes every node calls this, and node 0 gets the runs."""
-    folder = data / case.name / subfolder
+    return list(_measure(jobs, case, data, remeasure, subfolder).runs)
+
+
+def _measure(
+    jobs: list[list[Job]], case: Case, data: Path, remeasure: bool, subfolder: str
+) -> Measured:
     every = [job for stage in jobs for job in stage]
     try:
         if not every or (cluster := every[0].machine.cluster).nodes == 1:
-            return _make_runs(jobs, case, data, folder, remeasure)
+            return _make_runs(jobs, case, data, remeasure, subfolder)
         with coordinator_for(cluster, every) as coordinator:
             if cluster.node == 0:
-                return _make_runs(jobs, case, data, folder, remeasure, coordinator)
+                return _make_runs(jobs, case, data, remeasure, subfolder, coordinator)
             coordinator.follow()
-            return []
+            return Measured()
     except OSError as error:
         raise InputError(
             f"{error.filename or data}: {error.strerror}. Finished runs are kept: mend this, and"
@@ -106,66 +133,30 @@ def _make_runs(
     jobs: list[list[Job]],
     case: Case,
     data: Path,
-    folder: Path,
     remeasure: bool,
+    subfolder: str,
     coordinator: Coordinator | None = None,
-) -> list[StoredRun]:
-    wanted = {job.fingerprint for stage in jobs for job in stage}
-
-    def stored_runs() -> list[StoredRun]:
-        return [s for s in load_runs(folder) if s.run.fingerprint in wanted]
-
-    if remeasure:
-        _set_aside(stored_runs(), data / SUPERSEDED / case.name)
-    finished = [stored.run for stored in stored_runs()]
-    batches = [batch for stage in jobs for batch in batches_for(stage, finished, case.rounds)]
-    to_make = sum(len(batch.jobs) for batch in batches)
-    say(f"{case.name}: runs to make: {to_make}, reused: {len(finished)}")
-    run_batches(batches, data, folder, coordinator)
-    return stored_runs()
+) -> Measured:
+    folder, backlog = data / case.name / subfolder, Backlog(jobs, case, data, remeasure, subfolder)
+    _announce(backlog, case, is_search=bool(subfolder))
+    set_aside(backlog.outdated, case, data)
+    if backlog.reused:
+        note_reuse(folder, (stored.run.fingerprint for stored in backlog.reused))
+    made, batches = run_batches(backlog.retries, data, folder, coordinator), backlog.batches
+    if any(stored.run.ok for stored in made):
+        finished = [stored.run for stored in (*backlog.reused, *made)]
+        batches = [batch for stage in jobs for batch in batches_for(stage, finished, case.rounds)]
+    made += run_batches(batches, data, folder, coordinator)
+    return Measured([*backlog.reused, *made], reused=backlog.reused)
 
 
-def _stages(case: Case, request: Request, selection: Selection, machine: Machine) -> list[Stage]:
-    if request.world == "recorded":
-        raise InputError("the recorded world runs nothing; allowed: auto, node, shared, solo, cpu")
-    names = usual_world_names(case, machine) if request.world == "auto" else [request.world]
-    has_gpus = machine.cluster.has_gpus
-    return [
-        stage
-        for name in names
-        for stage in stages_in(name, case, request.depth, selection.settings, has_gpus)
-    ]
-
-
-def _jobs(
-    project: Project,
-    case: Case,
-    request: Request,
-    selection: Selection,
-    stages: list[Stage],
-    machine: Machine,
-) -> list[list[Job]]:
-    if unknown := [name for name in selection.arms if name not in case.arms]:
-        raise InputError(f"{case.name} has no arm {unknown[0]}; allowed: {', '.join(case.arms)}")
-    sources = Sources(project.cache, selection.offline)
-
-    def jobs_in(stage: Stage) -> list[Job]:
-        return [
-            Job(case, stage.setting, arm, purpose, stage.world, overlay, machine)
-            for arm in arms_of(case, stage, request.depth, selection.arms)
-            for overlay in [overlay_for(case, stage.setting, arm, sources)]
-            for purpose in purposes_of(arm, stage)
-            if not selection.purposes or purpose in selection.purposes
-        ]
-
-    try:
-        return [jobs_in(stage) for stage in stages]
-    except OSError as error:
-        raise InputError(f"{error.filename or project.cache}: {error.strerror}") from error
-
-
-def _set_aside(runs: list[StoredRun], folder: Path) -> None:
-    """Out of the report's sight, but not deleted."""
-    for stored in runs:
-        folder.mkdir(parents=True, exist_ok=True)
-        stored.folder.rename(folder / stored.folder.name)
+def _announce(backlog: Backlog, case: Case, is_search: bool) -> None:
+    say(f"{case.name}: runs to make: {len(backlog.jobs)}, reused: {len(backlog.reused)}")
+    if is_search:
+        return
+    if backlog.jobs:
+        say(f"{case.name}: estimated time: {duration_words(backlog.estimated_seconds)}")
+    if backlog.reused:
+        say(reuse_note(backlog.reused))
+    for warning in dict.fromkeys(w for stored in backlog.reused for w in stored.run.warnings):
+        say(f"warning: of a reused run: {warning}")

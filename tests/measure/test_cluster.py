@@ -124,8 +124,8 @@ def test_what_the_nodes_cannot_run_is_refused(first_job, nodes, gpus, world, why
 def test_a_file_of_any_size_passes_through_the_store(tmp_path, port, size):
     sent, received = tmp_path / "sent", tmp_path / "received"
     sent.write_bytes((bytes(range(251)) * (size // 251 + 1))[:size])
-    with shared_store.meet(Cluster(2, 0, "127.0.0.1", port), 60) as first:
-        with shared_store.meet(Cluster(2, 1, "127.0.0.1", port), 60) as second:
+    with shared_store.joined_store(Cluster(2, 0, "127.0.0.1", port), 60) as first:
+        with shared_store.joined_store(Cluster(2, 1, "127.0.0.1", port), 60) as second:
             second.send_file("file", sent)
         first.receive_file("file", received, size)
     assert received.read_bytes() == sent.read_bytes()
@@ -134,7 +134,7 @@ def test_a_file_of_any_size_passes_through_the_store(tmp_path, port, size):
 def test_a_node_that_never_comes_is_named(port):
     with (
         pytest.raises(InputError, match="node 1 did not join"),
-        shared_store.meet(Cluster(2, 0, "127.0.0.1", port), 0) as first,
+        shared_store.joined_store(Cluster(2, 0, "127.0.0.1", port), 0) as first,
     ):
         first.wait_for_all()
 
@@ -145,6 +145,6 @@ def test_a_port_in_use_is_named():
         advice = rf"cannot listen at 127.0.0.1:{port} .* free port in STEPDIFF_ENDPOINT"
         with (
             pytest.raises(InputError, match=advice),
-            shared_store.meet(Cluster(2, 0, "127.0.0.1", port), 0),
+            shared_store.joined_store(Cluster(2, 0, "127.0.0.1", port), 0),
         ):
             pass

@@ -69,7 +69,8 @@ class Coordinator:
 
     def lead(self, job: Job, folder: Path, round_id: int, if_lost: Callable[[Run], None]) -> Run:
         """Leaves every node's log and recordings in the folder."""
-        order = Order(job.fingerprint, _free_port())
+        # By the name that it had when the nodes met: its script may have been edited since.
+        order = Order(next(name for name, own in self._jobs.items() if own is job), _free_port())
         self.nodes.post(self._next("order"), order)
         launch = Launch(job, folder, port=order.port)
         try:
@@ -175,6 +176,7 @@ def _whole(parts: Sequence[Part]) -> Run:
         runs[0],
         steps=min(run.steps for run in runs),
         stand_ins=list(dict.fromkeys(name for run in runs for name in run.stand_ins)),
+        warnings=list(dict.fromkeys(warning for run in runs for warning in run.warnings)),
         per_rank=[rank for run in runs for rank in run.per_rank],
     )
     if failed := [node for node, own in enumerate(runs) if not own.ok]:

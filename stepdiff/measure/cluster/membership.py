@@ -35,16 +35,34 @@ def cluster_from(variables: Mapping[str, str]) -> Cluster:
         raise InputError(f"{DEVICES} is {devices!r}; allowed: each, none")
     has_gpus = devices == "each"
     by_slurm = NODES not in given and "SLURM_STEP_NUM_NODES" in given
+    if NODES not in given:
+        _refuse_several_copies(given)
     if not (by_slurm or given.keys() & {NODES, NODE}):
         return Cluster(has_gpus=has_gpus)
     nodes = _number(given, "SLURM_STEP_NUM_NODES" if by_slurm else NODES, range(1, MAX_NODES + 1))
     if nodes == 1:
         return Cluster(has_gpus=has_gpus)
-    if by_slurm and given.get("SLURM_STEP_NUM_TASKS", str(nodes)) != str(nodes):
-        raise InputError("torchrun starts each node's ranks, so give srun --ntasks-per-node=1")
     node = _number(given, "SLURM_NODEID" if by_slurm else NODE, range(nodes))
     host, port = _slurm_endpoint(given) if by_slurm and ENDPOINT not in given else _endpoint(given)
     return Cluster(nodes, node, host, port, has_gpus)
+
+
+def _refuse_several_copies(given: Mapping[str, str]) -> None:
+    """Each would plan the same runs, and start all the node's ranks."""
+    nodes = given.get("SLURM_STEP_NUM_NODES")
+    has_one_shell = nodes == "1" and "SLURM_PTY_PORT" in given  # srun --pty gives only task 0 one
+    if nodes and given.get("SLURM_STEP_NUM_TASKS", nodes) != nodes and not has_one_shell:
+        remedy = "give srun --ntasks-per-node=1"
+    elif given.get("OMPI_COMM_WORLD_LOCAL_SIZE", "1") != "1":
+        remedy = "start it without mpirun"
+    elif "TORCHELASTIC_RUN_ID" in given and given.get("LOCAL_WORLD_SIZE", "1") != "1":
+        remedy = "start it without torchrun"
+    else:
+        return
+    raise InputError(
+        f"several tasks run on this node, but stepdiff starts a node's ranks itself: {remedy}."
+        f" If only one of the tasks runs stepdiff, set {NODES}."
+    )
 
 
 def _number(given: Mapping[str, str], name: str, allowed: range) -> int:

@@ -3,7 +3,7 @@
 import contextlib
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -19,16 +19,27 @@ from stepdiff.measure.sources.git_and_uv import (
     apply_diff,
     git,
     install_without_dependencies,
+    resolve,
 )
+from stepdiff.measure.sources.helpers import SOURCE, compile_helpers, lacks_helpers
 from stepdiff.measure.sources.repository import Repository
 from stepdiff.megatron_facts.layout import DATASET_HELPERS, RELEASE_TAG, Package
-from stepdiff.records.digest import digest
+from stepdiff.records.digest import digest, digest_files
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import Source
 from stepdiff.records.secrets import redact_text
 from stepdiff.records.stored import written_whole
 
 SOURCE_FILE = "source.json"
+_RESOLVED_FILE = "resolved.json"
+
+
+class Unavailable(InputError):
+    """A version or a pin that cannot be had here and now."""
+
+    def __init__(self, message: str, version: str | None = None) -> None:
+        super().__init__(message)
+        self.version = version
 
 
 class Fetched(Struct, frozen=True):
@@ -41,6 +52,7 @@ class Sources:
         self.cache = cache
         self.offline = offline
         self._commits: dict[tuple[str, str], str] = {}  # a branch is asked about once
+        self._uncompilable: set[str] = set()
 
     def fetch(self, package: Package, version: str, scripts_from: str | None = None) -> Fetched:
         """`scripts_from` asks for the entry scripts too, and names a ref that can lend them."""
@@ -53,7 +65,8 @@ class Sources:
             else:
                 folder = self._ref(package, version)
         except InputError as error:
-            raise InputError(f"cannot get {package.distribution} {name}: {error}") from error
+            message = f"cannot get {package.distribution} {name}: {error}"
+            raise Unavailable(message, version) from error
         source = msgspec.json.decode((folder / SOURCE_FILE).read_bytes(), type=Source)
         return Fetched(folder, replace(source, requested=name))
 
@@ -62,7 +75,47 @@ class Sources:
             install_without_dependencies(requirements, folder)
             return Source()
 
-        return self._cached(redact_text(" ".join(requirements)), [requirements, _python()], install)
+        name = redact_text(" ".join(requirements))
+        try:
+            return self._cached(name, [requirements, _python()], install)
+        except InputError as error:
+            raise Unavailable(f"cannot get {name}: {error}") from error
+
+    def resolved(
+        self, requirements: Sequence[str], preferred: Mapping[str, str], without: Sequence[str]
+    ) -> dict[str, str]:
+        """The answer is kept, so that it neither needs the network again nor moves."""
+
+        def write(folder: Path) -> Source:
+            versions = resolve(requirements, preferred, without)
+            (folder / _RESOLVED_FILE).write_bytes(msgspec.json.encode(versions))
+            return Source()
+
+        name = "the list of what Bridge needs in this Python"
+        try:
+            folder = self._cached(name, [requirements, preferred, without, _python()], write)
+        except InputError as error:
+            raise Unavailable(f"cannot get what Bridge needs: {error}") from error
+        return msgspec.json.decode((folder / _RESOLVED_FILE).read_bytes(), type=dict[str, str])
+
+    def helpers_for(self, megatron: Path) -> list[Path]:
+        """A layer with the compiled dataset helpers, if they lack and can be built. Many commits
+        share one. A script that reads no dataset of Megatron's runs without."""
+        if not lacks_helpers(megatron):
+            return []
+        key = digest(digest_files(megatron, [megatron / SOURCE]), _python())
+
+        def build(folder: Path) -> None:
+            say("compiling Megatron's dataset helpers")
+            compile_helpers(megatron, folder)
+
+        if key not in self._uncompilable:
+            try:
+                return [build_once(self.cache / "sources" / key, build)]
+            except InputError as error:
+                say(str(error))
+                self._uncompilable.add(key)
+        return []
 
     def _release(self, package: Package, release: str, scripts_from: str | None) -> Path:
         def unpack_wheel(folder: Path) -> Source:
@@ -79,7 +132,7 @@ class Sources:
                 return replace(source, entry_scripts_from=commit)
             commit = self._commit_of(repository, tag)
             repository.extract(commit, folder)
-            with contextlib.suppress(ToolError):  # without a wheel, Megatron compiles its own
+            with contextlib.suppress(ToolError):  # without a wheel, they are compiled
                 wheel = self._release(package, release, None)
                 for library in (wheel / DATASET_HELPERS).glob("*.so"):
                     shutil.copy(library, folder / DATASET_HELPERS)

@@ -1,10 +1,11 @@
-"""The two outside programs that build overlays: git and uv."""
+"""The outside programs that build overlays, chiefly git and uv."""
 
 import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from stepdiff.records.errors import InputError
@@ -14,28 +15,45 @@ _TIMEOUT_S = 3600
 
 
 class ToolError(InputError):
-    """git or uv refused; the message is the end of what it said."""
+    """A program refused; the message is the end of what it said."""
 
 
 def git(folder: Path, *args: str | Path, stdin: bytes = b"") -> bytes:
     # Without the ceiling, a folder inside the project would be taken for part of its repository.
     own = {"GIT_CEILING_DIRECTORIES": str(folder.resolve().parent), "GIT_TERMINAL_PROMPT": "0"}
     inherited = {k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_WORK_TREE")}
-    return _call(["git", "-C", folder, *args], inherited | own, stdin)
+    return call(["git", "-C", folder, *args], inherited | own, stdin)
 
 
 def install_without_dependencies(requirements: Sequence[str], target: Path) -> None:
     options = ["--quiet", "--no-deps", "--link-mode=copy", "--python", sys.executable]
     environment = {"UV_SYSTEM_CERTS": "1"} | os.environ
-    _call([_uv(), "pip", "install", *options, "--target", target, "--", *requirements], environment)
+    call([_uv(), "pip", "install", *options, "--target", target, "--", *requirements], environment)
 
 
 def newest_release(requirement: str) -> str:
     """The version that installing this requirement would give, from the user's own index."""
     options = ["--quiet", "--no-deps", "--no-header", "--no-annotate", "--python", sys.executable]
     environment = {"UV_SYSTEM_CERTS": "1"} | os.environ
-    pinned = _call([_uv(), "pip", "compile", *options, "-"], environment, requirement.encode())
+    pinned = call([_uv(), "pip", "compile", *options, "-"], environment, requirement.encode())
     return pinned.decode().rpartition("==")[2].strip()
+
+
+def resolve(
+    requirements: Sequence[str], preferred: Mapping[str, str], without: Sequence[str]
+) -> dict[str, str]:
+    """Versions for the requirements and all that they need: `preferred`, where that will do."""
+    options = ["--quiet", "--no-header", "--no-annotate", "--python", sys.executable]
+    environment = {"UV_SYSTEM_CERTS": "1"} | os.environ
+    with tempfile.TemporaryDirectory() as scratch:
+        pins, overrides = Path(scratch, "pins.txt"), Path(scratch, "overrides.txt")
+        # uv keeps to the versions that it finds in its output file.
+        pins.write_text("".join(f"{name}=={version}\n" for name, version in preferred.items()))
+        overrides.write_text("".join(f"{name}; sys_platform == 'never'\n" for name in without))
+        files: list[str | Path] = ["--output-file", pins, "--override", overrides, "-"]
+        wanted = "\n".join(requirements).encode()
+        call([_uv(), "pip", "compile", *options, *files], environment, wanted)
+        return dict(line.split("==") for line in pins.read_text().split() if "==" in line)
 
 
 def _uv() -> str:
@@ -46,7 +64,7 @@ def _uv() -> str:
     return find_uv_bin()
 
 
-def _call(command: list[str | Path], environment: dict[str, str], stdin: bytes = b"") -> bytes:
+def call(command: list[str | Path], environment: dict[str, str], stdin: bytes = b"") -> bytes:
     name = Path(command[0]).name
     try:
         done = subprocess.run(

@@ -8,9 +8,10 @@ from msgspec import Struct
 from stepdiff.case.model import IN_MEGATRON, Arm, Case, Setting
 from stepdiff.case.recipe import arm_megatron, patch_diff, patch_sha256
 from stepdiff.measure.folders import build_once
+from stepdiff.measure.sources.bridge import bridge_for, needs_of
 from stepdiff.measure.sources.fetch import Sources, link_tree
 from stepdiff.measure.sources.git_and_uv import already_applied, apply_diff
-from stepdiff.megatron_facts.layout import BRIDGE, MEGATRON
+from stepdiff.megatron_facts.layout import MEGATRON
 from stepdiff.records.digest import digest
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import Patch, PatchState, Source, Status
@@ -44,8 +45,9 @@ def overlay_for(case: Case, setting: Setting, arm: Arm, sources: Sources) -> Ove
         raise InputError(f"{case.folder}: arm {arm.name} needs a `megatron` version in case.toml")
     scripts_from = case.entry_scripts if wants_scripts else None
     megatron = sources.fetch(MEGATRON, version, scripts_from) if version else None
-    bridge = sources.fetch(BRIDGE, setting.bridge) if setting.bridge else None
-    layers = [fetched.folder for fetched in (bridge, megatron) if fetched]
+    bridge = bridge_for(setting, megatron, sources)
+    layers = [*needs_of(bridge, sources), bridge.folder] if bridge else []
+    layers += [megatron.folder, *sources.helpers_for(megatron.folder)] if megatron else []
     layers += [sources.pinned(arm.pins)] if arm.pins else []
     hashes = [patch_sha256(patch) for patch in arm.patches]
 

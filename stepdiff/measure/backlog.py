@@ -1,0 +1,56 @@
+"""What is left to do for some jobs, given the runs in their folder."""
+
+import contextlib
+from pathlib import Path
+
+from stepdiff.case import Case, Project
+from stepdiff.measure.estimate import estimated_seconds
+from stepdiff.measure.jobs import Job
+from stepdiff.measure.reuse import doubted_failures, runs_of
+from stepdiff.measure.schedule import Batch, batches_for
+from stepdiff.records.errors import InputError
+from stepdiff.records.run import Run, load_runs
+
+
+class Backlog:
+    """It changes nothing on disk, so `stepdiff doctor` can ask too."""
+
+    def __init__(
+        self, jobs: list[list[Job]], case: Case, data: Path, remeasure: bool, subfolder: str = ""
+    ) -> None:
+        self._case, self._folder = case, data / case.name / subfolder
+        stored = runs_of((job for stage in jobs for job in stage), self._folder)
+        # A search over versions, which has a subfolder, expects errors and meets each many times.
+        doubted = doubted_failures(stored, case, data, trust_errors=bool(subfolder))
+        self.outdated = stored if remeasure else doubted
+        self.reused = [one for one in stored if one not in self.outdated]
+        # A timing that has only ever failed is tried alone. Its rounds are made if that goes well.
+        only_failed = {s.run.fingerprint for s in doubted} - {
+            s.run.fingerprint for s in self.reused
+        }
+        self.retries = [
+            Batch([job])
+            for stage in jobs
+            for job in stage
+            if job.is_timed and not remeasure and job.fingerprint in only_failed
+        ]
+        retried = {batch.jobs[0].fingerprint for batch in self.retries}
+        finished = [s.run for s in stored if s in self.reused or s.run.fingerprint in retried]
+        self.batches = [b for stage in jobs for b in batches_for(stage, finished, case.rounds)]
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [job for batch in (*self.retries, *self.batches) for job in batch.jobs]
+
+    @property
+    def estimated_seconds(self) -> float:
+        """By this machine's runs, or else by the recorded ones."""
+        recorded = Project(self._case.folder.parents[1]).data / self._case.name
+        earlier = map(_readable_runs, (self._folder, recorded))
+        return estimated_seconds([*self.retries, *self.batches], *earlier)
+
+
+def _readable_runs(folder: Path) -> list[Run]:
+    with contextlib.suppress(InputError):  # the report names a damaged one
+        return [stored.run for stored in load_runs(folder)]
+    return []

@@ -1,0 +1,73 @@
+"""Whether the machine has the GPUs, the memory and the cores for a stage."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from stepdiff.measure.checks.problem import Problem
+from stepdiff.measure.jobs import Job
+from stepdiff.measure.machine import Machine, gpu_bytes_in_use
+from stepdiff.measure.worlds import Stage
+
+SHARED_MEMORY = Path("/dev/shm")
+_GIB = 2**30
+
+
+def hardware_obstacle(stage: Stage, machine: Machine) -> Problem | None:
+    nodes, ranks = machine.cluster.nodes, stage.world.ranks
+    if nodes > 1 and stage.world.name != "node":
+        return Problem(f"only the node world spans machines, and {nodes} were given")
+    if ranks % nodes:
+        return Problem(f"ranks = {ranks} in case.toml cannot be shared evenly by {nodes} nodes")
+    wanted, gpus = machine.used_by(stage.world).gpus, machine.hardware.gpus
+    if wanted > gpus:
+        return Problem(
+            f"it needs {wanted} GPU{'s' * (wanted > 1)}, and this machine shows {gpus}",
+            "See `nvidia-smi` and CUDA_VISIBLE_DEVICES, or take the world `auto`.",
+        )
+    return None
+
+
+def hardware_warnings(jobs: Sequence[Job]) -> Iterator[Problem]:
+    """For the jobs of one stage."""
+    machine, world = jobs[0].machine, jobs[0].world
+    processes, cores = machine.processes_of(world), machine.hardware.cores
+    if world.devices == "none":
+        if any(job.needs_quiet for job in jobs) and cores < processes:
+            yield _too_few_cores(processes, cores)
+        return
+    # A rank keeps one core busy. Autograd, NCCL and the data loader need another.
+    if cores < 2 * processes and world.valid_for("time"):
+        yield _too_few_cores(processes, cores)
+    yield from _about_gpu_memory(jobs)
+    room = shutil.disk_usage(SHARED_MEMORY).total if SHARED_MEMORY.is_dir() else 0
+    if processes > 1 and 0 < room < _GIB:
+        yield Problem(
+            f"{SHARED_MEMORY} holds {room >> 20} MiB; NCCL and data loaders fail once it is full",
+            "Start the container with `--ipc host` or `--shm-size 16g`.",
+        )
+
+
+def _too_few_cores(processes: int, cores: int) -> Problem:
+    return Problem(
+        f"{processes} rank{'s' * (processes > 1)} will have {cores} usable core{'s' * (cores > 1)},"
+        " so step times will measure the wait for a core",
+        f"Allow at least {2 * processes}; under Slurm, give srun itself --cpus-per-task.",
+    )
+
+
+def _about_gpu_memory(jobs: Sequence[Job]) -> Iterator[Problem]:
+    total, used = jobs[0].machine.hardware.gpu_bytes, gpu_bytes_in_use()
+    if used > _GIB:
+        yield Problem(
+            f"other processes hold {used / _GIB:.0f} GiB of a GPU, and may disturb the runs",
+            "`nvidia-smi` lists them.",
+        )
+    on_one = jobs[0].world.processes if jobs[0].world.devices == "shared" else 1
+    needs = {job.arm.name: on_one * job.gib for job in jobs if job.gib}
+    if total and (over := {arm: gib for arm, gib in needs.items() if gib * _GIB > total - used}):
+        yield Problem(
+            f"{', '.join(over)} may run out of memory: case.toml expects up to"
+            f" {max(over.values()):g} GiB, and a GPU has {(total - used) / _GIB:.0f} GiB free",
+            "Take a larger GPU, or a reduced setting with --setting.",
+        )

@@ -1,0 +1,138 @@
+"""Whether the installed packages and the arms' versions go together."""
+
+import os
+import shutil
+import site
+import sys
+import sysconfig
+from collections.abc import Iterator, Sequence
+from importlib import metadata
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from stepdiff.measure.checks.problem import Problem
+from stepdiff.measure.installed import location_of, satisfies, torch_cuda, unmet
+from stepdiff.measure.jobs import Job
+from stepdiff.measure.sources.helpers import lacks_helpers
+from stepdiff.measure.worlds import Stage
+from stepdiff.megatron_facts.bridge import (
+    PINNED_BRIDGE,
+    core_release,
+    is_older_than_pinned,
+    needs_pinned_bridge,
+)
+from stepdiff.megatron_facts.layout import BRIDGE, BRIDGE_MODULE, MEGATRON
+
+_OLDEST_DRIVER = {"12": 525, "13": 580}  # by CUDA's major version
+
+
+def missing_software(stage: Stage) -> Problem | None:
+    """Bridge is not asked for yet: an overlay may bring it."""
+    needs = [need for need in stage.setting.needs if need != BRIDGE_MODULE]
+    return _lacking(unmet(["torch", *needs]))
+
+
+def bridge_obstacle(job: Job) -> Problem | None:
+    if not (bridge := job.overlay.bridge):
+        return _lacking(unmet({BRIDGE_MODULE} & set(job.setting.needs)))
+    if is_older_than_pinned(bridge.release) and needs_pinned_bridge(job.overlay.folder):
+        return Problem(
+            f"Bridge {bridge.release} imports what Megatron {job.overlay.megatron.requested} lacks",
+            f"Name {PINNED_BRIDGE} or later, or none.",
+        )
+    return None
+
+
+def _lacking(names: list[str]) -> Problem | None:
+    return Problem(f"this Python lacks {', '.join(names)} (see env/)") if names else None
+
+
+def software_warnings(jobs: Sequence[Job]) -> Iterator[Problem]:
+    """For the jobs of one stage."""
+    for job in {job.overlay.folder: job for job in jobs}.values():
+        yield from _about_overlay(job)
+    if BRIDGE_MODULE in jobs[0].setting.needs:
+        yield from _about_bridge(jobs)
+    if jobs[0].world.devices != "none":
+        yield from _about_cuda(jobs[0])
+    for module in ("torch", "transformer_engine"):
+        if (place := location_of(module)) and place.is_relative_to(site.getusersitepackages()):
+            yield Problem(
+                f"{module} comes from your home folder, ahead of any that a container has",
+                "If that is not meant, set PYTHONNOUSERSITE=1.",
+            )
+
+
+def _about_overlay(job: Job) -> Iterator[Problem]:
+    name, torch = job.overlay.megatron.requested, job.machine.software.get("torch", "")
+    for wheel in metadata.distributions(name=MEGATRON.distribution, path=[str(job.overlay.folder)]):
+        for need in map(Requirement, wheel.requires or ()):
+            is_torch = need.name == "torch" and not need.marker
+            if is_torch and not satisfies(torch, str(need.specifier)):
+                yield Problem(f"Megatron {name} asks for {need}, and this Python has {torch}")
+    if lacks_helpers(job.overlay.folder):
+        yield Problem(
+            f"the dataset helpers of Megatron {name} could not be compiled, and its datasets and"
+            " mock data need them",
+            "Install g++ and Python's headers, or name a release.",
+        )
+
+
+def _about_bridge(jobs: Sequence[Job]) -> Iterator[Problem]:
+    installed = jobs[0].machine.software.get(BRIDGE.distribution, "")
+    bridges = {
+        job.arm.name: job.overlay.bridge.release if job.overlay.bridge else installed
+        for job in jobs
+    }
+    if len(releases := sorted(set(bridges.values()))) > 1:
+        yield Problem(
+            f"no one Bridge serves every arm, so they get {' and '.join(releases)},"
+            " and a difference may be Bridge's"
+        )
+    for job in jobs:
+        bridge, folder = bridges[job.arm.name], job.overlay.folder
+        is_new = bridge and not is_older_than_pinned(bridge)
+        if is_new and core_release(folder) and not needs_pinned_bridge(folder):
+            yield Problem(
+                f"Bridge {bridge} is newer than Megatron {job.overlay.megatron.requested}, and may"
+                " import what that lacks",
+                "Name the Bridge of its time with --bridge-version.",
+            )
+
+
+def _about_cuda(job: Job) -> Iterator[Problem]:
+    cuda, driver = torch_cuda(), job.machine.hardware.driver
+    oldest = _OLDEST_DRIVER.get(cuda.partition(".")[0], 0)
+    if not cuda:
+        yield Problem("this torch was built without CUDA", "env/setup.sh builds an environment.")
+    elif not satisfies(driver, f">={oldest}"):
+        yield Problem(
+            f"torch was built for CUDA {cuda}, which needs driver {oldest}, and this is {driver}",
+            "It works only with CUDA's compatibility package, as in NVIDIA's containers.",
+        )
+    variables = os.environ | job.env
+    has_compiler = variables.get("CC") or shutil.which("gcc") or shutil.which("clang")
+    has_headers = Path(sysconfig.get_path("include"), "Python.h").is_file()
+    if not (has_compiler and has_headers) and variables.get("TORCHDYNAMO_DISABLE") != "1":
+        yield Problem(
+            "Megatron compiles small functions with Triton, which needs gcc and Python's headers",
+            "Install them. TORCHDYNAMO_DISABLE=1 avoids most of the compiling.",
+        )
+
+
+def kernel_warnings() -> Iterator[Problem]:
+    """papermill runs the kernel that is called python3, whichever Python that is."""
+    if not location_of("jupyter_client"):
+        return
+    from jupyter_client.kernelspec import KernelSpecManager
+
+    kernel = KernelSpecManager().get_all_specs().get("python3")
+    python = Path(kernel["spec"]["argv"][0]) if kernel and kernel["spec"]["argv"] else Path()
+    is_python = python.is_absolute() and python.name.startswith("python")
+    if kernel and is_python and python.parent.resolve() != Path(sys.executable).parent.resolve():
+        yield Problem(
+            f"the notebooks would run in {python}, not in this Python, because of"
+            f" {kernel['resource_dir']}",
+            "Use `make report`, or set JUPYTER_PREFER_ENV_PATH=1 for papermill.",
+        )

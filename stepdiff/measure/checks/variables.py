@@ -1,0 +1,43 @@
+"""Environment variables on which Megatron would assert, after a minute of start-up."""
+
+import os
+from collections.abc import Iterator
+
+from stepdiff.case.model import IN_MEGATRON
+from stepdiff.measure.checks.problem import Problem
+from stepdiff.measure.jobs import Job
+from stepdiff.megatron_facts.variables import LOOP_MODULES, Conflict, conflicts
+
+
+def variable_obstacle(job: Job) -> Problem | None:
+    """Only one that was inherited. One in case.toml may be the very thing that is tested, and
+    one that the script names it may set itself."""
+    for conflict in _conflicts(job):
+        if conflict.is_certain and conflict.name not in job.env.keys() | job.named_variables:
+            return _problem(conflict, job)
+    return None
+
+
+def variable_warnings(job: Job) -> Iterator[Problem]:
+    for conflict in _conflicts(job):
+        if job.world.devices != "none" or conflict.is_certain:
+            yield _problem(conflict, job)
+
+
+def _conflicts(job: Job) -> list[Conflict]:
+    found = list(conflicts(job.args, os.environ | job.env))
+    if not found or job.setting.script.startswith(IN_MEGATRON):
+        return found
+    script = job.script.read_bytes()
+    return found if any(module in script for module in LOOP_MODULES) else []
+
+
+def _problem(conflict: Conflict, job: Job) -> Problem:
+    name, value = conflict.name, (os.environ | job.env).get(conflict.name, "not set")
+    if name in job.env:
+        remedy = "It is set in case.toml."
+    elif conflict.wanted:
+        remedy = f"Add {name} = {conflict.wanted} to `env` in case.toml."
+    else:
+        remedy = f"Run `unset {name}` first."
+    return Problem(f"{name} is {value}, but {conflict.why}", remedy)

@@ -1,0 +1,47 @@
+"""A hash of what the probe does in one kind of run. Its stand-ins are part of what is measured."""
+
+import ast
+import functools
+from pathlib import Path
+
+from stepdiff.records.digest import digest
+from stepdiff.records.run import Purpose
+from stepdiff.records.world import World
+
+PROBE = Path(__file__).parents[1] / "probe"
+
+
+def probe_digest(world: World, purpose: Purpose) -> str:
+    """A comment, an annotation, or a part that this run never loads, changes nothing."""
+    is_loaded = {
+        "no_gpu": world.devices == "none",
+        "shared_gpu": world.devices == "shared",
+        "fake_peers": world.peers == "fake",
+        "profile": purpose == "profile",
+        "memory": purpose == "snapshot",
+        "memory_on_cpu": purpose == "snapshot" and world.devices == "none",
+    }
+    return digest(
+        sorted(
+            _code_digest(file.read_bytes())
+            for file in PROBE.rglob("*.py")
+            if is_loaded.get(file.relative_to(PROBE).parts[0].removesuffix(".py"), True)
+        )
+    )
+
+
+@functools.cache
+def _code_digest(source: bytes) -> str:
+    return digest(ast.dump(_WithoutProse().visit(ast.parse(source))))
+
+
+class _WithoutProse(ast.NodeTransformer):
+    def visit_Expr(self, node: ast.Expr) -> ast.AST | None:
+        return None if isinstance(node.value, ast.Constant) else node  # a docstring
+
+    def visit_arg(self, node: ast.arg) -> ast.AST:
+        return ast.arg(node.arg)
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        node.returns = None
+        return self.generic_visit(node)

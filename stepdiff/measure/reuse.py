@@ -1,0 +1,67 @@
+"""Which stored runs stand, which are made again, and what a user must know of those reused."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from stepdiff.case.model import Case
+from stepdiff.measure.jobs import Job
+from stepdiff.records.run import Run, Status, StoredRun, load_runs
+
+SUPERSEDED = ".superseded"  # in the data folder
+# What the machine did to a run, or lacked, and may not the next time.
+_PASSING = re.compile(
+    r"killed by signal|\b(OS|IO|Import|ModuleNotFound|FileNotFound|Permission|Timeout|BrokenPipe"
+    r"|Connection\w*|Dist\w+)Error|\[Errno \d+\]|NCCL|ECC error|busy or unavailable"
+)
+_BEYOND_THE_CODE = (Status.TIMED_OUT, Status.OUT_OF_MEMORY)
+
+
+def runs_of(jobs: Iterable[Job], folder: Path) -> list[StoredRun]:
+    wanted = {job.fingerprint for job in jobs}
+    return [stored for stored in load_runs(folder) if stored.run.fingerprint in wanted]
+
+
+def doubted_failures(
+    runs: Sequence[StoredRun], case: Case, data: Path, trust_errors: bool = False
+) -> list[StoredRun]:
+    """A failure stands once it has happened twice, unless it looks like the machine's.
+
+    With `trust_errors`, an error that the code raised stands the first time.
+    """
+    failures = [stored for stored in runs if not stored.run.ok and stored.run.command]
+    earlier = load_runs(data / SUPERSEDED / case.name) if failures else []
+    seen = {(stored.run.fingerprint, stored.run.status) for stored in earlier}
+
+    def stands(run: Run) -> bool:
+        has_more_time = run.status == Status.TIMED_OUT and run.seconds + 0.1 < case.timeout_s
+        if has_more_time or _PASSING.search(run.error):
+            return False
+        is_trusted = trust_errors and run.status not in _BEYOND_THE_CODE
+        return is_trusted or (run.fingerprint, run.status) in seen
+
+    return [stored for stored in failures if not stands(stored.run)]
+
+
+def set_aside(runs: Iterable[StoredRun], case: Case, data: Path) -> None:
+    """Out of the report's sight, but not deleted."""
+    folder = data / SUPERSEDED / case.name
+    for stored in runs:
+        folder.mkdir(parents=True, exist_ok=True)
+        stored.folder.rename(folder / stored.folder.name)
+
+
+def reuse_note(runs: Sequence[StoredRun]) -> str:
+    """A fingerprint cannot hold all that a script may read, so the user is told."""
+    if not runs:
+        return ""
+    dates = [stored.run.date[:16].replace("T", " ") for stored in runs]
+    when = " to ".join(dict.fromkeys([min(dates), max(dates)]))
+    failed = sum(not stored.run.ok for stored in runs)
+    return (
+        f"Reused from {when} UTC: {len(runs)} run{'s' * (len(runs) > 1)}"
+        + (f", of which {failed} failed" if failed else "")
+        + ". A change in data files, in other installed packages, or in a variable that the script"
+        " does not name, is not seen. To measure again, give `--remeasure`, or `-p remeasure true`"
+        " to the notebook."
+    )

@@ -1,0 +1,27 @@
+"""When each kind of run in a folder was last reused. After an edit is undone, the runs that count
+are not the newest, but those that were last asked for."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+
+from stepdiff.records.stored import written_whole
+
+_FILE = ".reused.json"
+
+
+def last_reused(folder: Path) -> dict[str, str]:
+    """Dates in ISO 8601, by fingerprint."""
+    try:
+        return msgspec.json.decode((folder / _FILE).read_bytes(), type=dict[str, str])
+    except (OSError, msgspec.DecodeError):
+        return {}
+
+
+def note_reuse(folder: Path, fingerprints: Iterable[str]) -> None:
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    dates = last_reused(folder) | dict.fromkeys(fingerprints, now)
+    with written_whole(folder / _FILE) as unfinished:
+        unfinished.write_bytes(msgspec.json.encode(dates))

@@ -1,0 +1,95 @@
+"""Says what a run would do on this machine, and launches nothing."""
+
+import os
+from pathlib import Path
+
+from msgspec import Struct
+
+from stepdiff.case import Case, Project, Request
+from stepdiff.measure.backlog import Backlog
+from stepdiff.measure.checks.problem import Problem
+from stepdiff.measure.checks.software import kernel_warnings
+from stepdiff.measure.cluster.membership import cluster_from
+from stepdiff.measure.jobs import Job
+from stepdiff.measure.machine import Machine, this_machine
+from stepdiff.measure.planning import Selection, make_plan
+from stepdiff.records.errors import InputError
+from stepdiff.records.run import Hardware
+
+
+class StageOutlook(Struct, frozen=True):
+    world: str
+    setting: str
+    ranks: int
+    arms: list[str]
+    supplied_bridge: str  # the release that overlays bring unasked, as this machine's will not do
+    to_make: int
+    reused: int
+    estimated_s: int
+
+
+class CaseOutlook(Struct, frozen=True):
+    case: str
+    stages: list[StageOutlook]
+    problems: list[Problem]
+
+
+class Outlook(Struct, frozen=True):
+    hardware: Hardware
+    software: dict[str, str]
+    cases: list[CaseOutlook]
+    problems: list[Problem]  # of the machine, whatever the case
+
+    @property
+    def refusals(self) -> list[Problem]:
+        problems = [*self.problems, *(p for case in self.cases for p in case.problems)]
+        return [problem for problem in problems if problem.effect == "refused"]
+
+    @property
+    def estimated_s(self) -> int:
+        return sum(stage.estimated_s for case in self.cases for stage in case.stages)
+
+
+def examine(
+    project: Project, cases: list[Case], request: Request, selection: Selection, data: Path
+) -> Outlook:
+    """It fetches the versions, as only that shows that they can be had."""
+    problems = list(kernel_warnings())
+    try:
+        cluster_from(os.environ)
+    except InputError as error:  # all else is judged as for one machine
+        problems.append(Problem(str(error), effect="refused"))
+        machine = this_machine(launcher={})
+    else:
+        machine = this_machine()
+    outlooks = [_of_case(project, case, request, selection, machine, data) for case in cases]
+    return Outlook(machine.hardware, machine.software, outlooks, problems)
+
+
+def _of_case(
+    project: Project,
+    case: Case,
+    request: Request,
+    selection: Selection,
+    machine: Machine,
+    data: Path,
+) -> CaseOutlook:
+    plan = make_plan(project, case, request, selection, machine)
+    stages = [_of_stage(jobs, data, request.remeasure) for jobs in plan.jobs if jobs]
+    return CaseOutlook(case.name, stages, plan.problems)
+
+
+def _of_stage(jobs: list[Job], data: Path, remeasure: bool) -> StageOutlook:
+    first = jobs[0]
+    backlog = Backlog([jobs], first.case, data, remeasure)
+    bridges = (job.overlay.bridge for job in jobs)
+    return StageOutlook(
+        world=first.world.name,
+        setting=first.setting.name,
+        ranks=first.world.ranks,
+        arms=list(dict.fromkeys(job.arm.name for job in jobs)),
+        supplied_bridge=next((b.release for b in bridges if b and not b.requested), ""),
+        to_make=len(backlog.jobs),
+        reused=len(backlog.reused),
+        estimated_s=round(backlog.estimated_seconds),
+    )
