@@ -60,7 +60,7 @@ def commit(repository, files, tag=None):
     return git(repository, "rev-parse", "HEAD")
 
 
-def publish_wheel(index, version, files, name="megatron-core"):
+def publish_wheel(index, version, files, name="megatron-core", requires=()):
     """Adds a release to a package index in a folder."""
     stem = f"{name.replace('-', '_')}-{version}"
     folder = Path(index) / name
@@ -69,8 +69,9 @@ def publish_wheel(index, version, files, name="megatron-core"):
         for path, text in files.items():
             wheel.writestr(path, text)
         info = f"{stem}.dist-info"
+        needs = "".join(f"Requires-Dist: {need}\n" for need in requires)
         wheel.writestr(
-            f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+            f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}"
         )
         wheel.writestr(
             f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
