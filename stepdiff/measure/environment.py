@@ -53,6 +53,11 @@ def process_environment(env: dict[str, str], overlay: Path, on_gpu: bool) -> dic
     own, path = Path(sys.executable).parent, variables.get("PATH", os.defpath)
     if shutil.which("python3", path=path) != str(own / "python3"):
         variables["PATH"] = os.pathsep.join([str(own), path])
+    # Megatron and Bridge ask git about their own folder, and would take the commit of whichever
+    # repository holds the cache for part of their version.
+    ceilings = [str(overlay.resolve().parent), variables.get("GIT_CEILING_DIRECTORIES")]
+    variables["GIT_CEILING_DIRECTORIES"] = os.pathsep.join(filter(None, ceilings))
+    variables.pop("GIT_DIR", None)  # git sets it for a hook, and it outranks the ceiling
     if not on_gpu:
         variables["CUDA_VISIBLE_DEVICES"] = ""
     return variables

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -99,7 +100,8 @@ def test_only_what_cannot_work_is_refused(doctor, monkeypatch, variables, top, e
         monkeypatch.setenv(*variable.split("="))
     assert re.match(expected, "".join(doctor(top)[1]))
     if expected.startswith("refused"):
-        assert main(["run"]) == 2
+        assert main(["run"]) == main(["check"]) == 2
+        assert not Path("data/local").exists()
 
 
 def test_a_script_without_megatrons_loop_may_have_any_variable(doctor, monkeypatch):
@@ -133,6 +135,7 @@ def install(tmp_path, upstream, monkeypatch):
     releases = {
         "megatron-bridge 0.6.2": [],
         f"megatron-bridge {PINNED_BRIDGE}": ["transformers>=2", "peft", "compiled-kernels"],
+        f"numpy {metadata.version('numpy')}": [],
         "transformers 1.0": [],
         "transformers 2.0": ["hub>=2", "torch"],
         **{f"{name} {version}": [] for name in ("peft", "hub") for version in ("1.0", "2.0")},
@@ -159,8 +162,8 @@ def first_job(root):
 
 def test_an_old_bridge_is_replaced_with_just_what_the_pinned_one_lacks(doctor, install, tmp_path):
     install(megatron_bridge="0.6.2", transformers="1.0", peft="1.0", hub="1.0")
-    (stage,), problems = doctor(BRIDGE)
-    assert (stage["supplied_bridge"], problems) == (PINNED_BRIDGE, [])
+    stages, problems = doctor(BRIDGE)
+    assert (problems, [stage["supplied_bridge"] for stage in stages]) == ([], [PINNED_BRIDGE])
     job = first_job(tmp_path)
     brought = {path.stem for path in job.overlay.folder.glob("*.dist-info")}
     assert brought == {f"megatron_bridge-{PINNED_BRIDGE}", "transformers-2.0", "hub-2.0"}
@@ -200,3 +203,16 @@ def test_a_script_finds_this_python_on_its_path(tmp_path, monkeypatch):
     ask = ["python3", "-c", "import sys; print(sys.prefix)"]
     said = subprocess.check_output(ask, env=process_environment({}, tmp_path, False), text=True)
     assert said.strip() == sys.prefix
+
+
+def test_an_overlay_does_not_take_the_projects_commit_for_its_own(upstream, monkeypatch):
+    project = upstream[0]
+    (overlay := project / ".cache/overlays/one").mkdir(parents=True)
+    monkeypatch.setenv("GIT_DIR", str(project / ".git"))
+    variables = process_environment({}, overlay, False)
+
+    def finds_a_commit(folder):
+        ask = ["git", "rev-parse", "--short", "HEAD"]  # as megatron/core/package_info.py does
+        return not subprocess.run(ask, cwd=folder, env=variables, capture_output=True).returncode
+
+    assert finds_a_commit(project) and not finds_a_commit(overlay)
