@@ -1,5 +1,6 @@
 """Follows one training process step by step, and writes down what it saw."""
 
+import contextlib
 import json
 import os
 import sys
@@ -33,6 +34,19 @@ def _recorder_for(plan: Plan) -> Recorder | None:
 
         return ProfileRecorder(plan)
     return None
+
+
+def _wait_for_every_rank() -> None:
+    """A rank that left early would break the others' last collective. That holds for NCCL's barrier
+    too: it returns here while a thread may still be sending this rank's part. So the ranks meet
+    in the store, each once its own device has finished."""
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    store = dist.distributed_c10d._get_default_store()
+    with contextlib.suppress(dist.DistError):  # rank 0 may hold the store, and leave with it
+        if store.add("stepdiff/finished", 1) == dist.get_world_size():
+            store.set("stepdiff/all finished", "yes")
+        store.wait(["stepdiff/all finished"])
 
 
 class StepObserver:
@@ -86,7 +100,7 @@ class StepObserver:
     def stop(self) -> NoReturn:
         self.write_facts()
         if self.plan.peers == "real" and dist.is_initialized():
-            dist.barrier()  # a rank that left early would break the others' last collective
+            _wait_for_every_rank()
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(0)  # an exception could be caught by the script, or set off its checkpointing
