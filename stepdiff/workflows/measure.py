@@ -36,10 +36,17 @@ class Measured(Struct, frozen=True):
     not_run: Sequence[Problem] = ()  # the settings and arms that this machine cannot run
     warnings: Sequence[Problem] = ()  # found before the launch; a run has its own too
 
-    @property
-    def reuse_note(self) -> str:
-        """What was reused, what that cannot see, and how to measure again. Empty if nothing was."""
-        return reuse_note(self.reused)
+
+def notices_of(cases: Sequence[Measured]) -> list[str]:
+    """For the top of the report: what the stored runs cannot tell its reader."""
+    shown = "Nothing could be measured on this machine, so the recorded runs are shown: "
+    notices = [
+        *(shown + one.fallback for one in cases if one.fallback),
+        *(str(problem) for one in cases for problem in one.not_run),
+        *(f"Before the launch: {problem}" for one in cases for problem in one.warnings),
+        reuse_note([stored for one in cases for stored in one.reused]),
+    ]
+    return list(dict.fromkeys(filter(None, notices)))
 
 
 def measure_case(project: Project, case: Case, request: Request) -> Measured:

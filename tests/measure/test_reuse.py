@@ -12,7 +12,7 @@ from stepdiff.case import Request, current_runs, load_case
 from stepdiff.measure import launch, machine, probe_digest
 from stepdiff.records.run import load_runs
 from stepdiff.records.world import USUAL_WORLDS
-from stepdiff.workflows.measure import Selection, checked_plan, measure_plan
+from stepdiff.workflows.measure import Selection, checked_plan, measure_plan, notices_of
 
 SCRIPT = """\
 import json, os, pathlib, sys
@@ -61,7 +61,9 @@ class Bench:
 @pytest.fixture
 def bench(tmp_path, monkeypatch):
     monkeypatch.setattr(
-        launch, "torchrun_command", lambda job, _: [sys.executable, "-S", "-B", str(job.script), *job.args]
+        launch,
+        "torchrun_command",
+        lambda job, _: [sys.executable, "-S", "-B", str(job.script), *job.args],
     )
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     return Bench(tmp_path)
@@ -73,7 +75,8 @@ def test_an_undone_edit_shows_its_own_runs_again_and_says_so(bench):
     bench.measure("baseline", "candidate")
     assert sorted(bench.shown()) == [("baseline", 2), ("candidate", 2)]
     bench.write("train.py", SCRIPT)
-    assert "1 run. " in (note := bench.measure().reuse_note) and "--remeasure" in note
+    (note,) = notices_of([bench.measure()])
+    assert "1 run. " in note and "--remeasure" in note
     assert bench.shown() == [("candidate", 1)]  # and never beside the other script's baseline
 
     copy = bench.project.data / "toy"  # as `keep` leaves them: with no note of what was reused

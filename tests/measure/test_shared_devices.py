@@ -43,7 +43,14 @@ def test_two_ranks_on_one_gpu_are_stored_as_such_and_not_kept(tmp_path, monkeypa
 
 def on(devices):
     run = Run(
-        format=1, case="c", arm="a", role="baseline", purpose="timing", world="node", round=1, status="ok"
+        format=1,
+        case="c",
+        arm="a",
+        role="baseline",
+        purpose="timing",
+        world="node",
+        round=1,
+        status="ok",
     )
     ranks = [Rank(number, device=device) for number, device in enumerate(devices)]
     return replace(run, ranks=4, hardware=Hardware(gpu="H100", gpus=4), per_rank=ranks)
