@@ -38,15 +38,22 @@ class Measured(Struct, frozen=True):
 
 
 def notices_of(cases: Sequence[Measured]) -> list[str]:
-    """For the top of the report: what the stored runs cannot tell its reader."""
+    """For the top of the report, which shows them as plain text. A run's warning is among them
+    because it may be why the report falls back on other runs."""
     shown = "Nothing could be measured on this machine, so the recorded runs are shown: "
     notices = [
         *(shown + one.fallback for one in cases if one.fallback),
         *(str(problem) for one in cases for problem in one.not_run),
         *(f"Before the launch: {problem}" for one in cases for problem in one.warnings),
+        *(
+            f"On this machine, in {stored.run.case}: {warning}"
+            for one in cases
+            for stored in one.runs
+            for warning in stored.run.warnings
+        ),
         reuse_note([stored for one in cases for stored in one.reused]),
     ]
-    return list(dict.fromkeys(filter(None, notices)))
+    return [notice.replace("`", "") for notice in dict.fromkeys(notices) if notice]
 
 
 def measure_case(project: Project, case: Case, request: Request) -> Measured:

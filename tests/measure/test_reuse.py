@@ -157,8 +157,8 @@ def test_a_script_that_leaves_early(bench):
     bench.write("trouble", "steps = 2")
     assert bench.outcome() == (["too few steps"], False)
     bench.write("trouble", "steps = 9")
-    (stored,) = bench.measure().runs
-    assert stored.run.ok and "after 9 of the 20 steps" in stored.run.warnings[0]
+    measured = bench.measure()
+    assert measured.runs[0].run.ok and "after 9 of the 20 steps" in notices_of([measured])[0]
 
 
 def test_a_child_with_a_clean_environment_and_its_own_session_is_ended(bench):
