@@ -74,7 +74,6 @@ class Rank(Struct, omit_defaults=True):
 
     rank: int
     node: int = 0
-    device: str = ""  # a hash of its GPU's UUID
     step_ms: list[float] = []  # from step 2 on, between the ends of optimizer steps
     allocated_bytes: int | None = None  # at the end of the last step
     peak_allocated_bytes: int | None = None
@@ -83,6 +82,7 @@ class Rank(Struct, omit_defaults=True):
     grad_norms: list[float | None] = []  # at full precision, in untimed runs; None for NaN
     parameters_sha256: str = ""  # after the last step, likewise
     collectives: Counted | None = None  # in steps that were neither timed nor profiled
+    device: str = ""  # a hash of its GPU's UUID
 
 
 class Run(Struct, kw_only=True):
