@@ -55,6 +55,7 @@ def about_each_side(a: Side, b: Side) -> Iterator[Caveat]:
 
 def _about_side(side: Side) -> Iterator[Caveat | str]:
     yield from side.notes
+    yield from (warning.rstrip(".") for run in side.runs for warning in run.warnings)
     for series in side.series:
         yield from _about_run(series)
     yield from _about_mixture(side)

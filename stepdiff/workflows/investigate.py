@@ -22,18 +22,16 @@ class Investigation:
 
     def measure(self) -> None:
         """Makes the runs that this machine still lacks."""
-        from stepdiff.workflows.measure import measure_case, plan_case  # needs the `run` extra
+        # These need the `run` extra.
+        from stepdiff.workflows.measure import measure_case, notices_of, plan_case
 
         request = self.request
         moved = request.version or request.bridge_version
         if request.world != "recorded" and (moved or request.world != "auto"):
             for case in self.cases[1:]:  # so that a later case is refused before any has run
                 plan_case(self.project, case, request)
-        fallbacks = [measure_case(self.project, case, request).fallback for case in self.cases]
-        self.notices = [
-            f"Nothing could be measured on this machine, so the recorded runs are shown: {reason}"
-            for reason in dict.fromkeys(filter(None, fallbacks))
-        ]
+        measured = [measure_case(self.project, case, request) for case in self.cases]
+        self.notices = notices_of(measured)
         vars(self).pop("findings", None)
 
     @cached_property

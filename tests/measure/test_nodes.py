@@ -1,6 +1,7 @@
 """Two nodes over loopback, each in its own project folder, with real torchrun and gloo ranks."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -145,10 +146,9 @@ def test_every_rank_reaches_node_0_and_only_a_slowed_one_is_named(pair, tmp_path
     assert all(rank.working for rank in rank_times(runs, "baseline"))
     assert straggler(rank_times(runs, "baseline")) is None
     assert straggler(rank_times(runs, "candidate")).rank == 1
-    assert runs.read.memory("candidate").rank == 1
-    report = investigation.report().markdown
-    assert "Rank 1 on node 1 is a straggler" in report
-    assert "| Worst rank | Rank 0's peak |" in report
+    assert runs.memory("candidate").rank == 1
+    assert "Rank 1 on node 1 is a straggler" in investigation.section("ranks").markdown
+    assert re.search(r"Worst rank +\| +Rank 0's peak", investigation.section("memory").markdown)
 
 
 def test_a_failure_names_its_own_node_and_not_the_one_that_echoes_it(pair):

@@ -82,7 +82,7 @@ def test_stopping_papermill_ends_every_kernel_and_rank(root, tmp_path, monkeypat
     assert (root / "report.md").read_text() == "the previous report"
     if stop == signal.SIGINT:
         lines = said.read_text().strip().splitlines()
-        assert "Traceback" not in "".join(lines) and "rerun to resume" in "".join(lines[-4:])
+        assert "Traceback" not in "".join(lines) and "rerun to resume" in "".join(lines[-8:])
 
 
 def test_an_interrupted_notebook_says_how_to_go_on(root, monkeypatch, capfd):
