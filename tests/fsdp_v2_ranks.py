@@ -22,11 +22,13 @@ from training_loop import train_step
 MODEL = """--bf16 --swiglu --disable-bias-linear --normalization RMSNorm --hidden-size 16
 --num-attention-heads 2 --position-embedding-type rope --seq-length 8 --vocab-size 128
 --attention-dropout 0 --hidden-dropout 0 --num-experts 4 --moe-layer-freq [0,1]
---moe-token-dispatcher-type alltoall --expert-model-parallel-size 2 --lr 1e-3"""
+--moe-token-dispatcher-type alltoall --expert-model-parallel-size 2 --lr 1e-3
+--megatron-fsdp-main-grads-dtype fp32"""
 UNTIED = "--untie-embeddings-and-output-weights"
 V1 = "--use-megatron-fsdp --data-parallel-sharding-strategy optim_grads_params"
 V2 = f"{V1} --megatron-fsdp-version 2"
 HYBRID = "--num-distributed-optimizer-instances 2 --outer-dp-sharding-strategy optim"
+IN_BF16 = "--grad-reduce-in-bf16 --megatron-fsdp-main-grads-dtype auto"
 # Each step's number of microbatches, and the `set_to_none` of the zero_grad before it.
 STEPS = [(2, True), (1, False), (3, False), (2, True)]
 
@@ -179,7 +181,7 @@ def everything():
         module.is_te_min_version = lambda version: True
     unclipped = "--clip-grad 1e9"
     return seen | {
-        "hybrid": train_gpt(f"{V2} {HYBRID} {UNTIED} --grad-reduce-in-bf16 {unclipped}"),
+        "hybrid": train_gpt(f"{V2} {HYBRID} {UNTIED} {IN_BF16} {unclipped}"),
         "tied": train_gpt(f"{V2} {unclipped}"),
         "zero-1": train_gpt(f"{V2} --data-parallel-sharding-strategy optim {UNTIED} {unclipped}"),
         "clipped": train_gpt(f"{V2} {HYBRID} {UNTIED} --clip-grad 0.01"),

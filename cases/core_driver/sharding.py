@@ -55,14 +55,12 @@ def _ddp_config(args: Namespace) -> Any:
         DistributedDataParallelConfig, "megatron_fsdp_version"
     ):
         raise SystemExit("This megatron-core has no --megatron-fsdp-version.")
-    in_fp32 = args.accumulate_allreduce_grads_in_fp32
-    fp32_gradients = in_fp32 or args.megatron_fsdp_main_grads_dtype == "fp32"
+    fp32_gradients = args.megatron_fsdp_main_grads_dtype == "fp32"
     return config_from(
         args,
         DistributedDataParallelConfig,
         bucket_size=args.ddp_bucket_size,
-        grad_reduce_in_fp32=in_fp32,
-        # Up to 0.18 the flag above implies this; later versions have to be told both.
+        grad_reduce_in_fp32=args.accumulate_allreduce_grads_in_fp32,
         megatron_fsdp_main_grads_dtype=torch.float32 if fp32_gradients else None,
         megatron_fsdp_use_decoupled_grad=args.use_precision_aware_optimizer
         and args.use_megatron_fsdp

@@ -97,6 +97,7 @@ class _Loader:
             bridge=None,
             depth="quick",
             note="",
+            check_full_args=True,
         )
 
     def add_setting(self, name: str, table: SettingTable) -> None:
@@ -109,6 +110,7 @@ class _Loader:
             parent = replace(
                 parent, script=script, workdir=".", args=(), env={}, needs=(), gib=None
             )
+        checks = parent.check_full_args if table.check_full_args is None else table.check_full_args
         kept = drop_flags(parent.args, self.words(f"{key}.without", table.without))
         self.settings[name] = replace(
             parent,
@@ -128,6 +130,7 @@ class _Loader:
             bridge=anchored(table.bridge, self.folder) if table.bridge else parent.bridge,
             depth=table.depth,
             note=table.note,
+            check_full_args=checks and not table.script,
         )
 
     def add_arms(self) -> None:

@@ -38,6 +38,7 @@ class Setting(Struct, frozen=True, kw_only=True):
     bridge: str | None
     depth: Depth
     note: str  # how it differs from the full setting, for the report
+    check_full_args: bool = False  # without a GPU, Megatron also checks the full setting's
 
 
 class Arm(Struct, frozen=True, kw_only=True):

@@ -44,6 +44,7 @@ class SettingTable(Struct, forbid_unknown_fields=True):
     scale: ModelSize | None = None
     peers: Literal["real", "fake"] | None = None
     backend: Literal["nccl", "gloo"] | None = None
+    check_full_args: bool | None = None
     needs: tuple[str, ...] | None = None
     gib: Positive | None = None
     arms: tuple[str, ...] | None = None

@@ -1,5 +1,6 @@
 """`torchrun -m stepdiff.probe SCRIPT ARGS`: sets up the world, then runs the script unmodified."""
 
+import argparse
 import io
 import runpy
 import sys
@@ -26,6 +27,10 @@ def set_up_world(plan: Plan) -> None:
 
         fake_peers.install(plan)
     workarounds.install(plan)
+    if plan.full_args:
+        from stepdiff.probe import full_arguments
+
+        full_arguments.install(plan)
 
 
 def write_whole_lines() -> None:
@@ -33,6 +38,14 @@ def write_whole_lines() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(line_buffering=True, write_through=False)
+
+
+def why_it_left(leaving: SystemExit) -> str:
+    """argparse prints its complaint and exits with a bare status, so only its frame has it."""
+    for frame, _ in traceback.walk_tb(leaving.__traceback__):
+        if frame.f_code is argparse.ArgumentParser.exit.__code__:
+            return (frame.f_locals["message"] or "").strip()
+    return leaving.code if isinstance(leaving.code, str) else ""
 
 
 def main() -> None:
@@ -49,6 +62,9 @@ def main() -> None:
         failure = f"{type(error).__name__}: {error}".strip(": ")
         if not str(error):  # a bare assert says nothing but its own line
             failure += f": {traceback.extract_tb(error.__traceback__)[-1].line}"
+        raise
+    except SystemExit as leaving:
+        failure = why_it_left(leaving)
         raise
     finally:
         observer.write_facts(failure)

@@ -5,6 +5,8 @@ would add to the host time of every operator, which is the very thing being meas
 """
 
 import functools
+import sys
+from collections import defaultdict
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -28,6 +30,7 @@ TENSOR_FACTORIES = ("new_empty", "new_full", "new_ones", "new_tensor", "new_zero
 def install(plan: Plan) -> None:
     _place_tensors_on_cpu()
     _replace_cuda_module()
+    _show_megatron_a_device()
     _communicate_on_cpu()
     # Compiling takes minutes, needs a C++ compiler, and says nothing about CUDA kernels.
     torch.compile = _uncompiled
@@ -131,6 +134,7 @@ def _replace_cuda_module() -> None:
     replacements = {
         # A function each: TorchDynamo fails on import if two of torch's names are one object.
         **{name: _always(answer) for name, answer in answers.items()},
+        "memory_stats": lambda device=None: defaultdict(int),
         "Event": Event,
         "Stream": Stream,
         "device": Scope,
@@ -146,6 +150,16 @@ def _replace_cuda_module() -> None:
         setattr(torch.cuda, name, replacement)
     torch.cuda.random.get_rng_state = lambda device=None: torch.get_rng_state()
     torch.cuda.nvtx.range_push, torch.cuda.nvtx.range_pop = _always(0), _always(0)
+
+
+def _show_megatron_a_device() -> None:
+    """Its start-up insists on one. Every other caller has a way to do without, and is left to."""
+
+    def is_starting_megatron() -> bool:
+        return sys._getframe(2).f_globals.get("__name__") == "megatron.training.initialize"
+
+    torch.cuda.is_available = lambda: is_starting_megatron()
+    torch.cuda.device_count = lambda: int(is_starting_megatron())
 
 
 def _communicate_on_cpu() -> None:

@@ -22,7 +22,13 @@ class Plan:
     takes_turns: bool = False
     interleaves: bool = False  # takes a turn for each step
     overlay: str = ""  # where Megatron has to be imported from
+    full_args: list[str] = field(default_factory=list)  # what the arguments were shrunk from
+    full_ranks: int = 1
     stand_ins: list[str] = field(default_factory=list)  # each part notes here what it replaced
+
+    def note(self, stand_in: str) -> None:
+        if stand_in not in self.stand_ins:
+            self.stand_ins.append(stand_in)
 
 
 def plan_from_environment() -> Plan:

@@ -1,9 +1,11 @@
 """What single upstream versions need in order to run here, each with its reason."""
 
 from stepdiff.probe.plan import Plan
-from stepdiff.probe.workarounds import core, training
+from stepdiff.probe.workarounds import core, small_model, training
 
 
 def install(plan: Plan) -> None:
     core.install(plan)
     training.install(plan)
+    if plan.devices == "none":
+        small_model.install(plan)

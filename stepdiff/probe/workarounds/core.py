@@ -104,7 +104,6 @@ def _route_alike(router: Any, plan: Plan) -> None:
     """Fake peers garble the weights, and each sharding differently. Every arm would then give its
     experts other batches, and cuBLAS spends host time on each shape that is new to it."""
     gating = router.Router.gating
-    note = "random router logits, the same in every arm"
 
     @functools.lru_cache(maxsize=4)  # drawn once, as a CUDA graph cannot capture the seeding
     def drawn(shape: torch.Size, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
@@ -115,8 +114,7 @@ def _route_alike(router: Any, plan: Plan) -> None:
     def random_logits(*args: Any, **kwargs: Any) -> Any:
         logits = gating(*args, **kwargs)
         logits.data.copy_(drawn(logits.shape, logits.dtype, logits.device))
-        if note not in plan.stand_ins:
-            plan.stand_ins.append(note)
+        plan.note("random router logits, the same in every arm")
         return logits
 
     router.Router.gating = random_logits

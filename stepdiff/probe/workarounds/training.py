@@ -1,9 +1,13 @@
 """Workarounds for the training loops: Megatron-LM's `pretrain_gpt.py`, and Megatron-Bridge."""
 
+import contextlib
+import fcntl
 import functools
 import importlib.util
+import os
 import sys
-from collections.abc import Callable
+import sysconfig
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -40,14 +44,38 @@ def install(plan: Plan) -> None:
 
 
 def _keep_built_helpers(utils: Any, plan: Plan) -> None:
-    """Both loops run `make` at every start, and exit if it fails. Wheels have no Makefile."""
+    """Both loops run `make` at every start, and exit if it fails. Wheels have no Makefile, and a
+    checkout's builds for the first Python on the PATH, which need not be this one."""
     compile_helpers = utils.compile_helpers
 
     def compile_if_missing() -> None:
-        if importlib.util.find_spec("megatron.core.datasets.helpers_cpp") is None:
-            compile_helpers()
+        with _alone_at(Path(utils.__file__)):  # the runs of one overlay start together
+            importlib.invalidate_caches()
+            if importlib.util.find_spec("megatron.core.datasets.helpers_cpp") is None:
+                with _making_for_this_python():
+                    compile_helpers()
+                importlib.invalidate_caches()
 
     utils.compile_helpers = compile_if_missing
+
+
+@contextlib.contextmanager
+def _alone_at(file: Path) -> Iterator[None]:
+    with file.open("rb") as held:
+        with contextlib.suppress(OSError):  # not every network file system has locks
+            fcntl.flock(held, fcntl.LOCK_EX)
+        yield
+
+
+def _making_for_this_python() -> contextlib.AbstractContextManager[object]:
+    from unittest.mock import patch
+
+    return patch.dict(
+        os.environ,
+        PATH=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]),
+        # A virtual environment has no python3-config to ask.
+        MAKEFLAGS=f"LIBEXT={sysconfig.get_config_var('EXT_SUFFIX')}",
+    )
 
 
 def _skip_empty_kernel_build(fused_kernels: Any, plan: Plan) -> None:
@@ -56,7 +84,7 @@ def _skip_empty_kernel_build(fused_kernels: Any, plan: Plan) -> None:
 
 
 def _register_run_config(training: Any, plan: Plan) -> None:
-    """0.21's `pretrain` expects the script to have registered its config; older ones do not."""
+    """From 0.20 `pretrain` expects the script to have registered its config; older ones do not."""
     global_vars: Any = sys.modules.get("megatron.training.global_vars")
     if not hasattr(global_vars, "is_run_config_initialized"):
         return
@@ -67,9 +95,24 @@ def _register_run_config(training: Any, plan: Plan) -> None:
         if not global_vars.is_run_config_initialized():
             global_vars.set_run_config(cfg_container)
             plan.stand_ins.append("the call to set_run_config that this older script lacks")
+            _start_services(global_vars, cfg_container, plan)
         return pretrain(cfg_container, *args, **kwargs)
 
     training.pretrain = register_then_pretrain
+
+
+def _start_services(global_vars: Any, config: Any, plan: Plan) -> None:
+    """0.20 also leaves the tokenizer and the timers to the script. 0.21 starts them itself."""
+    start = "initialize_runtime_services"
+    if not hasattr(global_vars, start) or hasattr(
+        sys.modules["megatron.training.initialize"], start
+    ):
+        return
+    args = global_vars.get_args()
+    global_vars.initialize_runtime_services(args, training=True)
+    utils: Any = sys.modules["megatron.training.argument_utils"]
+    utils.resolve_tokenizer_vocab_size(config, args.padded_vocab_size)
+    plan.stand_ins.append(f"the call to {start} that this older script lacks")
 
 
 def _script_says_hybrid_context() -> bool:
@@ -114,9 +157,7 @@ def _with_renamed_keywords(function: Callable[..., Any]) -> Callable[..., Any]:
 def _print_as_last_rank(utils: Any, plan: Plan) -> None:
     """Only the last rank prints the iteration lines, and that one is fake."""
     utils.print_rank_last = lambda message: print(message, flush=True)
-    note = "rank 0 printing the last rank's lines"
-    if note not in plan.stand_ins:
-        plan.stand_ins.append(note)
+    plan.note("rank 0 printing the last rank's lines")
 
 
 def _gather_signals_on_any_backend(signals: Any, plan: Plan) -> None:
