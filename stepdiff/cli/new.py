@@ -2,6 +2,7 @@
 
 import argparse
 import shlex
+import textwrap
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from stepdiff.cli.output import print_json, print_text
 from stepdiff.records.errors import InputError
 from stepdiff.workflows.new import new_project
 from stepdiff.workflows.new.draft import CaseOptions
+
+_INDENTED = textwrap.TextWrapper(100, "  ", "    ", break_on_hyphens=False)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,12 +39,16 @@ def run(arguments: argparse.Namespace) -> int:
                 "case": str(draft.file) if draft else None,
                 "unresolved": draft.unresolved if draft else [],
                 "notes": draft.notes if draft else [],
+                "changes": draft.changes if draft else {},
             }
         )
         return 0
     lines = [f"The project is in {project.root}"]
     if draft:
         lines += [f"The new case is {draft.file}", *(f"  Check: {note}" for note in draft.notes)]
+        for setting, changes in draft.changes.items():
+            lines += [f"Without a GPU it runs the setting {setting}, which changes"]
+            lines += [_INDENTED.fill(change) for change in changes]
     only = f" -r cases {shlex.quote(draft.file.parent.name)}" if draft else ""
     lines += ["Next:", f"  cd {shlex.quote(str(arguments.folder))}"]
     if not find_spec("papermill"):  # the base install

@@ -23,17 +23,20 @@ _HOPPER = (9, 0)
 
 
 def install(plan: Plan) -> None:
-    after_import("megatron.training.arguments", lambda module: _Checker(module, plan))
+    after_import("megatron.training.arguments", _Checker(plan).step_in)
 
 
 class _Checker:
     """Goes just before the script's own validation, and parses as the script did: with its flags
     and its defaults. A refusal is raised as it is, and so ends the run in Megatron's words."""
 
-    def __init__(self, arguments: Any, plan: Plan) -> None:
-        self.arguments, self.plan = arguments, plan
-        self.parse, self.validate = arguments.parse_args, arguments.validate_args
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
         self.parse_again: Callable[[], Any] | None = None
+
+    def step_in(self, arguments: Any) -> None:
+        self.arguments = arguments
+        self.parse, self.validate = arguments.parse_args, arguments.validate_args
         arguments.parse_args, arguments.validate_args = self.remember_how, self.validate_both
 
     def remember_how(self, *args: Any, **kwargs: Any) -> Any:

@@ -13,21 +13,28 @@ from stepdiff.probe.plan import Plan
 from stepdiff.probe.workarounds.core import FSDP
 
 Workaround = Callable[..., None]  # takes the module and the plan
+CORE = "megatron.core"
 QUEUE_LIMIT = "STEPDIFF_FSDP_QUEUE_LIMIT"
 
 
 def install(plan: Plan) -> None:
-    workarounds: list[tuple[str, Workaround]] = [
-        ("megatron.core.datasets.gpt_dataset", _mock_the_same_tokens),
-        ("megatron.core.transformer.torch_norm", _let_norms_share_the_sequence),
-        ("megatron.core.ops.norm.torch_norm", _let_norms_share_the_sequence),
-        ("megatron.core.transformer.dot_product_attention", _accept_latent_head_sizes),
-        ("megatron.core.transformer.utils", _mask_a_copy_under_fsdp),
+    workarounds: list[tuple[str, str, Workaround]] = [
+        (f"{CORE}.datasets.gpt_dataset", "MockGPTLowLevelDataset", _mock_the_same_tokens),
+        (f"{CORE}.transformer.torch_norm", "WrappedTorchNorm", _let_norms_share_the_sequence),
+        (f"{CORE}.ops.norm.torch_norm", "WrappedTorchNorm", _let_norms_share_the_sequence),
+        (f"{CORE}.transformer.dot_product_attention", "DotProductAttention", _accept_head_sizes),
+        (f"{CORE}.transformer.utils", "attention_mask_func", _mask_a_copy_under_fsdp),
     ]
     if QUEUE_LIMIT in os.environ:
-        workarounds.append((f"{FSDP}.megatron_fsdp", _limit_the_queue))
-    for module, workaround in workarounds:
-        after_import(module, functools.partial(workaround, plan=plan))
+        workarounds.append((f"{FSDP}.megatron_fsdp", "MegatronFSDP", _limit_the_queue))
+    for module, name, workaround in workarounds:
+        after_import(module, functools.partial(_where_defined, name, workaround, plan))
+
+
+def _where_defined(name: str, workaround: Workaround, plan: Plan, module: Any) -> None:
+    """Versions move their code, and may leave a module behind that only forwards to it."""
+    if name in vars(module):
+        workaround(module, plan)
 
 
 def _mock_the_same_tokens(gpt_dataset: Any, plan: Plan) -> None:
@@ -51,10 +58,7 @@ def _mock_the_same_tokens(gpt_dataset: Any, plan: Plan) -> None:
 def _let_norms_share_the_sequence(torch_norm: Any, plan: Plan) -> None:
     """torch's norms are refused under sequence parallelism. All that Apex's add is a mark on
     their weights, by which Megatron sums those gradients over the tensor-parallel ranks."""
-    wrapped = vars(torch_norm).get("WrappedTorchNorm")  # 0.21's old path only forwards to the new
-    if wrapped is None:
-        return
-    build = wrapped.__new__
+    build = torch_norm.WrappedTorchNorm.__new__
 
     @functools.wraps(build)
     def build_marked(cls: Any, config: Any, *args: Any, **kwargs: Any) -> Any:
@@ -68,10 +72,10 @@ def _let_norms_share_the_sequence(torch_norm: Any, plan: Plan) -> None:
         plan.note("torch's norms under sequence parallelism")
         return norm
 
-    wrapped.__new__ = staticmethod(build_marked)
+    torch_norm.WrappedTorchNorm.__new__ = staticmethod(build_marked)
 
 
-def _accept_latent_head_sizes(module: Any, plan: Plan) -> None:
+def _accept_head_sizes(module: Any, plan: Plan) -> None:
     """Multi-latent attention passes head sizes that only Transformer Engine's attention takes.
     Megatron's own needs just the values', for the width of its output."""
     initialize = module.DotProductAttention.__init__

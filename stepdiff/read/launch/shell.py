@@ -14,6 +14,8 @@ from stepdiff.read.launch.conditions import decide, negated
 from stepdiff.read.launch.quoting import HERE
 from stepdiff.read.launch.syntax import parse_shell, text_of
 from stepdiff.read.launch.values import (
+    UNKNOWN,
+    UNSET,
     agreed,
     arithmetic,
     as_if_unset,
@@ -21,6 +23,7 @@ from stepdiff.read.launch.values import (
     named_after,
     shown,
     unknown,
+    unset,
     with_element,
 )
 from stepdiff.read.launch.words import Words
@@ -54,6 +57,8 @@ class Shell(Words):
         self._statement(root)
 
     def output_of(self, command: str) -> str:
+        if re.fullmatch(r"\s*pwd( -[LP])?\s*", command):
+            return self.scalar("PWD")
         if not re.match(r"\s*(echo|expr|cat)\b", command):
             return unknown()
         self.spend(len(command) // 20)
@@ -167,7 +172,7 @@ class Shell(Words):
         elif name in ("source", "."):
             self.sourced += [shown(word) for word in rest[:1]]
         elif name in ("cd", "pushd") and rest:
-            self.directory = posixpath.join(self.directory, rest[-1])[-4096:]
+            self._change_directory(rest[-1])
         elif name == "set" and re.match(r"-[a-z]*a|\+a|[-+]o allexport", " ".join(rest)):
             self.exports_all = rest[0][0] == "-"
         elif name == "eval":
@@ -179,6 +184,15 @@ class Shell(Words):
         elif name not in ("echo", "printf"):
             self._start(words, set(assigned))  # `X=1 command` exports X
         return None
+
+    def _change_directory(self, target: str) -> None:
+        """`$PWD` is unknown only as far as the folder that the script is started in."""
+        start = unset("PWD")
+        if target.startswith(start):
+            self.directory, target = "", target.removeprefix(start).lstrip("/")
+        self.directory = posixpath.join(self.directory, target)[-4096:]
+        is_relative = not self.directory.startswith(("/", "~", UNSET, UNKNOWN))
+        self.variables["PWD"] = [f"{start}/{self.directory}" if is_relative else self.directory]
 
     def _start(self, words: list[str], own_variables: set[str]) -> None:
         """srun, docker and ssh often hand the real command to another shell, as one string."""

@@ -65,7 +65,7 @@ def as_if_unset(text: str) -> str:
 
 
 def named_after(variable: str, text: str) -> str:
-    """`DIR=$1` and `DIR=$(pwd)` are best known as DIR. A part of a string of flags is not."""
+    """`DIR=$1` and `DIR=$(mktemp)` are best known as DIR. A part of a string of flags is not."""
     if " " in text.strip():
         return text
     return re.sub(f"(?<=[{UNSET}{UNKNOWN}])\\d*(?={_END})", variable, text)

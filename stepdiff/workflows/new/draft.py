@@ -1,8 +1,8 @@
 """Drafts a case.toml from a launch script, which is read and never run."""
 
+import math
 import os
 import re
-import shlex
 import textwrap
 from pathlib import Path, PurePath
 
@@ -14,16 +14,21 @@ from stepdiff.case import Project
 from stepdiff.case.load import CASE_FILE
 from stepdiff.case.model import IN_MEGATRON
 from stepdiff.case.recipe import drop_flags
+from stepdiff.megatron_facts.cpu_flags import CONTRADICTIONS
 from stepdiff.megatron_facts.flags import ALWAYS_GIVEN, LOG_EVERY_STEP, WRITES_OUTPUT
 from stepdiff.megatron_facts.layout import ENTRY_SCRIPT
+from stepdiff.megatron_facts.parallel_layout import Flags, UnknownSize, layout_of
 from stepdiff.read.launch import read_launch
 from stepdiff.records.errors import InputError
-from stepdiff.records.launch import LaunchScript
+from stepdiff.records.launch import LaunchScript, parse_flags
 from stepdiff.records.secrets import is_secret_name, redact_args, redact_text
 from stepdiff.report.formats.escape import plain_text
 from stepdiff.workflows.new.places import UNKNOWN, Places, find_places
+from stepdiff.workflows.new.small_settings import SmallSettings, small_settings
+from stepdiff.workflows.new.toml_words import LINE_WIDTH, toml_words
 
-_LINE_WIDTH = 100
+GPT_SCRIPT = "pretrain_gpt.py"
+_READS_GPT_DATA = re.compile(rb"gpt_dataset|pretrain_gpt")  # and so can take mock data
 _SET_BY_THE_RUNNER = re.compile(
     r"MASTER_(ADDR|PORT)|(LOCAL_|NODE_|GROUP_)?RANK|(LOCAL_)?WORLD_SIZE|CUDA_VISIBLE_DEVICES|PATH"
 )
@@ -43,13 +48,14 @@ class Draft(Struct, frozen=True):
     text: str
     unresolved: list[str]  # variables
     notes: list[str]  # all that the user should check
+    changes: dict[str, list[str]]  # how each small setting differs from the one it extends
 
 
 def draft_case(project: Project, launch_file: Path, options: CaseOptions, taken: set[str]) -> Draft:
     launch = _with_this_environment(read_launch(launch_file))
     folder = project.cases / _name(launch_file, options.name, taken)
     places = find_places(launch, launch_file)
-    drafter = _Drafter(launch, places, folder)
+    drafter = _Drafter(_filled(launch, {"PWD": str(places.start)}), places, folder)
     body = drafter.body(options)
     notes = [plain_text(redact_text(note)) for note in drafter.notes]
     head = [f"From {plain_text(launch_file.name)}. docs/cases.md describes every key."]
@@ -57,7 +63,18 @@ def draft_case(project: Project, launch_file: Path, options: CaseOptions, taken:
     text = "".join(f"# {line}\n" for line in head) + tomlkit.dumps(body)
     if options.baseline == options.candidate:
         text += "# Both arms are alike. Give one its own megatron, args, env, pins or patches.\n"
-    return Draft(folder / CASE_FILE, text, launch.unresolved, notes)
+    changes = {
+        name: [plain_text(redact_text(line)) for line in lines]
+        for name, lines in drafter.small.changes.items()
+    }
+    for name, table in drafter.small.tables.items():
+        text += f"\n{_comment(changes[name])}{tomlkit.dumps({'settings': {name: table}})}"
+    return Draft(folder / CASE_FILE, text, drafter.launch.unresolved, notes, changes)
+
+
+def _comment(lines: list[str]) -> str:
+    wrapper = textwrap.TextWrapper(LINE_WIDTH, "# ", "#   ", break_on_hyphens=False)
+    return "".join(f"{wrapper.fill(line)}\n" for line in lines)
 
 
 def _name(launch_file: Path, wanted: str, taken: set[str]) -> str:
@@ -76,6 +93,10 @@ def _with_this_environment(launch: LaunchScript) -> LaunchScript:
     """The script would have found these variables here, had it been run."""
     known = {name: value for name, value in os.environ.items() if not is_secret_name(name)}
     known.pop("PWD", None)  # the script's own may differ
+    return _filled(launch, known)
+
+
+def _filled(launch: LaunchScript, known: dict[str, str]) -> LaunchScript:
     used: set[str] = set()
 
     def value_of(unknown: re.Match[str]) -> str:
@@ -99,6 +120,7 @@ def _with_this_environment(launch: LaunchScript) -> LaunchScript:
 class _Drafter:
     def __init__(self, launch: LaunchScript, places: Places, folder: Path) -> None:
         self.launch, self.places, self.folder = launch, places, folder
+        self.small = SmallSettings()
         self.notes = [f"in the launch script, {note}" for note in launch.notes]
         if launch.unresolved:
             self.notes.append(
@@ -108,15 +130,18 @@ class _Drafter:
 
     def body(self, options: CaseOptions) -> dict[str, object]:
         script = self.script()
-        ranks = self.count("nproc_per_node", "num_gpus") * self.count("nnodes", "num_nodes")
-        args, env = _words(self.args()), tomlkit.inline_table()
+        args, env = self.args(), tomlkit.inline_table()
         env.update(self.env())
+        flags = parse_flags(args)
+        ranks = self.ranks(flags)
+        self.small = self.shrunk(script, flags, env, ranks)
         table = {
             "question": options.question,
             "script": script,
             "workdir": self.path(self.places.workdir),
             "ranks": ranks,
-            "args": args,
+            "interleave": bool(self.small.tables),
+            "args": toml_words(args),
             "env": env,
             "megatron": "" if options.baseline and options.candidate else self.megatron(script),
             "arms": {
@@ -130,7 +155,7 @@ class _Drafter:
     def script(self) -> str:
         found, written = self.places.script, self.launch.script
         if found is None:
-            name = PurePath(written).name or "pretrain_gpt.py"  # flags were pasted with no command
+            name = PurePath(written).name or GPT_SCRIPT  # flags were pasted with no command
             if ENTRY_SCRIPT.fullmatch(name):
                 return IN_MEGATRON + name
             self.notes.append(f"{written} was not found; set `script` and `workdir`")
@@ -156,14 +181,49 @@ class _Drafter:
             return "main"
         return ""
 
-    def count(self, *flags: str) -> int:
+    def ranks(self, flags: Flags) -> int:
+        on_a_node = self.count("nproc_per_node", "num_gpus", "num_processes")
+        if not on_a_node:
+            self.notes.append("the number of ranks could not be read; set `ranks`")
+        ranks = (on_a_node or 1) * (self.count("nnodes", "num_nodes") or 1)
+        try:
+            fewest = layout_of(flags).fewest_ranks
+        except UnknownSize:
+            return ranks
+        if ranks % fewest:  # as in upstream's examples, whose number of nodes is left to the user
+            self.notes.append(
+                f"the layout needs a multiple of {fewest} ranks, not {ranks}; `ranks` was raised"
+            )
+        return math.ceil(ranks / fewest) * fewest
+
+    def count(self, *flags: str) -> int | None:
         given = {flag.replace("-", "_"): str(value) for flag, value in self.launch.launcher.items()}
         flag = next((flag for flag in flags if flag in given), None)
-        if flag and re.fullmatch(r"[1-9]\d{0,5}", given[flag]):
+        if flag is None:
+            return None
+        if re.fullmatch(r"[1-9]\d{0,5}", given[flag]):
             return int(given[flag])
-        if flag:
-            self.notes.append(f"--{flag} is {given[flag]}, and was taken as 1; set `ranks`")
+        self.notes.append(f"--{flag} is {given[flag]}, and was taken as 1; set `ranks`")
         return 1
+
+    def shrunk(self, script: str, flags: Flags, env: dict[str, str], ranks: int) -> SmallSettings:
+        obstacle = "only Megatron-LM's GPT training is shrunk"
+        if ALWAYS_GIVEN in flags and self.trains_megatrons_gpt(script):
+            try:
+                return small_settings(flags, env, ranks)
+            except UnknownSize as flag:
+                obstacle = f"{flag} is not known"
+        self.notes.append(
+            f"without a GPU this would run at full size on the CPU ({obstacle});"
+            " if that is large, add a small [settings.cpu] first"
+        )
+        return SmallSettings()
+
+    def trains_megatrons_gpt(self, script: str) -> bool:
+        if script.startswith(IN_MEGATRON) and ENTRY_SCRIPT.fullmatch(script[len(IN_MEGATRON) :]):
+            return script == IN_MEGATRON + GPT_SCRIPT
+        source = self.places.script.read_bytes() if self.places.script else b""
+        return b"megatron.training" in source and bool(_READS_GPT_DATA.search(source))
 
     def args(self) -> list[str]:
         words = redact_args(self.launch.words)
@@ -174,6 +234,10 @@ class _Drafter:
         flags = dict.fromkeys(word.partition("=")[0] for word in words)
         if left_out := [flag for flag in flags if WRITES_OUTPUT.fullmatch(flag)]:
             self.notes.append(f"left out, to spare the real training: {' '.join(left_out)}")
+        for flag, other in CONTRADICTIONS.items():
+            if {flag, other} <= self.launch.arguments.keys():
+                self.notes.append(f"left out --{flag}, which Megatron does not take with --{other}")
+                left_out.append(f"--{flag}")
         return [*drop_flags(words, [*left_out, LOG_EVERY_STEP[0]]), *LOG_EVERY_STEP]
 
     def env(self) -> dict[str, str]:
@@ -190,7 +254,7 @@ class _Drafter:
             if is_secret_name(name) or redact_text(value) != value or UNKNOWN.search(value)
         ]
         unknown_paths = UNKNOWN.findall(self.launch.exported.get("PYTHONPATH", ""))
-        if set(unknown_paths) - {"${PYTHONPATH}", "${PWD}"}:
+        if set(unknown_paths) - {"${PYTHONPATH}"}:
             self.notes.append("part of PYTHONPATH is unknown, and was left out")
         if left_out:
             self.notes.append(f"secret or unknown, so export before running: {', '.join(left_out)}")
@@ -201,19 +265,3 @@ class _Drafter:
         if not path.is_relative_to(self.folder.parents[1]):
             return str(path)
         return os.path.relpath(path, self.folder)
-
-
-def _words(words: list[str]) -> object:
-    """As a shell would read them, wrapped between flags; as a list if that would need escapes."""
-    command = shlex.join(words)
-    if "\\" in command or not command.isprintable():
-        return words
-    glued = "".join((" " if word[:2] == "--" else "\0") + _glued(word) for word in words)[1:]
-    lines = textwrap.wrap(glued, _LINE_WIDTH, break_long_words=False, break_on_hyphens=False)
-    if len(lines) < 2:
-        return command
-    return tomlkit.string("\n".join(["", *lines, ""]).replace("\0", " "), multiline=True)
-
-
-def _glued(word: str) -> str:
-    return shlex.quote(word).replace(" ", "\0")

@@ -9,9 +9,11 @@ from msgspec import Struct
 from stepdiff.records.launch import LaunchScript
 
 UNKNOWN = re.compile(r"\$\{\w+\}|\$\(\.\.\.\)")  # as the reader leaves what it cannot resolve
+_START = "${PWD}"  # the reader has put what `cd` added after it
 
 
 class Places(Struct, frozen=True):
+    start: Path  # where the launch script is started: its `$PWD` before any `cd`
     workdir: Path
     script: Path | None  # None if it is not on this machine
     checkout: Path | None  # of Megatron, around the script or on its PYTHONPATH
@@ -22,22 +24,21 @@ class Places(Struct, frozen=True):
 def find_places(launch: LaunchScript, launch_file: Path) -> Places:
     home = launch_file.resolve().parent
     directory, script = _known_end(launch.directory), _known_end(launch.script)
-    is_guess = bool(UNKNOWN.search(launch.directory + launch.script))
+    is_guess = bool(UNKNOWN.search(launch.directory + launch.script.removeprefix(_START)))
     if script and not script.endswith(".py"):  # a module
         script = script.replace(".", "/") + ".py"
     # Megatron's examples lie a few folders below the one that they are started from.
     starts = [home, *home.parents, Path.cwd()] if is_guess else [Path.cwd(), home, *home.parents]
-    folders = [(start / directory).resolve() for start in starts]
-    scripts = {folder: folder / script for folder in folders}
-    workdir = next((folder for folder, file in scripts.items() if _is_file(file)), None)
-    found = scripts[workdir].resolve() if workdir else None
-    if workdir is None or not workdir.is_dir():
-        workdir = (home / directory).resolve() if _is_dir(home / directory) else home
-    entries = launch.exported.get("PYTHONPATH", "").replace("${PWD}", ".").split(":")
+    to_script = "" if launch.script.startswith(_START) else directory
+    scripts = {start: (start / to_script).resolve() / script for start in starts}
+    start = next((start for start, file in scripts.items() if _is_file(file)), home)
+    found = scripts[start].resolve() if _is_file(scripts[start]) else None
+    workdir = next(filter(_is_dir, [start / directory, home / directory]), home).resolve()
+    entries = launch.exported.get("PYTHONPATH", "").replace(_START, str(start)).split(":")
     python_path = [(workdir / entry).resolve() for entry in entries if _is_known(entry)]
     around = [*(found.parents if found else ()), *python_path]
     checkout = next((folder for folder in around if _is_checkout(folder)), None)
-    return Places(workdir, found, checkout, python_path, is_guess)
+    return Places(start, workdir, found, checkout, python_path, is_guess)
 
 
 def _known_end(path: str) -> str:

@@ -1,0 +1,24 @@
+"""Arguments as case.toml holds them."""
+
+import shlex
+import textwrap
+
+import tomlkit
+
+LINE_WIDTH = 100
+
+
+def toml_words(words: list[str]) -> object:
+    """As a shell would read them, wrapped between flags; as a list if that would need escapes."""
+    command = shlex.join(words)
+    if "\\" in command or not command.isprintable():
+        return words
+    glued = "".join((" " if word[:2] == "--" else "\0") + _glued(word) for word in words)[1:]
+    lines = textwrap.wrap(glued, LINE_WIDTH, break_long_words=False, break_on_hyphens=False)
+    if len(lines) < 2:
+        return command
+    return tomlkit.string("\n".join(["", *lines, ""]).replace("\0", " "), multiline=True)
+
+
+def _glued(word: str) -> str:
+    return shlex.quote(word).replace(" ", "\0")
