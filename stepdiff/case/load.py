@@ -104,6 +104,7 @@ class _Loader:
         key = f"settings.{name}"
         self.check_name(key, name, taken=self.settings)
         self.check_known(f"{key}.extends", [table.extends or FULL], self.settings)
+        self.check_known(f"{key}.fallback", [table.fallback or FULL], self.settings)
         parent = self.settings[table.extends or FULL]
         if table.script:  # another script has no use for this one's arguments and needs
             script = self.script(f"{key}.script", table.script)
@@ -131,6 +132,7 @@ class _Loader:
             depth=table.depth,
             note=table.note,
             check_full_args=checks and not table.script,
+            fallback=table.fallback,
         )
 
     def add_arms(self) -> None:

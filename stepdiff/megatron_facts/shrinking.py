@@ -15,7 +15,7 @@ from stepdiff.megatron_facts.parallel_layout import Flags, Layout, layout_of, si
 from stepdiff.records.launch import Value
 
 CHANNELS = 16  # of an attention head
-TOKENS = 64  # of a sequence
+TOKENS = 32  # of a sequence
 BUCKET_ELEMENTS, BUCKET_ELEMENTS_A_RANK = 40_000_000, 1_000_000  # the default is the larger
 FSDP_QUEUE_ELEMENTS = 1_000_000_000
 FSDP_QUEUE_VARIABLE = "STEPDIFF_FSDP_QUEUE_LIMIT"  # the probe reads it; Megatron has no such flag

@@ -124,3 +124,23 @@ def test_any_other_script_gets_megatron_as_it_is(install):
     load("megatron.training")
     assert not hasattr(load("megatron.core.utils").get_batch_on_this_tp_rank, "__wrapped__")
     assert plan.stand_ins == []
+
+
+@pytest.mark.parametrize("starts_them_itself", [True, False])
+def test_services_are_started_only_where_that_is_left_to_the_script(install, starts_them_itself):
+    services = """
+        started = []
+        def get_args(): return type("Args", (), {"padded_vocab_size": 128})
+        def initialize_runtime_services(args, training): started.append(training)
+    """
+    files = RUN_CONFIG | {
+        "megatron/training/initialize.py": "initialize_runtime_services = 1" * starts_them_itself,
+        "megatron/training/argument_utils.py": "resolve_tokenizer_vocab_size = list.append",
+    }
+    files["megatron/training/global_vars.py"] += services
+    install(files)
+    load("megatron.training.initialize")
+    load("megatron.training.argument_utils")
+    [config] = load("megatron.training.training").pretrain([])
+    seen = load("megatron.training.global_vars").started, config
+    assert seen == (([], []) if starts_them_itself else ([True], [128]))

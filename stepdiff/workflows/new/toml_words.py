@@ -17,7 +17,8 @@ def toml_words(words: list[str]) -> object:
     lines = textwrap.wrap(glued, LINE_WIDTH, break_long_words=False, break_on_hyphens=False)
     if len(lines) < 2:
         return command
-    return tomlkit.string("\n".join(["", *lines, ""]).replace("\0", " "), multiline=True)
+    quoted = tomlkit.string("\n".join([*lines, ""]).replace("\0", " "), multiline=True).as_string()
+    return tomlkit.value(f"{quoted[:3]}\n{quoted[3:]}")  # TOML drops a newline after the quotes
 
 
 def _glued(word: str) -> str:
