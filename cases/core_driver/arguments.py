@@ -20,19 +20,14 @@ MODEL: dict[str, Any] = {
     "vocab-size": 256,
     "make-vocab-size-divisible-by": 128,
     "normalization": "LayerNorm",
-    "norm-epsilon": 1e-5,
     "swiglu": False,
     "qk-layernorm": False,
     "disable-bias-linear": False,
     "untie-embeddings-and-output-weights": False,
     "position-embedding-type": "learned_absolute",
-    "rotary-base": 10000,
     "attention-dropout": 0.1,
     "hidden-dropout": 0.1,
-    "attention-softmax-in-fp32": False,
-    "init-method-std": 0.02,
     "bf16": False,
-    "transformer-impl": "local",
 }
 LATENT_ATTENTION: dict[str, Any] = {
     "multi-latent-attention": False,
@@ -55,8 +50,6 @@ EXPERTS: dict[str, Any] = {
     "moe-router-dtype": str,
     "moe-aux-loss-coeff": 0.0,
     "moe-token-dispatcher-type": "allgather",
-    "moe-grouped-gemm": False,
-    "moe-permute-fusion": False,
     "expert-model-parallel-size": 1,
 }
 SHARDING: dict[str, Any] = {
@@ -67,11 +60,8 @@ SHARDING: dict[str, Any] = {
     "num-distributed-optimizer-instances": 1,
     "expert-num-distributed-optimizer-instances": int,
     "overlap-grad-reduce": False,
-    "overlap-param-gather": False,
     "grad-reduce-in-bf16": False,
     "ddp-bucket-size": int,
-    "suggested-communication-unit-size": int,
-    "scaled-queue-limit": int,  # this driver's own; see sharding.py
     "use-distributed-optimizer": False,  # whatever is given: on, except under Megatron-FSDP v2
     "ckpt-format": str,  # unused, since nothing is saved
 }
@@ -82,14 +72,9 @@ TRAINING: dict[str, Any] = {
     "lr": 1e-4,
     "min-lr": 0.0,
     "lr-decay-style": "linear",
-    "lr-decay-iters": int,
-    "lr-warmup-iters": 0,
-    "adam-beta1": 0.9,
     "adam-beta2": 0.999,
-    "adam-eps": 1e-8,
     "weight-decay": 0.01,
     "clip-grad": 1.0,
-    "use-precision-aware-optimizer": False,
     "seed": 1234,
     "deterministic-mode": False,
     "manual-gc": False,

@@ -35,27 +35,21 @@ class CausalAttention(torch.nn.Module):
 
 
 def build_model(args: Namespace) -> Any:
-    fused = args.transformer_impl == "transformer_engine"
     config = config_from(
         args,
         MLATransformerConfig if args.multi_latent_attention else TransformerConfig,
         num_moe_experts=args.num_experts,
-        layernorm_epsilon=args.norm_epsilon,
         add_bias_linear=not args.disable_bias_linear,
         gated_linear_unit=args.swiglu,
         activation_func=torch.nn.functional.silu if args.swiglu else torch.nn.functional.gelu,
         gradient_accumulation_fusion=False,
-        bias_activation_fusion=fused,
-        bias_dropout_fusion=fused,
-        masked_softmax_fusion=fused,
-        persist_layer_norm=fused,
-        moe_grouped_gemm=fused and args.moe_grouped_gemm,
-        moe_permute_fusion=fused and args.moe_permute_fusion,
+        moe_grouped_gemm=False,
     )
-    block = get_gpt_decoder_block_spec(config, fused, normalization=args.normalization)
-    if not fused:
-        for layer in block.layer_specs:
-            layer.submodules.self_attention.submodules.core_attention = CausalAttention
+    block = get_gpt_decoder_block_spec(
+        config, use_transformer_engine=False, normalization=args.normalization
+    )
+    for layer in block.layer_specs:
+        layer.submodules.self_attention.submodules.core_attention = CausalAttention
     model = GPTModel(
         config,
         block,
@@ -63,6 +57,5 @@ def build_model(args: Namespace) -> Any:
         max_sequence_length=args.seq_length,
         share_embeddings_and_output_weights=not args.untie_embeddings_and_output_weights,
         position_embedding_type=args.position_embedding_type,
-        rotary_base=args.rotary_base,
     ).cuda(torch.cuda.current_device())
     return Float16Module(config, model) if args.bf16 else model

@@ -31,23 +31,12 @@ def distribute(model: Any, args: Namespace) -> Any:
 
         groups["pg_collection"] = ProcessGroupCollection.use_mpu_process_groups()
     model = wrapper(config=config, ddp_config=ddp_config, module=model, **groups)
-    if args.scaled_queue_limit:
-        _scale_queue(model.module, args.scaled_queue_limit)
 
     config.finalize_model_grads_func = finalize_model_grads
     # v1 turns the overlap on in the config as it wraps; v2 reduces in every backward regardless.
     if ddp_config.overlap_grad_reduce or args.megatron_fsdp_version == 2:
         config.no_sync_func = model.no_sync
     return model
-
-
-def _scale_queue(fsdp: Any, elements: int) -> None:
-    """Megatron-FSDP v1 lets 1e9 elements queue for reduction, and a scaled model has far fewer.
-
-    --suggested-communication-unit-size would also override the versions that choose a lower limit.
-    """
-    if getattr(fsdp, "suggested_RS_queue_capacity", None) == 1_000_000_000:
-        fsdp.suggested_RS_queue_capacity = elements
 
 
 def _ddp_config(args: Namespace) -> Any:
@@ -62,9 +51,6 @@ def _ddp_config(args: Namespace) -> Any:
         bucket_size=args.ddp_bucket_size,
         grad_reduce_in_fp32=args.accumulate_allreduce_grads_in_fp32,
         megatron_fsdp_main_grads_dtype=torch.float32 if fp32_gradients else None,
-        megatron_fsdp_use_decoupled_grad=args.use_precision_aware_optimizer
-        and args.use_megatron_fsdp
-        and args.megatron_fsdp_version == 1,
     )
 
 

@@ -28,6 +28,7 @@ from stepdiff.workflows.new.small_settings import SmallSettings, small_settings
 from stepdiff.workflows.new.toml_words import LINE_WIDTH, toml_words
 
 GPT_SCRIPT = "pretrain_gpt.py"
+_ROUNDS = 3  # without a GPU, starting Megatron for each is most of the wait
 _READS_GPT_DATA = re.compile(rb"gpt_dataset|pretrain_gpt")  # and so can take mock data
 _SET_BY_THE_RUNNER = re.compile(
     r"MASTER_(ADDR|PORT)|(LOCAL_|NODE_|GROUP_)?RANK|(LOCAL_)?WORLD_SIZE|CUDA_VISIBLE_DEVICES|PATH"
@@ -141,6 +142,7 @@ class _Drafter:
             "workdir": self.path(self.places.workdir),
             "ranks": ranks,
             "interleave": bool(self.small.tables),
+            "rounds": self.small.tables and tomlkit.item(_ROUNDS).comment("more are surer"),
             "args": toml_words(args),
             "env": env,
             "megatron": "" if options.baseline and options.candidate else self.megatron(script),
