@@ -82,6 +82,7 @@ BY_LAYER = _any_of(
     """(moe-layer|no-rope|linear-attention|window-attn-skip)-freq hybrid-.*-(pattern|ratio)
     csa-compress-ratios"""
 )
+INTERLEAVED = _any_of(".*virtual.*(stage|rank) pipeline-model-parallel-layout")
 NEEDS_MORE_THAN_TWO_RANKS = _any_of(
     """.*virtual.*(stage|rank) overlap-param-gather-with-optimizer-step overlap-p2p-.*
     .*num-distributed-optimizer-instances .*outer-dp-sharding-strategy enable-full-sharding-in-hsdp

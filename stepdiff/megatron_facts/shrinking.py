@@ -106,6 +106,10 @@ def on_two_ranks(small_flags: Flags) -> Shrunk:
         pair.cap(f"{kind}-model-parallel-size", 2 if kind == chosen else 1, reason=_LAYOUT)
     samples = size_in(small_flags, "micro-batch-size") * layout_of(pair.flags).data(2)
     pair.give(_SIZES, "global-batch-size", 2 * samples)
+    # One generator serves for the CPU's and the GPU's, so any other draw would move the masks.
+    for flag in ("attention-dropout", "hidden-dropout"):
+        if not re.fullmatch(r"0(\.0*)?", str(small_flags.get(flag))):
+            pair.give("dropout, whose masks differ between versions on a CPU", flag, 0)
     return pair
 
 
@@ -152,11 +156,13 @@ def _shrink_experts(small: Shrunk, layout: Layout) -> None:
 
 
 def _shrink_batch(small: Shrunk, layout: Layout, ranks: int) -> None:
-    """Two microbatches still accumulate gradients, and a pipeline needs one a stage to fill."""
+    """Two microbatches still accumulate gradients. A pipeline takes one a stage to fill, on which
+    only the interleaved schedule insists."""
     samples = size_in(small.flags, "micro-batch-size") * layout.data(ranks)
     microbatches = max(1, size_in(small.flags, "global-batch-size", samples) // samples)
     group = size_in(small.flags, "microbatch-group-size-per-virtual-pipeline-stage", 1)
-    microbatches = min(microbatches, max(2, layout.pipeline, group))
+    in_flight = layout.pipeline if small.has(cpu_flags.INTERLEAVED) else min(layout.pipeline, 8)
+    microbatches = min(microbatches, max(2, in_flight, group))
     small.cap("micro-batch-size", 2)
     replicas = replace(layout, context=1).data(ranks)  # context parallelism needs a GPU
     samples = size_in(small.flags, "micro-batch-size") * replicas

@@ -16,6 +16,7 @@ DRIVER = Path(__file__).parents[2] / "cases/core_driver/pretrain.py"
 MODEL = """--bf16 --swiglu --disable-bias-linear --normalization RMSNorm --hidden-size 16
 --untie-embeddings-and-output-weights --position-embedding-type rope --num-experts 4
 --moe-token-dispatcher-type alltoall --train-iters 2 --use-megatron-fsdp"""
+FP32 = "--megatron-fsdp-main-grads-dtype fp32"
 
 
 def as_rank_0_of_8(version, flags, folder, script=DRIVER):
@@ -40,7 +41,7 @@ def test_fake_peers_read_nothing_uninitialised(tmp_path):
     --hidden-size 32 --ffn-hidden-size 88 --moe-ffn-hidden-size 16 --moe-layer-freq [0,1]
     --num-attention-heads 2 --q-lora-rank 16 --kv-lora-rank 16 --qk-head-dim 16
     --qk-pos-emb-head-dim 8 --v-head-dim 16"""
-    done = as_rank_0_of_8("0.21.0", flags, tmp_path)
+    done = as_rank_0_of_8("0.21.0", f"{flags} {FP32}", tmp_path)
     assert done.returncode == 0, done.stderr
     (tmp_path / "train.log").write_text(done.stdout)
     log = scan_log(tmp_path / "train.log")
@@ -68,7 +69,7 @@ TopKRouter.forward = printing
 sys.path[0] = {str(DRIVER.parent)!r}
 runpy.run_path({str(DRIVER)!r}, run_name="__main__")
 """)
-    flags = "--data-parallel-sharding-strategy optim_grads_params --megatron-fsdp-version"
+    flags = f"{FP32} --data-parallel-sharding-strategy optim_grads_params --megatron-fsdp-version"
     v1, v2 = (
         re.findall("tokens for each expert (.*)", done.stdout)
         for done in (as_rank_0_of_8("0.21.0", f"{flags} {n}", tmp_path, script) for n in (1, 2))

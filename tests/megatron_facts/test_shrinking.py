@@ -65,6 +65,14 @@ def test_virtual_stages_and_recomputation_keep_their_shape():
     assert size["recompute-num-layers"] == size["num-layers-per-virtual-pipeline-stage"]
 
 
+@pytest.mark.parametrize(
+    ("more", "microbatches"), [("", 8), ("--num-virtual-stages-per-pipeline-rank 2", 16)]
+)
+def test_only_an_interleaved_pipeline_is_filled_however_long(more, microbatches):
+    small = shrink(flags(f"--pipeline-model-parallel-size 16 {more}"), {}, 16)
+    assert sizes(small)["global-batch-size"] == microbatches
+
+
 def test_a_pattern_of_layers_keeps_the_depth():
     assert shrink(flags("--moe-layer-freq [0]+[1]*95"), {}, 8).flags["num-layers"] == "96"
 

@@ -176,7 +176,7 @@ def test_a_users_own_script_is_timed_with_its_folder_variables_and_pins(home, mo
     write(home / "work/src/config.txt", "config")
     script = 'cd "$(dirname "$0")/src"\nFLAVOUR=sweet torchrun train.py small -n 2 lr=1\n'
     file = add_case(home, script) / "case.toml"
-    assert len(file.read_text().splitlines()) <= 14
+    assert len(file.read_text().splitlines()) <= 15
     file.write_text(file.read_text().partition("[arms.")[0] + OWN_ARMS)
 
     monkeypatch.chdir(home / "my prøject")

@@ -37,6 +37,8 @@ def test_a_large_model_gets_small_settings_and_every_change_is_listed(new, tmp_p
         ("cpu", "fake", 32),
         ("cpu", "real", 2),
     ]
+    assert "hidden-dropout" not in cpu and pair["hidden-dropout"] == "0"
+    assert settings["cpu"].note.endswith("for want of a GPU: --moe-grouped-gemm.")
     lines = (tmp_path / "cases/job/case.toml").read_text().splitlines()
     comments = " ".join(line for line in lines if line.startswith("#")).split()
     for name, before, after in (("cpu", full, cpu), ("cpu-ranks", cpu, pair)):

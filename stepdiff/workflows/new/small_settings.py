@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import tomlkit
 from msgspec import Struct
 
+from stepdiff.megatron_facts.cpu_flags import GPU
 from stepdiff.megatron_facts.parallel_layout import Flags
 from stepdiff.megatron_facts.shrinking import Change, Shrunk, on_two_ranks, shrink
 from stepdiff.workflows.new.toml_words import toml_words
@@ -23,9 +24,11 @@ class SmallSettings(Struct, frozen=True):
 
 def small_settings(flags: Flags, env: Mapping[str, str], ranks: int) -> SmallSettings:
     small = shrink(flags, env, ranks)
-    settings = {"cpu": (small, {"world": "cpu", "steps": STEPS, "gib": GIB}, _CPU)}
+    dropped = [f"--{c.flag}" for c in small.changes if c.reason == GPU.reason and c.new is None]
+    note = _CPU + f" Left out, for want of a GPU: {' '.join(dropped)}." * bool(dropped)
+    settings = {"cpu": (small, {"world": "cpu", "steps": STEPS, "gib": GIB}, note)}
     if ranks > 1:  # one rank has no peers to fake, so its loss counts as it is
-        real = {"extends": "cpu", "world": "cpu", "peers": "real", "ranks": 2}
+        real = {"extends": "cpu", "world": "cpu", "peers": "real", "ranks": 2, "steps": STEPS // 2}
         settings["cpu-ranks"] = (on_two_ranks(small.flags), real, _CPU_RANKS)
     changes = {name: _in_words(shrunk) for name, (shrunk, _, _) in settings.items()}
     tables = {
