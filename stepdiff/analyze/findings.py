@@ -93,7 +93,8 @@ class Findings:
     def settings_not_run(self) -> list[Setting]:
         run = {runs.setting for runs in self.sets if runs.setting != FULL}
         run |= {runs.set.setting for runs in self.evidence}
-        return [setting for name, setting in self.case.settings.items() if name not in run]
+        spare = {setting.fallback for setting in self.case.settings.values()}
+        return [setting for name, setting in self.case.settings.items() if name not in run | spare]
 
     @property
     def arms_not_run(self) -> list[Arm]:

@@ -39,13 +39,5 @@ def _is_twin(runs: Evidence, arm: Arm, point: Arm) -> bool:
     return (
         not (arm.patches or arm.pins or arm.env or arm.role == "control")
         and runs.version(arm.name) == point.version
-        and _has_arguments_of(runs, arm, point)
+        and parse_flags(runs.args(arm.name)) == parse_flags(runs.args(point.name))
     )
-
-
-def _has_arguments_of(runs: Evidence, arm: Arm, point: Arm) -> bool:
-    """A release may need a further flag here, which the sweep's own setting gives to all."""
-    own, wanted = (parse_flags(runs.args(one.name)).items() for one in (arm, point))
-    settings = (runs.case.settings[name] for name in point.settings or ())
-    given = [flag for setting in settings for flag in parse_flags(setting.args).items()]
-    return all(flag in own for flag in wanted) and all(f in wanted or f in given for f in own)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from stepdiff.case.model import IN_MEGATRON, Arm, Case, Depth, Setting
+from stepdiff.case.model import FULL, IN_MEGATRON, Arm, Case, Depth, Setting
 from stepdiff.case.recipe import arm_args, arm_env, runs_in
 from stepdiff.case.script_files import script_digest, script_files
 from stepdiff.measure.environment import inherited_variables, speed_variables
@@ -66,6 +66,13 @@ class Job(Struct, frozen=True):
         return arm_args(self.setting, self.arm)
 
     @property
+    def full_args(self) -> list[str]:
+        """What `args` were shrunk from, where Megatron is to check those too."""
+        full = arm_args(self.case.settings[FULL], self.arm)
+        is_shrunk = self.world.devices == "none" and full != self.args
+        return full if is_shrunk and self.setting.check_full_args else []
+
+    @property
     def env(self) -> dict[str, str]:
         return arm_env(self.setting, self.arm)
 
@@ -98,6 +105,7 @@ class Job(Struct, frozen=True):
         return digest(
             [self.arm.name, self.setting.name, self.purpose, self.world, self.setting.backend],
             [self.steps, self.interleaves, self.args, self.env, speed_variables(self.env)],
+            [self.full_args, self.case.settings[FULL].ranks] if self.full_args else [],
             [self.overlay.folder.name, self.overlay.megatron.requested, self.script.name],
             script_digest(self.case, self.setting),
             inherited_variables(self.named_variables - self.env.keys()),

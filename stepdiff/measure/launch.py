@@ -7,6 +7,7 @@ import time
 from datetime import UTC, datetime
 from pathlib import Path
 
+from stepdiff.case.model import FULL
 from stepdiff.case.script_files import script_digest, script_files
 from stepdiff.measure.environment import process_environment
 from stepdiff.measure.jobs import Job
@@ -42,6 +43,8 @@ def probe_plan(job: Job, folder: Path, takes_turns: bool) -> Plan:
         takes_turns=takes_turns,
         interleaves=takes_turns and job.interleaves,
         overlay=str(job.overlay.folder),
+        full_args=job.full_args,
+        full_ranks=job.case.settings[FULL].ranks,
     )
 
 

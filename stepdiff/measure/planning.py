@@ -56,6 +56,7 @@ def make_plan(
         raise InputError(f"{error.filename or project.cache}: {error.strerror}") from error
     jobs, problems = [stage for stage in stages if stage is not None], planner.problems
     if problems and not any(jobs):
+        problems.sort(key=lambda problem: problem.effect == "warning")
         problems[0] = replace(problems[0], effect="refused")
     if any(problem.effect == "refused" for problem in problems):
         return CasePlan([], problems)
@@ -102,6 +103,10 @@ class _Planner:
             if not isinstance(own, Problem):
                 jobs += own
             elif arm.role in ("baseline", "candidate"):
+                if (other := stage.setting.fallback) and not self.selection.settings:
+                    instead = f"{self.case.name} runs setting {other} in its place"
+                    self.problems.append(Problem(f"{stage.setting.name}: {own.what}; {instead}"))
+                    return self.jobs_in(replace(stage, setting=self.case.settings[other]))
                 self._leave_out(own, stage)
                 return None
             else:

@@ -74,10 +74,9 @@ def test_the_gpus_arms_stand_beside_the_sweeps_if_they_are_the_same_release_and_
     runs = Findings(PROJECT, case, RECORDED).answering()[0]
     arms = {
         ("as-posted", "0.16.0"): "new",
-        ("as-posted", "0.21.0"): "latest",
+        ("fp32-gradients", "0.21.0"): "latest",
         ("with-flag", "0.14.0"): "old",
         ("with-flag", "0.16.0"): "new-with-flag",
-        ("with-flag", "0.21.0"): "latest-with-flag",
     }
     points = {(p.sweep, p.release): p.change for p in sweep_points(runs) if p.status == "ok"}
     assert points == {point: runs.peak_change(arm, "old") for point, arm in arms.items()}
