@@ -15,7 +15,7 @@ from stepdiff.cli.verdict import add_verdict_arguments, give_verdict
 from stepdiff.measure.archive import pack_runs
 from stepdiff.measure.cluster.membership import cluster_from
 from stepdiff.records.errors import InputError
-from stepdiff.workflows.measure import plan_case, run_jobs
+from stepdiff.workflows.measure import checked_plan, measure_plan
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -37,8 +37,9 @@ def run(arguments: Namespace) -> int:
         raise InputError(f"check takes one case; allowed: {', '.join(project.case_names)}")
     runs = None  # a gate must not pass on recorded runs, so what is measured here is judged alone
     if request.world != "recorded":
-        jobs = plan_case(project, case, request, selection_from(arguments, arguments.offline))
-        runs = run_jobs(jobs, case, (arguments.data or project.local).resolve(), request.remeasure)
+        plan = checked_plan(project, case, request, selection_from(arguments, arguments.offline))
+        data = (arguments.data or project.local).resolve()
+        runs = list(measure_plan(plan, case, data, request.remeasure).runs)
         if cluster_from(os.environ).node:  # node 0 has the runs, and speaks for all
             return 0
         if arguments.archive:

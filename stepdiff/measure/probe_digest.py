@@ -18,6 +18,7 @@ def probe_digest(world: World, purpose: Purpose) -> str:
         "shared_gpu": world.devices == "shared",
         "fake_peers": world.peers == "fake",
         "profile": purpose == "profile",
+        "collectives": purpose != "timing" or not world.valid_for("time"),
         "memory": purpose == "snapshot",
         "memory_on_cpu": purpose == "snapshot" and world.devices == "none",
     }
