@@ -10,7 +10,8 @@ from sharding import distribute
 
 MODEL = """--bf16 --swiglu --disable-bias-linear --normalization RMSNorm --hidden-size 16
 --num-attention-heads 2 --position-embedding-type rope --vocab-size 128 --num-experts 8
---untie-embeddings-and-output-weights --ddp-bucket-size 2000 --megatron-fsdp-main-grads-dtype fp32"""
+--untie-embeddings-and-output-weights --ddp-bucket-size 2000
+--megatron-fsdp-main-grads-dtype fp32"""
 FSDP = "--use-megatron-fsdp --data-parallel-sharding-strategy"
 SHARDINGS = {
     "posted": f"{FSDP} optim_grads",
