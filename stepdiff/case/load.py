@@ -58,7 +58,7 @@ class _Loader:
             self.check_known(f"settings.{name}.arms", setting.arms or (), self.arms)
         for name in table.model:  # a misspelt one would only make the expected bytes vanish
             if name not in (allowed := ModelShape.__struct_fields__):
-                self.fail("model", f"unknown key model.{name}; allowed: {', '.join(allowed)}")
+                self.fail("model", f"unknown key {name}; allowed: {', '.join(allowed)}")
         return Case(
             name=self.folder.name,
             folder=self.folder,

@@ -89,7 +89,8 @@ def current_runs(runs: Iterable[StoredRun], case: Case) -> list[StoredRun]:
     reused = {folder: last_reused(folder) for folder in {s.folder.parent for s in matching}}
 
     def last_wanted(stored: StoredRun) -> str:
-        return max(stored.run.date, reused[stored.folder.parent].get(stored.run.fingerprint, ""))
+        dates = stored.run.date, reused[stored.folder.parent].get(stored.run.fingerprint, "")
+        return max(date.removesuffix("Z") for date in dates)  # only one has fractions of a second
 
     alike = _of_one_script([stored.run for stored in sorted(matching, key=last_wanted)], case)
     latest = {(_place(run), run.arm, run.purpose): run.fingerprint for run in alike}

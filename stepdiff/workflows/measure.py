@@ -23,7 +23,7 @@ from stepdiff.measure.reuse import reuse_note, set_aside
 from stepdiff.measure.runner import run_batches
 from stepdiff.measure.schedule import batches_for
 from stepdiff.records.errors import InputError
-from stepdiff.records.reuse import note_reuse
+from stepdiff.records.reuse import last_reused, note_reuse
 from stepdiff.records.run import StoredRun
 
 EVERYTHING = Selection()
@@ -161,6 +161,8 @@ def _make_runs(
         finished = [stored.run for stored in (*backlog.reused, *made)]
         batches = [batch for stage in jobs for batch in batches_for(stage, finished, case.rounds)]
     made += run_batches(batches, data, folder, coordinator)
+    if made and last_reused(folder):  # a run's own date is too coarse to come after that note
+        note_reuse(folder, (stored.run.fingerprint for stored in made))
     return Measured([*backlog.reused, *made], reused=backlog.reused)
 
 

@@ -68,7 +68,7 @@ def test_it_measures_only_what_is_missing(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(project.root)
     first = json.loads(check(capfd, "--world", "cpu", "--json"))
     made = load_runs(project.local / "toy")
-    assert first["time"]["runs_b"] == 1 and len(made) == 3  # with the control
+    assert first["time"]["runs_b"] == 1 and len(made) == 4  # with the control, and its profile
     assert [row["name"] for row in first["config"] if row["origin"] == "given"] == ["unused-flag"]
     assert json.loads(check(capfd, "--world", "cpu", "--json")) == first
     assert load_runs(project.local / "toy") == made

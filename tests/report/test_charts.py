@@ -56,7 +56,7 @@ def sweep(*changes):
     return [p.release for p in points], [("CPU", points), ("GPU", points[:1])], {"posted": "red"}
 
 
-GPU = Stub(compute_ms=10, exposed_communication_ms=5, idle_ms=85)
+GPU = Stub(compute_ms=10, exposed_communication_ms=5, idle_ms=85, untold_ms=0)
 STEPS = [np.array([100.0, 101, 102, 900])]
 CHARTS = {
     "changes": (changes_chart, [(arm, change(0.1, -math.inf, math.inf)) for arm in ARMS]),

@@ -49,7 +49,7 @@ def test_an_edited_checkout_is_measured_alone_and_reported(tmp_path, monkeypatch
     report = project.root / "report.md"
 
     investigate(project, parse_request(world="cpu"))
-    assert "patch already merged" in report.read_text()
+    assert "1 patch left out (already merged)" in report.read_text()
     earlier = {stored.folder for stored in load_runs(project.local / "toy")}
 
     git(tmp_path, "clone", "-q", upstream, "checkout")
@@ -61,7 +61,7 @@ def test_an_edited_checkout_is_measured_alone_and_reported(tmp_path, monkeypatch
         "fixed": "patch does not apply",
     }
     text = report.read_text()
-    assert "train.py:work" in text and "local checkout" in text and "patch does not apply" in text
+    assert "train.py:work" in text and "local checkout" in text and "(does not apply)" in text
     assert str(tmp_path) not in text
 
     with pytest.raises(InputError, match="nowhere"):
@@ -92,6 +92,6 @@ def test_an_edited_configuration_file_outdates_only_the_arms_that_name_it(tmp_pa
 def test_a_misspelt_model_key_is_refused_before_anything_runs(tmp_path):
     text = 'script = "train.py"\n[arms.baseline]\n[arms.candidate]\n[model]\nlayers = 2'
     project = make_project(tmp_path, text)
-    with pytest.raises(InputError, match=r"case.toml: unknown key model.layers; allowed: num_lay"):
+    with pytest.raises(InputError, match=r"case.toml: model: unknown key layers; allowed: num_lay"):
         investigate(project, parse_request(world="cpu"))
     assert not project.local.exists()

@@ -1,9 +1,11 @@
 """The patches that were measured to help, and how to apply them."""
 
 from collections import Counter
+from collections.abc import Iterator
 
-from stepdiff.analyze.evidence import Evidence
+from stepdiff.analyze.evidence import Evidence, attempt
 from stepdiff.analyze.interventions import Effect, added_patches, fixes, interventions
+from stepdiff.records.run import Run
 from stepdiff.report.blocks import Blocks, Code, Paragraph
 from stepdiff.report.commands import apply_command, in_project
 from stepdiff.report.labels import title
@@ -17,16 +19,19 @@ def patches(runs: Evidence) -> Blocks:
         yield Paragraph(words("{} {}.", effect_in_words(runs, fix), links))
         yield Code(apply_command(runs.case, files, runs.version(fix.arm)), "sh")
     for arm in interventions(runs):
-        states = Counter(
-            p.state for stored in runs.set.of(arm.name)[-1:] for p in stored.run.patches
-        )
-        for state, number in sorted(states.items()):
-            if state != "applied":
-                left_out = f"{number} of its {count(states.total(), 'patch')} left out ({state})"
-                yield Paragraph(
-                    words("{} on {}: {}.", code(arm.name), runs.version(arm.name), left_out),
-                    "warning",
-                )
+        if run := attempt(runs.last_run, arm.name):
+            for trouble in _troubles(run):
+                where = code(arm.name), runs.version(arm.name)
+                yield Paragraph(words("{} on {}: {}.", *where, trouble), "warning")
+
+
+def _troubles(run: Run) -> Iterator[str]:
+    states = Counter(patch.state for patch in run.patches)
+    for state, number in sorted(states.items()):
+        if state != "applied":
+            yield f"{number} of its {count(states.total(), 'patch')} left out ({state})"
+    if states["applied"] and not run.ok:
+        yield f"its patches applied, but the run failed ({run.status})"
 
 
 def effect_in_words(runs: Evidence, fix: Effect) -> Text:
