@@ -111,6 +111,7 @@ class Job(Struct, frozen=True):
             inherited_variables(self.named_variables - self.env.keys()),
             probe_digest(self.world, self.purpose),
             [hardware, self.machine.software],
+            *["lines"] * self.arm.notes_lines,
             *(digest_files(file.parent, [file]) for file in self._configuration_files),
         )
 

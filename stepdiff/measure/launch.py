@@ -43,6 +43,7 @@ def probe_plan(job: Job, folder: Path, takes_turns: bool) -> Plan:
         takes_turns=takes_turns,
         interleaves=takes_turns and job.interleaves,
         overlay=str(job.overlay.folder),
+        notes_lines=job.arm.notes_lines,
         full_args=job.full_args,
         full_ranks=job.case.settings[FULL].ranks,
     )

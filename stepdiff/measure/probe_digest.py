@@ -14,6 +14,7 @@ PROBE = Path(__file__).parents[1] / "probe"
 def probe_digest(world: World, purpose: Purpose) -> str:
     """A comment, an annotation, or a part that this run never loads, changes nothing."""
     is_loaded = {
+        "lines": False,  # it changes nothing that is measured
         "no_gpu": world.devices == "none",
         "shared_gpu": world.devices == "shared",
         "fake_peers": world.peers == "fake",

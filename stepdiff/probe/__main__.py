@@ -7,7 +7,7 @@ import sys
 import traceback
 from pathlib import Path
 
-from stepdiff.probe import workarounds
+from stepdiff.probe import lines, workarounds
 from stepdiff.probe.plan import Plan, plan_from_environment
 from stepdiff.probe.step_observer import StepObserver
 
@@ -53,6 +53,8 @@ def main() -> None:
     plan = plan_from_environment()
     sys.argv = sys.argv[1:]
     sys.path[0] = str(Path(sys.argv[0]).parent)
+    if plan.notes_lines:
+        lines.install(plan)
     set_up_world(plan)
     observer = StepObserver(plan)
     failure = ""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 VARIABLE = "STEPDIFF_PROBE"
 # Files in Plan.folder through which the probe and the runner talk.
 READY, GO, SAVING, FACTS = "ready", "go", "saving", "facts.rank{rank}.json"
+LINES = "lines.rank{rank}.txt"
 
 
 @dataclass
@@ -22,6 +23,7 @@ class Plan:
     takes_turns: bool = False
     interleaves: bool = False  # takes a turn for each step
     overlay: str = ""  # where Megatron has to be imported from
+    notes_lines: bool = False
     full_args: list[str] = field(default_factory=list)  # what the arguments were shrunk from
     full_ranks: int = 1
     stand_ins: list[str] = field(default_factory=list)  # each part notes here what it replaced

@@ -1,5 +1,6 @@
 """An arm's overlay: the one folder, put first on the path, that holds all in which it differs."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
@@ -17,6 +18,9 @@ from stepdiff.records.errors import InputError
 from stepdiff.records.run import Patch, PatchState, Source, Status
 
 _STATES_FILE = "patches.json"
+_EDITS_FILE = "edits.json"
+
+Files = Mapping[str, bytes | None]  # by their path in an overlay; None for one to remove
 
 
 class Overlay(Struct, frozen=True):
@@ -62,12 +66,38 @@ def overlay_for(case: Case, setting: Setting, arm: Arm, sources: Sources) -> Ove
     if wants_scripts and not (folder / setting.script.removeprefix(IN_MEGATRON)).is_file():
         raise InputError(f"{case.folder}: Megatron {arm.version} has no script {setting.script}")
     states = msgspec.json.decode((folder / _STATES_FILE).read_bytes(), type=list[PatchState])
-    return Overlay(
-        folder,
-        megatron.source if megatron else Source(),
-        bridge.source if bridge else None,
-        list(map(Patch, [patch.name for patch in arm.patches], hashes, states)),
-    )
+    patches = list(map(Patch, [patch.name for patch in arm.patches], hashes, states))
+    if arm.edits:
+        folder = _edited(folder, arm.edits)
+        patches.append(Patch("edits", arm.edits.name))
+    source = megatron.source if megatron else Source()
+    return Overlay(folder, source, bridge.source if bridge else None, patches)
+
+
+def store_edits(files: Files, cache: Path) -> Path:
+    """For `Arm.edits`. Whole files, as a patch may also fit a twin of the code that it is for."""
+
+    def write(folder: Path) -> None:
+        (folder / _EDITS_FILE).write_bytes(msgspec.json.encode(files))
+
+    return build_once(cache / "edits" / digest(files), write)
+
+
+def _edited(overlay: Path, edits: Path) -> Path:
+    def build(folder: Path) -> None:
+        link_tree(overlay, folder)
+        listed = (edits / _EDITS_FILE).read_bytes()
+        for name, content in msgspec.json.decode(listed, type=dict[str, bytes | None]).items():
+            file = folder / name
+            file.unlink(missing_ok=True)  # a link, which other overlays share
+            # Python would trust these for a file of the same size, written in the same second.
+            for compiled in file.parent.glob(f"__pycache__/{file.stem}.*.pyc"):
+                compiled.unlink()
+            if content is not None:
+                file.parent.mkdir(parents=True, exist_ok=True)
+                file.write_bytes(content)
+
+    return build_once(overlay.with_name(digest(overlay.name, edits.name)), build)
 
 
 def _apply(patch: Path, folder: Path) -> PatchState:
