@@ -14,6 +14,7 @@ import torch
 from torch._subclasses import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from stepdiff.probe.memory import Rose
 from stepdiff.probe.plan import Plan
 
 Stack = list[dict[str, Any]]
@@ -41,6 +42,7 @@ class CpuHistory(TorchDispatchMode):
         self._stacks: dict[tuple[int, ...], Stack] = {}
         self._frames: dict[int, tuple[CodeType, dict[str, Any]]] = {}
         self._allocates: dict[int, bool] = {}
+        self._rose: Rose | None = None
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -54,6 +56,13 @@ class CpuHistory(TorchDispatchMode):
 
     def count_events(self) -> int:
         return len(self._events)
+
+    def watch(self, rose: Rose) -> None:
+        self._rose = rose
+
+    def address_of(self, tensor: torch.Tensor) -> int | None:
+        watched = self._storages.get(id(tensor.untyped_storage()))
+        return watched.address if watched and watched.size else None
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if types and any(kind not in (*PLAIN, FakeTensor) for kind in types):
@@ -90,6 +99,8 @@ class CpuHistory(TorchDispatchMode):
             self.allocated += size
             self.peak = max(self.peak, self.allocated)
         self._free(old_address, old_size)
+        if self._rose and size > old_size:
+            self._rose(id(watched.stack), self.allocated)
 
     def _forget(self, watched: _Watched) -> None:
         del self._storages[watched.key]

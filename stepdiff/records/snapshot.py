@@ -10,6 +10,7 @@ AUTOGRAD = "(autograd engine, in the backward pass)"
 BEFORE_HISTORY = "(allocated before the history starts)"
 NO_STACK = "(no stack recorded)"
 ROUNDING = "(rounding)"
+UNREACHED = "(no path: in flight, held by C++, or awaiting collection)"
 
 
 class Holding(Struct, frozen=True):
@@ -19,6 +20,12 @@ class Holding(Struct, frozen=True):
     requested_bytes: int
     blocks: int
     label: str = ""  # stands for the stack where there is none
+
+    @property
+    def charged(self) -> Frame | None:
+        """The innermost frame of the program, or else of torch."""
+        frames = [frame for frame in self.stack if frame.origin == "program"] or self.stack
+        return frames[-1] if frames else None
 
 
 class Moment(Struct, frozen=True):
@@ -30,6 +37,22 @@ class Moment(Struct, frozen=True):
     @property
     def allocated_bytes(self) -> int:
         return sum(holding.requested_bytes for holding in self.holdings) + self.rounding_bytes
+
+
+class Held(Struct, frozen=True, array_like=True):
+    """What one path keeps alive, of the blocks that one site asked for."""
+
+    path: str  # as `decoder.layers.*.mlp.cache`
+    owner: str  # the class, function or file that is last on the path; may be empty
+    site: str
+    bytes: int
+
+
+class Holders(Struct, frozen=True):
+    """Who kept the memory alive in the last step. Only the probe records it."""
+
+    at_peak: tuple[Held, ...]  # at the step's fullest moment that was seen
+    growth: tuple[Held, ...]  # from the end of the step before to the end of this one
 
 
 class UnusedReserve(Struct, frozen=True):
@@ -67,6 +90,7 @@ class Snapshot(Struct, frozen=True):
     peak_reserved_bytes: int
     peak_step: Timeline
     warnings: tuple[str, ...] = ()
+    holders: Holders | None = None
 
     @property
     def peak_allocated_bytes(self) -> int:

@@ -3,10 +3,12 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from operator import attrgetter
+from typing import Any
 
 from msgspec import Struct
 
 from stepdiff.analyze.ledger import CallPath, Column, Ledger, Row, Stacks
+from stepdiff.analyze.memory.holders import HolderRow, holder_rows, holder_warnings
 from stepdiff.read.source_paths import matching_paths
 from stepdiff.records.site import Frame, Site
 from stepdiff.records.snapshot import BEFORE_HISTORY, NO_STACK, ROUNDING, Moment, Snapshot
@@ -47,8 +49,12 @@ class MemoryLedger(Ledger[MemoryRow]):
 
     a: MemorySide
     b: MemorySide
+    holders: list[HolderRow] | None  # the same gap by path; None unless both sides recorded it
 
     gap_bytes = Ledger.gap
+
+    def as_json(self) -> dict[str, Any]:
+        return super().as_json() | {"holders": self.holders}
 
 
 def memory_ledger(a: Snapshot, b: Snapshot) -> MemoryLedger:
@@ -71,10 +77,11 @@ def memory_ledger(a: Snapshot, b: Snapshot) -> MemoryLedger:
         rows=sorted(rows, key=lambda row: (-row.delta, row.site)),
         whole_a=a.peak_allocated_bytes,
         whole_b=b.peak_allocated_bytes,
-        warnings=_warnings(a, b),
+        warnings=[*_warnings(a, b), *holder_warnings(a, b)],
         read_stacks=lambda: (_stacks(peak_a), _stacks(peak_b)),
         a=MemorySide(a.peak_allocated_bytes, held_a.total(), a),
         b=MemorySide(b.peak_allocated_bytes, held_b.total(), b),
+        holders=holder_rows(a, b, renames),
     )
 
 
@@ -101,8 +108,7 @@ def _by_call_path(moment: Moment, renames: dict[str, str]) -> dict[str, Counter[
 
     sites: dict[str, Counter[CallPath]] = defaultdict(Counter)
     for holding in moment.holdings:
-        owners = [frame for frame in holding.stack if frame.origin == "program"] or holding.stack
-        site = name(owners[-1]) if owners else holding.label
+        site = name(holding.charged) if holding.charged else holding.label
         sites[site][tuple(map(name, holding.stack))] += holding.requested_bytes
     sites[ROUNDING][()] += moment.rounding_bytes
     return sites

@@ -3,17 +3,18 @@
 import gc
 from bisect import bisect_left
 from collections import defaultdict
-from itertools import accumulate
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from stepdiff.read.snapshot.blocks import MIB, BlockSizes
+from stepdiff.read.snapshot.holders import Walks
 from stepdiff.read.snapshot.plain_pickle import load_plain_pickle
 from stepdiff.read.snapshot.reduced import REDUCED_KEY, pack, unpack
 from stepdiff.read.snapshot.replay import History, Raw, Replay
-from stepdiff.read.snapshot.stacks import moments_at
+from stepdiff.read.snapshot.stacks import Stacks, alive_at
 from stepdiff.read.snapshot.steps import step_ends, timeline_around
 from stepdiff.records.errors import InputError, KindNotRead
 from stepdiff.records.snapshot import Snapshot, UnusedReserve
@@ -54,8 +55,10 @@ def _summarise(raw: Raw, path: Path) -> Snapshot:
     peak = last - replay.allocated[::-1].index(max(replay.allocated))
     ends = step_ends(raw, replay)
     rest = ends[-1] if ends else last
-    at_peak, between_steps = moments_at((peak, rest), replay)
-    warnings = _warnings(replay)
+    walks, alive = Walks(raw, replay), [alive_at(tick, replay) for tick in (peak, rest)]
+    stacks = Stacks(chain(*alive, *walks.alive.values()), replay)
+    at_peak, between_steps = map(stacks.moment, alive)
+    warnings = [*_warnings(replay), *walks.warnings]
     if len(ends) > 1 and peak <= ends[0] and not replay.reserved[0]:
         warnings.append("its peak falls in start-up or the first step; later steps need less.")
     if len(replays) > 1:
@@ -72,6 +75,7 @@ def _summarise(raw: Raw, path: Path) -> Snapshot:
         peak_reserved_bytes=max(max(replay.reserved), at_peak.allocated_bytes),
         peak_step=timeline_around(peak, ends, replay),
         warnings=tuple(warnings),
+        holders=walks.holders(stacks),
     )
 
 

@@ -12,26 +12,30 @@ from stepdiff.records.snapshot import AUTOGRAD, BEFORE_HISTORY, NO_STACK, Holdin
 MAX_NAME_LENGTH = 1000  # C++ templates reach this; no path or Python name does
 
 
-def moments_at(ticks: Iterable[int], replay: Replay) -> list[Moment]:
-    alive = [[b for b in replay.blocks if b.born <= tick < b.freed] for tick in ticks]
-    stacks = _stacks({id(b.frames): b.frames or () for blocks in alive for b in blocks})
-    has_history = len(replay.allocated) > 1
-    # The autograd engine runs on a thread of its own, which has no Python stack to record.
-    frameless = AUTOGRAD if any(b.frames for b in replay.blocks if b.born) else NO_STACK
+def alive_at(tick: int, replay: Replay) -> list[Block]:
+    return [block for block in replay.blocks if block.born <= tick < block.freed]
 
-    def moment(blocks: list[Block]) -> Moment:
+
+class Stacks:
+    """Of these blocks. They are read together, as a file's short name depends on the others."""
+
+    def __init__(self, blocks: Iterable[Block], replay: Replay) -> None:
+        self._stacks = _stacks({id(block.frames): block.frames or () for block in blocks})
+        self._has_history = len(replay.allocated) > 1
+        # The autograd engine runs on a thread of its own, which has no Python stack to record.
+        self._frameless = AUTOGRAD if any(b.frames for b in replay.blocks if b.born) else NO_STACK
+
+    def moment(self, blocks: list[Block]) -> Moment:
         requested: Counter[tuple[tuple[Frame, ...], str]] = Counter()
         count = requested.copy()
         for block in blocks:
-            stack = stacks[id(block.frames)]
-            label = BEFORE_HISTORY if has_history and not block.born else frameless
+            stack = self._stacks[id(block.frames)]
+            label = BEFORE_HISTORY if self._has_history and not block.born else self._frameless
             key = (stack, "" if stack else label)
             requested[key] += block.requested
             count[key] += 1
         holdings = [Holding(key[0], requested[key], count[key], key[1]) for key in sorted(count)]
         return Moment(tuple(holdings), sum(block.size - block.requested for block in blocks))
-
-    return [moment(blocks) for blocks in alive]
 
 
 def _stacks(raw_stacks: dict[int, Any]) -> dict[int, tuple[Frame, ...]]:
