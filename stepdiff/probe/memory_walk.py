@@ -77,6 +77,8 @@ class Walk:
                 self._callables, self._graphs = [], []
                 self._follow(one for held, at in callables for one in _captured(held, at))
                 self._follow(self._saved(graphs))
+        for cache in (_has_attributes, _owner, _saved_names):
+            cache.cache_clear()  # a class that was made in passing may hold tensors
         by_place: dict[tuple[str, str], list[int]] = {}
         for address, (_, place) in self._claims.items():
             by_place.setdefault((place.path, place.owner), []).append(address)
@@ -85,8 +87,9 @@ class Walk:
     def _follow(self, roots: Iterable[Reached]) -> None:
         self._stage += 1
         queue, seen, limit = deque(roots), self._seen, len(self._seen) + MAX_OBJECTS
-        while queue:
-            value, place = queue.popleft()
+        keys: deque[Reached] = deque()  # last, as what is a key mostly has a name elsewhere
+        while queue or keys:
+            value, place = (queue or keys).popleft()
             if id(value) in seen:
                 continue
             if len(seen) + len(queue) > limit:
@@ -102,6 +105,10 @@ class Walk:
                 self._graphs.append((value, place))
             elif limit > 0 and not issubclass(kind, type | ModuleType):
                 queue.extend(_children(value, place))
+                if issubclass(kind, dict):
+                    keys.extend(
+                        (k, place) for k in list(dict.keys(value)) if type(k) not in _LEAVES
+                    )
 
     def _tensor(self, tensor: torch.Tensor, place: Place) -> Iterator[Reached]:
         try:
@@ -202,19 +209,18 @@ def _locals_of(frame: FrameType) -> list[Reached]:
 
 
 def _children(value: Any, place: Place) -> Iterator[Reached]:
-    kind = type(value)
+    kind, own = type(value), _attributes(value)
     if issubclass(kind, dict):
         yield from _items(value, place)
     elif issubclass(kind, _SEQUENCES):
         place = place.then(ANY)
-    if names := _attributes(value):
+    if names := own:
         place = place._replace(owner=_owner(kind) or place.owner)
         if issubclass(kind, torch.nn.Module):
             names = {**names.get("_parameters", {}), **names.get("_buffers", {}), **names}
         yield from _named(names, place)
     # Slots, and whatever else the collector can see. What has a name was reached just before.
-    own = _attributes(value)
-    for held in gc.get_referents(value) if kind is not dict else ():
+    for held in gc.get_referents(value) if not issubclass(kind, dict) else ():
         if type(held) not in _LEAVES and held is not own:
             yield held, place
 
@@ -222,8 +228,6 @@ def _children(value: Any, place: Place) -> Iterator[Reached]:
 def _items(mapping: dict[Any, Any], place: Place) -> Iterator[Reached]:
     items = list(dict.items(mapping))
     for key, value in items:
-        if type(key) not in _LEAVES:
-            yield key, place.then(ANY)
         if type(value) not in _LEAVES:
             is_name = len(items) <= _MOST_NAMES and type(key) is str and _NAME.fullmatch(key)
             yield value, place.then(re.sub(r"\d+", ANY, key) if is_name else ANY)
