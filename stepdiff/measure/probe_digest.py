@@ -20,7 +20,7 @@ def probe_digest(world: World, purpose: Purpose) -> str:
         "fake_peers": world.peers == "fake",
         "profile": purpose == "profile",
         "collectives": purpose != "timing" or not world.valid_for("time"),
-        "memory": purpose == "snapshot",
+        **dict.fromkeys(("memory", "memory_holders", "memory_walk"), purpose == "snapshot"),
         "memory_on_cpu": purpose == "snapshot" and world.devices == "none",
     }
     return digest(

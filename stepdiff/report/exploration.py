@@ -9,6 +9,7 @@ from msgspec.structs import astuple
 from stepdiff.analyze.collectives import CollectiveRow
 from stepdiff.analyze.comparison import Comparison
 from stepdiff.analyze.findings import Findings
+from stepdiff.analyze.memory.holders import HolderRow
 from stepdiff.analyze.memory.ledger import MemoryLedger
 from stepdiff.analyze.question import Question
 from stepdiff.analyze.time.difference import timed
@@ -110,6 +111,12 @@ class Exploration:
     @property
     def memory_ledger(self) -> pd.DataFrame:
         return self._ledger("memory", MemoryLedger.json_keys)
+
+    @property
+    def holders(self) -> pd.DataFrame:
+        asked = self._with_a_ledger("memory")
+        rows = map(astuple, (asked.ledger and asked.ledger.holders) or ())
+        return self._of(asked, _frame(rows, " ".join(HolderRow.__struct_fields__)))
 
     @property
     def collectives(self) -> pd.DataFrame:

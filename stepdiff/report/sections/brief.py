@@ -7,6 +7,7 @@ from stepdiff.analyze.comparison import Comparison
 from stepdiff.analyze.evidence import Evidence, attempt
 from stepdiff.analyze.findings import Findings
 from stepdiff.analyze.interventions import fixes
+from stepdiff.analyze.memory.question import MemoryQuestion
 from stepdiff.report import summary
 from stepdiff.report.blocks import Block, Blocks, Bullets, Code, Figure, Fold, Paragraph, under
 from stepdiff.report.charts.time import changes_chart
@@ -17,6 +18,7 @@ from stepdiff.report.public import public_caveat
 from stepdiff.report.sections.cause import pair_in
 from stepdiff.report.sections.explanation import Written, passages
 from stepdiff.report.sections.fix import patches
+from stepdiff.report.sections.holders import holders
 from stepdiff.report.sections.ledgers import memory_over_a_step
 from stepdiff.report.sections.memory import peaks
 from stepdiff.report.text import Text, link, prose, words
@@ -81,7 +83,8 @@ def _largest_rows(findings: Findings, runs: Evidence) -> list[Block]:
     if asked.direction != "up" or not asked.ledger:
         return []
     confirmed = pair_in(findings, runs, asked.name).confirmed
-    return [replace(ledger_table(asked, LEDGER_ROWS, confirmed), whole=None)]
+    held = holders(asked, LEDGER_ROWS) if isinstance(asked, MemoryQuestion) else ()
+    return [replace(ledger_table(asked, LEDGER_ROWS, confirmed), whole=None), *held]
 
 
 def _compared(findings: Findings, comparison: Comparison) -> Blocks:

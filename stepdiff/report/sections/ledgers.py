@@ -21,6 +21,7 @@ from stepdiff.report.charts.waterfall import waterfall_chart
 from stepdiff.report.labels import Label
 from stepdiff.report.ledger_table import ledger_table, unit_of
 from stepdiff.report.sections.communication import time_by_function, time_in_collectives
+from stepdiff.report.sections.holders import holders
 from stepdiff.report.text import prose, shorten
 
 ROWS = 10
@@ -141,6 +142,7 @@ def memory_ledger(question: MemoryQuestion, pair: Pair) -> Blocks:
         return
     whose = f" on rank {question.rank}, the fullest" * bool(question.rank)
     yield from _ledger(question, pair, f"These are the blocks alive at each side's peak{whose}.")
+    yield from holders(question, ROWS)
     show = question.scale.unit_for(ledger.a.peak_bytes).show
     facts: dict[str, Callable[[MemorySide], int]] = {
         "allocated, and held between steps": lambda side: side.held_bytes,
