@@ -26,6 +26,7 @@ _SEQUENCES = (list, tuple, set, frozenset, deque)
 _CALLABLES = (FunctionType, MethodType, functools.partial)
 _NAME = re.compile(r"[A-Za-z_]\w{0,59}", re.ASCII)
 _MOST_NAMES, _MOST_NUMBERED = 64, 3  # beyond these, a dict's keys are data and not names
+_by_class: Any = functools.cache
 
 
 class Place(NamedTuple):
@@ -263,7 +264,7 @@ def _attributes(value: Any) -> dict[str, Any]:
     return object.__getattribute__(value, "__dict__") if _has_attributes(type(value)) else {}
 
 
-@functools.cache
+@_by_class
 def _has_attributes(kind: type) -> bool:
     getter = next(
         (vars(base)["__dict__"] for base in kind.__mro__ if "__dict__" in vars(base)), None
@@ -280,14 +281,14 @@ def _file_of(names: dict[str, Any]) -> str:
     return "/".join(Path(file).parts[-depth:])
 
 
-@functools.cache
+@_by_class
 def _owner(kind: type | None) -> str:
     module = vars(kind).get("__module__") if kind else None
     file = _file_of(_attributes(sys.modules.get(module))) if type(module) is str else ""
     return f"{file}:{kind.__name__}" if kind and file else ""
 
 
-@functools.cache
+@_by_class
 def _saved_names(kind: type) -> tuple[str, ...] | None:
     """None unless it is a node of autograd's graph."""
     names = {name for base in kind.__mro__ for name in vars(base)}
