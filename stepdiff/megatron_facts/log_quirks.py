@@ -15,7 +15,9 @@ def start_rows(log: Log) -> list[int]:
     if len(log.iteration):
         first, *later = log.iteration[:2].tolist()
         interval = later[0] - first if later else 1
-        if first <= interval or log.step_ms[0] > START_UP_FACTOR * _usual_ms(log, 1):
+        if (log.numbered and first <= interval) or log.step_ms[0] > START_UP_FACTOR * _usual_ms(
+            log, 1
+        ):
             rows.add(0)
     return sorted(rows)
 
@@ -33,7 +35,7 @@ def restore_second_lines(log: Log, starts: list[int]) -> list[int]:
     """
     found = {}
     known = set(starts)
-    for row in starts[:1000]:
+    for row in [] if log.trainer else starts[:1000]:
         if row + 1 < len(log.iteration) and row + 1 not in known:
             own_ms = _own_time_if_averaged(log, row)
             if own_ms is not None:

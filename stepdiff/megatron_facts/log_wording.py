@@ -9,6 +9,7 @@ ITERATION_FIELDS = {
     "lm_loss": r"(?:lm-?loss|reducedtrainloss)",
     "other_loss": "loss",
     "grad_norm": r"grad-?norm",
+    "batch": "globalbatchsize",
     "skipped": "numberofskippediterations",
     "nans": "numberofnaniterations",
 }
@@ -17,6 +18,9 @@ ARGUMENT_RULE = re.compile(r"--- (end of )?arguments -{3,}(?=(.{0,200}))")
 ARGUMENT = re.compile(
     r"(?<![\w.-])(?:([A-Za-z_]\w{0,99}) \.+(?: |$)|([a-z]\w{47,99})  )(.*)", re.MULTILINE
 )
+# GPT-NeoX pads each value with dots, if it is short, and says whether it was given.
+NEOX_LISTING = re.compile(r"\.\.(?:default|updated)\b")
+NEOX_SUFFIX = re.compile(r"(?<!\.)\.*(?:default|updated)$|(?<!\.)\.+$")
 BRIDGE_SUMMARY = re.compile(
     r"Configuration Summary \(Non-Default[^\n]*\n[^\n]*\n((?:(?![^\n]*={70})[^\n\0]*\n){1,2000})"
 )

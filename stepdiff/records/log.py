@@ -1,8 +1,12 @@
 """What a training log says, with values as printed."""
 
+from typing import NamedTuple
+
 import numpy as np
 from msgspec import Struct, field
 from numpy.typing import NDArray
+
+from stepdiff.records.run import Status
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int32]
@@ -11,13 +15,24 @@ _NO_FLOATS = field(default_factory=lambda: np.empty(0))
 _NO_INTS = field(default_factory=lambda: np.empty(0, np.int32))
 
 
+class Death(NamedTuple):
+    status: Status
+    words: str  # that follow "a run"
+
+
 class MemoryReading(Struct, frozen=True):
+    """Some trainers print only a peak, or only what is reserved. The other sizes are then 0."""
+
     rank: int | None
     iteration: int
     allocated_bytes: int
     max_allocated_bytes: int
     reserved_bytes: int | None = None
     max_reserved_bytes: int | None = None
+
+    @property
+    def most_reserved_bytes(self) -> int:
+        return self.max_reserved_bytes or self.reserved_bytes or 0
 
 
 class Log(Struct, kw_only=True, eq=False):
@@ -27,17 +42,44 @@ class Log(Struct, kw_only=True, eq=False):
     step_ms: Floats = _NO_FLOATS
     lm_loss: Floats = _NO_FLOATS
     grad_norm: Floats = _NO_FLOATS
+    batch: Ints = _NO_INTS  # the global batch size; 0 where a line has none
+    trainer: str = ""  # whose lines these are, if they are not Megatron's
+    numbered: bool = True  # if not, the lines name no iteration and were counted
+    planned: int = 0  # the last iteration that the run was to reach, if it says so
     starts: list[int] = []  # iterations that are known to be a process's first line
     stamps: dict[int, float] = {}  # the clock in seconds, for the first iterations printed
     skipped_steps: int = 0
     nan_steps: int = 0
     memory: list[MemoryReading] = []  # sorted by iteration, then rank
+    timers: dict[int, dict[str, float]] = {}  # Megatron's own, by iteration, in ms a step
     oom: bool = False
-    crashed: bool = False
+    death: Death | None = None  # as a launcher or a scheduler told it
+    raised: bool = False  # it ends in a traceback
+    left_on_purpose: bool = False
     arguments: dict[str, str] = {}  # Megatron's own list, as in `num_layers`
     facts: dict[str, str] = {}  # from other lines: world_size, global_batch_size, gpu, parameters
     versions: dict[str, str] = {}
     notes: list[str] = []  # what the reader had to leave out
+
+    @property
+    def crashed(self) -> bool:
+        return bool(self.death or self.raised)
+
+    @property
+    def interval(self) -> int:
+        """The steps between its last lines."""
+        return int(np.diff(self.iteration[-3:]).max()) if len(self.iteration) > 1 else 1
+
+    @property
+    def stops_short(self) -> bool:
+        """Whether another line was due, and nothing tells why it did not come."""
+        if not len(self.iteration) or self.left_on_purpose or self.crashed or self.oom:
+            return False
+        if len(self.iteration) < 3 and not self.starts:  # a paste
+            return False
+        last, every = int(self.iteration[-1]), self.arguments.get("exit_interval", "")
+        exits = (last + int(every) - 1) // int(every) * int(every) if _is_count(every) else 2**62
+        return last + self.interval <= min(self.planned, exits)
 
     @property
     def has_readings(self) -> bool:
@@ -48,3 +90,7 @@ class Log(Struct, kw_only=True, eq=False):
         """A GPU's name alone does not: a launch script may have one too."""
         set_up = self.arguments or self.facts.keys() - {"gpu"}
         return self.has_readings or self.crashed or bool(set_up)
+
+
+def _is_count(text: str) -> bool:
+    return text.isdecimal() and len(text) < 10 and int(text) > 0

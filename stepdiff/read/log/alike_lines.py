@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from stepdiff.megatron_facts.log_wording import ITERATION_FIELDS
 from stepdiff.read.log.lines import ITERATION_START, MAX_ENTRY_CHARS, squeezed
 
-_HEAD = re.compile(r"iteration( {1,12}[0-9]{1,9})(/ *[0-9]+ )\|")
+_HEAD = re.compile(r"iteration( {1,12}[0-9]{1,9})(/ *[0-9]{1,12} )\|")
 _FIELD = re.compile(r"( [A-Za-z][^:\[]{0,80}:)([^:]*)")
 _NUMBER = re.compile(r" +[0-9]+\.([0-9]{1,7})(E[-+][0-9][0-9])? ")
 _WHOLE_WIDTH = 8  # before the point. With the decimals, a float holds these digits exactly.
@@ -25,6 +25,8 @@ class AlikeLines(NamedTuple):
     columns: dict[str, NDArray]  # `iteration`, and some of ITERATION_FIELDS
     closed: bool  # they reach the count of NaN steps
     rest: str  # the text, with a zero in place of each
+    planned: int = 0
+    sample: str = ""  # the fields of the first
 
 
 class _Field(NamedTuple):
@@ -32,6 +34,7 @@ class _Field(NamedTuple):
     name: str = ""  # only if it holds a number to read
     decimals: int = 0
     exponent: bool = False
+    usual: str = ""  # of a count that seldom changes: the whole field, as the first line has it
 
 
 def alike_lines(text: str) -> AlikeLines:
@@ -52,6 +55,9 @@ def alike_lines(text: str) -> AlikeLines:
     alike &= data.has("iteration", begin) & (columns["iteration"] < 10**9)
     for at, field in enumerate(fields):
         after_bar = bars[first + at] + 1
+        if field.usual and (data.has(field.usual, after_bar) | ~alike).all():
+            columns[field.name] = np.full(len(first), int(field.usual[len(field.opening) : -1]))
+            continue
         alike &= data.has(field.opening, after_bar)
         if field.name:
             value = after_bar + len(field.opening.encode()), bars[first + at + 1]
@@ -61,7 +67,8 @@ def alike_lines(text: str) -> AlikeLines:
         alike &= data.has("\n", end) & (np.diff(first, append=0) == len(fields) + 1)
     gaps = zip([0, *end[alike].tolist()], [*begin[alike].tolist(), None], strict=True)
     rest = b"\0".join([data.raw[left:right] for left, right in gaps]).decode()
-    return AlikeLines({name: column[alike] for name, column in columns.items()}, closed, rest)
+    columns = {name: column[alike] for name, column in columns.items()}
+    return AlikeLines(columns, closed, rest, int(head[2][1:]), line)
 
 
 def _fields_of(line: str) -> tuple[list[_Field], bool]:
@@ -76,6 +83,8 @@ def _fields_of(line: str) -> tuple[list[_Field], bool]:
             fields.append(_Field(key))
         elif name in ("skipped", "nans"):
             fields.append(_Field(key + "0 |".rjust(len(value) + 1)))
+        elif name == "batch" and re.fullmatch(r" +[0-9]{1,7} ", value):
+            fields.append(_Field(key, name, usual=f"{printed}|"))
         elif value in (" nan ", " inf "):
             fields.append(_Field(f"{printed}|"))
         elif (number := _NUMBER.fullmatch(value)) and all(name != x.name for x in fields):
@@ -116,6 +125,9 @@ class _Bytes:
 
     def number(self, start: NDArray, bar: NDArray, field: _Field) -> tuple[NDArray, NDArray]:
         """Exact digits, scaled once by an exact power of ten, round as float() does."""
+        if field.usual:
+            whole, sound = self.whole(start, bar - 1, _WHOLE_WIDTH)
+            return whole, sound & self.holds(" ", bar - 1)
         end = bar - 1 - 4 * field.exponent
         point = end - field.decimals - 1
         whole, sound = self.whole(start, point, _WHOLE_WIDTH)

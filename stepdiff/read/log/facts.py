@@ -1,4 +1,4 @@
-"""What a log says besides its readings: arguments, versions, the machine, and how it ended."""
+"""What a log says besides its readings: arguments, versions, the machine, a full device."""
 
 import re
 
@@ -48,7 +48,7 @@ class FactFinder:
             self._add_set_up(text, without_iterations)
         self._chars += len(text)
         self._add_arguments(without_iterations)
-        self._add_failures(without_iterations)
+        self._add_out_of_memory(without_iterations)
 
     def _add_set_up(self, text: str, rest: str) -> None:
         for name, pattern in log_wording.FACTS.items():
@@ -74,14 +74,15 @@ class FactFinder:
                 self._suffix = _suffix_like(parts[index - 1])
             if self._in_arguments:
                 listing, training_began, _ = parts[index].partition("\0")
+                is_neox = log_wording.NEOX_LISTING.search(listing)
                 for name, long_name, value in log_wording.ARGUMENT.findall(listing):
                     if len(self.log.arguments) < MAX_ARGUMENTS:
                         value = self._suffix.sub("", value.strip()).strip()
+                        value = log_wording.NEOX_SUFFIX.sub("", value) if is_neox else value
                         self.log.arguments[name or long_name] = value
                 self._in_arguments = not training_began
 
-    def _add_failures(self, text: str) -> None:
-        self.log.crashed = self.log.crashed or "ChildFailedError" in text
+    def _add_out_of_memory(self, text: str) -> None:
         self.log.oom = self.log.oom or any(
             _DEVICE_BEFORE.search(text, max(0, found.start() - 40), found.start())
             for found in _OUT_OF_MEMORY.finditer(text)

@@ -14,6 +14,7 @@ MAX_ENTRY_CHARS = 4096  # of one iteration or memory line, however it is wrapped
 STARTS = 1  # it is the first of a process
 CLOSED = 2  # it reaches the count of NaN steps, the last field that we read
 RAGGED = 4  # it does not, and its first physical line ends within a field
+TROUBLED = 8  # it counts skipped or NaN steps
 
 _GAP = r"[\s>]{0,40}"  # where a paste may have been reflowed and quoted
 ITERATION_START = re.compile(rf"iteration[:=]?{_GAP}(\d{{1,9}}){_GAP}/{_GAP}(\d{{1,12}}){_GAP}\|")
@@ -35,6 +36,7 @@ class IterationLine(NamedTuple):
     step_ms: float
     lm_loss: float
     grad_norm: float
+    batch: int
     skipped: int
     nans: int
     flags: int
@@ -93,14 +95,17 @@ def iteration_line(text: str, start: re.Match[str]) -> IterationLine | None:
     if step_ms is None and loss is None and norm is None:
         return None
     ends_at_a_bar = entry.partition("\n")[0].rstrip().endswith("|")
+    skipped, nans = count(found.get("skipped")), count(found.get("nans"))
+    shape = CLOSED if "nans" in found else 0 if ends_at_a_bar else RAGGED
     return IterationLine(
         int(start[1]),
-        _finite(step_ms),
-        _finite(loss),
-        _finite(norm),
-        skipped=_count(found.get("skipped")),
-        nans=_count(found.get("nans")),
-        flags=CLOSED if "nans" in found else 0 if ends_at_a_bar else RAGGED,
+        finite(step_ms),
+        finite(loss),
+        finite(norm),
+        count(found.get("batch")),
+        skipped,
+        nans,
+        flags=shape | TROUBLED * bool(skipped or nans),
     )
 
 
@@ -108,7 +113,7 @@ def memory_line(text: str, start: re.Match[str]) -> MemoryReading | None:
     fields = _Fields(_entry(text, start.end(), _NEXT_MEMORY), _prefix_before(text, start.start()))
 
     def size(key: str) -> int | None:
-        value = _finite(fields.number(key)) * _UNIT_BYTES[start[2]]
+        value = finite(fields.number(key)) * _UNIT_BYTES[start[2]]
         return round(value) if 0 <= value < 2**62 else None
 
     allocated = size(_MEMORY_KEY.format("allocated"))
@@ -126,9 +131,9 @@ def memory_line(text: str, start: re.Match[str]) -> MemoryReading | None:
     )
 
 
-def _finite(value: float | None) -> float:
+def finite(value: float | None) -> float:
     return value if value is not None and math.isfinite(value) else math.nan
 
 
-def _count(value: float | None) -> int:
+def count(value: float | None) -> int:
     return int(value) if value is not None and 0 <= value < 2**31 else 0

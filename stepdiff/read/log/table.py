@@ -1,6 +1,7 @@
 """Collect iteration lines as columns, and settle doubled lines and restarts."""
 
 from array import array
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,9 +9,19 @@ from numpy.typing import NDArray
 from stepdiff.read.log.alike_lines import AlikeLines
 from stepdiff.read.log.lines import CLOSED, RAGGED, STARTS, IterationLine
 
-_TYPES = {"iteration": "i", "step_ms": "d", "lm_loss": "d", "grad_norm": "d", "flags": "B"}
+ECHO_LINES = 4  # an equal line that follows sooner is a second copy, and no new run's
+
+_TYPES = {
+    **{"iteration": "i", "batch": "i", "flags": "B"},
+    **{"step_ms": "d", "lm_loss": "d", "grad_norm": "d"},
+}
 
 Columns = dict[str, NDArray]
+
+
+class Settled(NamedTuple):
+    first_row: int = 0  # of the last run, among all the lines
+    note: str = ""
 
 
 def _columns_of(alike: AlikeLines) -> Columns:
@@ -25,6 +36,7 @@ def _columns_of(alike: AlikeLines) -> Columns:
         "step_ms": np.round(floats("seconds") * 1000, 6) if "seconds" in printed else floats("ms"),
         "lm_loss": floats("lm_loss", "other_loss"),
         "grad_norm": floats("grad_norm"),
+        "batch": printed.get("batch", np.zeros(rows)).astype(np.int32),
         "flags": np.full(rows, CLOSED * alike.closed, np.uint8),
     }
 
@@ -42,6 +54,9 @@ class Table:
             if others:
                 column = np.insert(column, before, [getattr(line, name) for line in others])
             self._arrays[name].frombytes(column.tobytes())
+
+    def iteration_at(self, row: int) -> int:
+        return self._arrays["iteration"][row]
 
     def take(self) -> Columns:
         """Hands the columns over, so that each is freed as soon as it is replaced."""
@@ -63,24 +78,49 @@ def drop_cut_lines(columns: Columns, last_is_cut: bool) -> int:
     return int(cut.sum())
 
 
-def settle(columns: Columns) -> None:
-    """Sorts by iteration. A doubled line counts once, and after a restart the later one wins."""
-    if (columns["iteration"][1:] > columns["iteration"][:-1]).all():
-        return
-    _select(columns, ~_doubled(columns))
-    columns["flags"][1:][columns["iteration"][1:] <= columns["iteration"][:-1]] |= STARTS
-    order = _order(columns)
-    _select(columns, order[np.append(~_same_as_next(columns["iteration"][order]), True)])
+def settle(columns: Columns) -> Settled:
+    """Sorts by iteration, with a doubled line once. A restart replaces all from its first iteration
+    on, and a new run all before it."""
+    iteration = columns["iteration"]
+    if (iteration[1:] > iteration[:-1]).all():
+        return Settled()
+    repeats, distance = _repeats(columns)
+    restarts = (repeats & (distance == 0)).any()
+    distinct = (distance == 0) | (restarts & (distance > ECHO_LINES))
+    _select(columns, distinct)
+    iteration, flags = columns["iteration"], columns["flags"]
+    back = np.flatnonzero(iteration[1:] <= iteration[:-1]) + 1
+    if not len(back):
+        return Settled()
+    if not (restarts or (flags[back] & STARTS).any()):
+        flags[back] |= STARTS
+        _select(columns, _order(columns))
+        return Settled(0, "the log's iterations are out of order. If it holds two runs, split it")
+    flags[back] |= STARTS
+    interval = iteration[np.minimum(back + 1, len(iteration) - 1)] - iteration[back]
+    anew = back[iteration[back] <= np.maximum(np.minimum.accumulate(iteration)[back - 1], interval)]
+    kept = np.append(iteration[:-1] < np.minimum.accumulate(iteration[::-1])[-2::-1], True)
+    kept[: anew[-1] if len(anew) else 0] = False
+    _select(columns, kept)
+    if not len(anew):
+        return Settled()
+    return Settled(
+        int(np.flatnonzero(distinct)[anew[-1]]),
+        f"the log restarts at iteration {iteration[anew[-1]]}: it holds {len(anew) + 1} runs, and "
+        "only the last is read. Split it to compare them",
+    )
 
 
-def _doubled(columns: Columns) -> NDArray:
+def _repeats(columns: Columns) -> tuple[NDArray, NDArray]:
+    """Whether each line's iteration came before; and how many lines before, if all was the same."""
     order = _order(columns)
-    same = _same_as_next(columns["iteration"][order])
+    again = _same_as_next(columns["iteration"][order])
+    same = again.copy()
     for name in ("step_ms", "lm_loss", "grad_norm"):
         same &= _same_as_next(columns[name][order].view(np.int64))  # as bits, so NaN equals NaN
-    doubled = np.zeros(len(order), bool)
-    doubled[order[1:][same]] = True
-    return doubled
+    repeats, distance = np.zeros(len(order), bool), np.zeros(len(order), np.int32)
+    repeats[order[1:]], distance[order[1:]] = again, np.diff(order) * same
+    return repeats, distance
 
 
 def _order(columns: Columns) -> NDArray:

@@ -1,0 +1,67 @@
+"""How launchers, schedulers and runtimes say that a training died."""
+
+import re
+
+from stepdiff.records.log import Death
+from stepdiff.records.run import Status
+
+CRASH = Death(Status.CRASHED, "crashed")
+# The most telling first. Each pattern begins with plain text, which is found quickly.
+_DEATHS = {
+    Death(Status.TIMED_OUT, "hit its job's time limit"): [
+        r"DUE TO TIME LIMIT",
+        r"job killed: walltime",
+        r"TERM_RUNLIMIT",
+    ],
+    Death(Status.NODE_LOST, "lost a node"): [r"DUE TO NODE FAILURE"],
+    Death(Status.CRASHED, "was killed for lack of host memory"): [
+        r"oom[-_]kill event",
+        r"OOM ?Killed",
+        r"TERM_MEMLIMIT",
+        r"due to the node running low on memory",
+    ],
+    Death(Status.CRASHED, "hung in a collective"): [r"caught collective operation timeout"],
+    Death(Status.STOPPED, "was cancelled"): [r"CANCELLED AT \d", r"KeyboardInterrupt"],
+    CRASH: [
+        r"ChildFailedError",  # torchrun
+        r"failed \(exitcode: ",
+        r"Received (?:Signals\.)?\w+ death signal",
+        r"error: \S+: tasks? [\d,-]+: \w",  # srun, with the exit code or the signal
+        r"Job step aborted",
+        r"exited on signal \d",  # Open MPI
+        r"exited with non-zero status",
+        r"returned\s+a non-zero exit code",
+        r"MPI_ABORT was invoked",
+        r"BAD TERMINATION OF ONE OF YOUR",  # MPICH
+        r"exits with return code = -?[1-9]",  # DeepSpeed
+        r"exited with (?:exit )?(?:code|status):? -?[1-9]",  # pdsh, Docker, PBS
+        r"Exited with exit code [1-9]",  # LSF
+        r"Job '[^'\n]{1,80}' failed",  # Ray
+        r"Job entrypoint command failed",
+        r"ActorDiedError",
+        r"RayActorError",
+        r"terminate called ",  # the C++ runtime, Python's and the shell
+        r"Fatal Python error",
+        r"Segmentation fault",
+        r"Bus error",
+        r"\(core dumped\)",
+        r"Killed(?:(?<=\d Killed)|(?<![^\n]Killed)\n)",
+        r"Terminated(?:(?<=\d Terminated)|(?<![^\n]Terminated)\n)",
+    ],
+}
+DEATHS = [(re.compile(pattern), death) for death, some in _DEATHS.items() for pattern in some]
+
+# The first line of a traceback, or a last line that is often pasted alone.
+RAISED = [
+    re.compile(r"Traceback \(most recent call last\)"),
+    re.compile(r"Error: (?:CUDA|NCCL|HIP|cuDNN) [Ee]rror"),
+]
+# Just before or in a traceback that Python prints and then goes on.
+SURVIVED = re.compile(r"Exception ignored|Exception in thread|Logging error|_run_finalizers|atexit")
+LOGGED = re.compile(r"WARNING|\bW\d{4} ")  # before each line of one that is quoted in a warning
+# Training was still going on, though this rank may print no iteration lines.
+PROGRESS = (
+    *("before the start of training step", "iterations) memory", "successfully saved checkpoint"),
+    *("after training is done", "exiting program"),
+)
+LEAVES_ON_PURPOSE = ("exiting program", "after training is done", "Training completed")

@@ -1,0 +1,36 @@
+"""Megatron's own timers: how each version prints them, and which of them runs inside which."""
+
+import re
+from collections.abc import Collection
+
+# After "time (ms)" until 2022. Later: max, minmax or all, by --timing-log-option.
+BLOCK = re.compile(r"\(ms\)(?:(?<=time \(ms\))((?: \| [^|\n]{1,80}){1,60})|(?<=ranks \(ms\)):)")
+IN_A_LINE = re.compile(r"\| ([a-z][\w /-]*): (\d{1,12}\.\d\d)")
+IN_A_TABLE = re.compile(
+    r"(?<![\w/-])(?:([a-z][\w/-]*) ?\.*: (?:\(\d+\.\d+, )?(\d{1,12}\.\d\d)\b"
+    r"|rank +\d+: (\d{1,12}\.\d\d)\b|([a-z][\w/-]*):\s*$)"
+)
+OF_A_STEP = re.compile(
+    r"(forward|backward|optimizer)([ -].*)?|batch[ -]generator|data loader|allreduce"
+    r"|.*(grads-sync|all-reduce|reduce-scatter|all-gather)"
+)
+# Until 0.3 the gradients were reduced, and the parameters gathered, by the training loop itself.
+_REDUCED_APART = {"grads-all-reduce", "grads-reduce-scatter"}
+_INSIDE = {
+    r"optimizer-.*": ("optimizer",),
+    r"data loader": ("batch generator",),
+    r"batch[ -]generator": ("forward-compute", "forward", "forward-backward"),
+    r"backward-(backward|allreduce|master-grad|clip-grad)|allreduce": ("backward",),
+    r"(forward|backward)-(compute|.*send.*|.*recv)": ("forward-backward",),
+}
+_INSIDE_LATER = {
+    r"all-grads-sync|.*-grads-all-reduce": ("forward-backward",),
+    r"params-all-gather": ("optimizer",),
+}
+
+
+def timer_around(name: str, printed: Collection[str]) -> str | None:
+    """The nearest of the printed timers that runs while this one does."""
+    inside = _INSIDE if _REDUCED_APART & set(printed) else _INSIDE | _INSIDE_LATER
+    outer = next((outer for inner, outer in inside.items() if re.fullmatch(inner, name)), ())
+    return next((timer for timer in outer if timer in printed), None)

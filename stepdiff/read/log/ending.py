@@ -1,0 +1,62 @@
+"""How a log's run ended. What training went on after did not end it, unless it began anew."""
+
+from stepdiff.megatron_facts import log_endings
+from stepdiff.megatron_facts.log_endings import CRASH, DEATHS
+from stepdiff.records.log import Death, Log
+from stepdiff.records.run import Status
+
+_AROUND_A_TRACEBACK = 300  # characters
+_BY_THE_SCHEDULER = (Status.TIMED_OUT, Status.STOPPED)  # a job that is then resumed did not fail
+
+
+class EndingFinder:
+    def __init__(self) -> None:
+        self._death: Death | None = None  # since the last sign of progress
+        self._raised = False
+        self._left_on_purpose = False
+        self._before_a_restart: Death | None = None
+
+    def add(self, text: str, steps: list[int], beginnings: list[int]) -> None:
+        """`steps` and `beginnings` are where in `text` a step was logged, or training began. A
+        zero in it is a step too."""
+        done = 0
+        for beginning in [*beginnings, len(text)]:
+            before = (at for at in reversed(steps) if at < beginning)
+            last = max(next(before, -1), text.rfind("\0", done, beginning))
+            if last >= done:
+                self._death, self._raised, self._left_on_purpose = None, False, False
+            self._add_since_a_step(text[max(last, done) : beginning])
+            if beginning < len(text):
+                if self._death and self._death.status not in _BY_THE_SCHEDULER:
+                    self._before_a_restart = self._death
+                self._death, self._left_on_purpose = None, False
+            done = beginning
+        if not self._death and "ChildFailedError" in text and "CANCELLED AT" not in text:
+            self._before_a_restart = self._before_a_restart or CRASH
+
+    def _add_since_a_step(self, text: str) -> None:
+        self._left_on_purpose |= any(words in text for words in log_endings.LEAVES_ON_PURPOSE)
+        for pattern, death in DEATHS:
+            if death == self._death or pattern.search(text):
+                self._death = death
+                break
+        progress = max(map(text.rfind, log_endings.PROGRESS))
+        self._raised = (self._raised and progress < 0) or _raises(text[max(progress, 0) :])
+
+    def finish(self, log: Log) -> None:
+        log.death = self._death or self._before_a_restart
+        log.raised, log.left_on_purpose = self._raised, self._left_on_purpose
+
+
+def _raises(text: str) -> bool:
+    for pattern in log_endings.RAISED:
+        for found in pattern.finditer(text):
+            before = text[max(0, found.start() - _AROUND_A_TRACEBACK) : found.start()]
+            after = text[found.start() : found.start() + _AROUND_A_TRACEBACK]
+            lead, (*_, line_before, own_line) = after.split("\n")[:2], ["", *before.split("\n")]
+            if not (
+                log_endings.SURVIVED.search(" ".join([line_before, own_line, *lead]))
+                or log_endings.LOGGED.search(own_line)
+            ):
+                return True
+    return False
