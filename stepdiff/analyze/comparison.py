@@ -46,10 +46,7 @@ class Comparison:
         """The answer, a sentence for each question."""
         in_order = sorted(self.questions, key=lambda one: one.name not in ("status", self._asked))
         sentences = [sentence for question in in_order for sentence in question.verdict()]
-        for question in self.questions:
-            if question.direction in (None, "up") and question.ledger:
-                first = question.ledger.suspects()[:1]
-                sentences += [f"First suspect for {question.name}: {row.site}." for row in first]
+        sentences += [sentence for question in self.questions for sentence in question.where()]
         if sentences:
             return sentences
         if self.config is not None:

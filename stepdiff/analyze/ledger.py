@@ -24,6 +24,12 @@ class Row(Struct, frozen=True, kw_only=True):
     b: float
     delta: float
     noise: bool = False  # A against A differs as much
+    formerly: tuple[str, ...] = ()  # the sites in A whose work it took over, counted in `a`
+
+    @property
+    def growth(self) -> float:
+        """What it is ranked by as a suspect."""
+        return self.delta
 
 
 class Column(NamedTuple):
@@ -63,7 +69,8 @@ class Ledger(Generic[R]):
     def suspects(self, sign: float = 1) -> list[R]:
         """The rows that grew by more than noise, or with a negative `sign` those that shrank."""
         rows = self.rows if sign > 0 else self.rows[::-1]
-        moved = (row for row in rows if row.delta * sign > 0 and not row.noise)
+        rows = sorted(rows, key=lambda row: -row.growth * sign)
+        moved = (row for row in rows if row.growth * sign > 0 and not row.noise)
         return [row for row in moved if row.site not in (REMAINDER, STAND_INS)]
 
     def largest(self, count: int) -> list[Row]:

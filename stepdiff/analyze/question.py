@@ -85,6 +85,12 @@ class Question:
     def verdict(self) -> Iterator[str]:
         yield from ()
 
+    def where(self) -> Iterator[str]:
+        """What the ledger adds to the verdict."""
+        if self.direction in (None, "up") and self.ledger:
+            for row in self.ledger.suspects()[:1]:
+                yield f"First suspect for {self.name}: {row.site}."
+
     def readings(self) -> Iterator[Reading]:
         yield from ()
 

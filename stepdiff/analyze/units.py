@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from stepdiff.analyze.time.difference import TimeDifference, Verdict
+from stepdiff.analyze.time.difference import Gap, TimeDifference, Verdict
 
 Kind = Literal["bytes", "ms"]
 ROUGH_BEYOND = 0.02  # the width of an interval
@@ -55,10 +55,11 @@ class Change(NamedTuple):
     verdict: Verdict
 
     @classmethod
-    def of(cls, difference: TimeDifference) -> Self:
-        low, high = difference.change_interval or (-math.inf, math.inf)
+    def of(cls, difference: TimeDifference, gap: Gap | None = None) -> Self:
+        gap = gap or difference.deciding
+        low, high = gap.change_interval or (-math.inf, math.inf)
         share = RoughShare if high - low > ROUGH_BEYOND else Share
-        return cls(share(difference.change), share(low), share(high), difference.verdict)
+        return cls(share(gap.change), share(low), share(high), difference.verdict)
 
     @property
     def has_interval(self) -> bool:

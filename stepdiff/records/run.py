@@ -118,6 +118,8 @@ class Run(Struct, kw_only=True):
     hardware: Hardware = Hardware()
     date: str = ""  # ISO 8601, UTC
     seconds: float = 0.0
+    into_round_s: float = 0.0  # when it ended, from the start of its round
+    open_ended: bool = False  # its rounds were to go on until step time was decided
     fingerprint: str = ""  # equal for two runs that measure the same thing
     per_rank: list[Rank] = []
 

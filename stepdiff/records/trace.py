@@ -8,6 +8,7 @@ PHASES = ("forward", "backward", "optimizer", "other")
 ROOT = "(outside any site)"
 STAND_INS = "(stand-in collectives)"
 STAND_INS_MODULE = "stepdiff/probe/fake_peers"  # whose frames go by that name
+GARBAGE = "(garbage collection)"  # where Python set one off by itself
 COMMUNICATION = "(communication)"
 ISSUING = "(issuing collectives)"
 LATENESS = "(waiting for other ranks)"
@@ -95,3 +96,6 @@ class Trace(Struct, kw_only=True):
     launches: Launches
     world_size: int | None = None
     transfers: Transfers | None = None  # the first reduced traces have only the sums in `launches`
+    # Nor have they these two.
+    mean_host_us: list[int] | None = None  # by node, where `tree.host_us` is a typical step's
+    steps_host_us: list[list[int]] | None = None  # for each step, by site

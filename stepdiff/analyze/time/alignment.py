@@ -5,15 +5,19 @@ from collections.abc import Sequence
 from itertools import count
 from statistics import mean, median
 
+import numpy as np
+
 from stepdiff.analyze.time.lateness import LABELS, own_work_us, split_collectives, tells_lateness
 from stepdiff.analyze.time.profile import Profile
 from stepdiff.read.source_paths import matching_paths
-from stepdiff.records.trace import PHASES, Trace
+from stepdiff.records.trace import GARBAGE, PHASES, Trace
 
 STRAGGLER = 0.05  # of the step: how much more than the other ranks' its own work must change
 
 
-def profiles(*sides: Sequence[Trace], rank: int | None = None) -> tuple[list[str], list[Profile]]:
+def profiles(
+    *sides: Sequence[Trace], rank: int | None = None, by_mean: bool = False
+) -> tuple[list[str], list[Profile]]:
     """The sites' names, and a profile for each side that numbers them alike: of all its ranks, or
     of one."""
     numbers: dict[str, int] = defaultdict(count().__next__)
@@ -31,10 +35,24 @@ def profiles(*sides: Sequence[Trace], rank: int | None = None) -> tuple[list[str
         kept = [at for at, trace in enumerate(side) if rank in (None, trace.rank)] or range(
             len(side)
         )
-        return Profile([side[at] for at in kept], [parts[at] for at in kept], site_of)
+        return Profile([side[at] for at in kept], [parts[at] for at in kept], site_of, by_mean)
 
     made = list(map(profile, sides))
+    if GARBAGE in numbers and len(made) > 1:
+        _charge_garbage_to_its_maker(made, numbers[GARBAGE], len(numbers))
     return list(numbers), made
+
+
+def _charge_garbage_to_its_maker(made: Sequence[Profile], garbage: int, sites: int) -> None:
+    """A collection starts in whichever function allocates next. That is to blame only if it sets
+    off most of the collections that one side has more than the other."""
+    a, b = (np.bincount(p.issued_by, p.entered * (p.site == garbage), sites) for p in made[:2])
+    more = b - a if b.sum() > a.sum() else a - b
+    maker = int(more.argmax())
+    if more[maker] > max(more.clip(min=0).sum(), a.sum() / 2, b.sum() / 2) / 2:
+        for profile in made:
+            nodes = (profile.site == garbage) & (profile.issued_by == maker)
+            profile.site[nodes], profile.is_site[nodes] = maker, False
 
 
 def rank_that_changed(a: Sequence[Trace], b: Sequence[Trace]) -> int | None:

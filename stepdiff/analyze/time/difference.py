@@ -1,11 +1,11 @@
 """Is B slower than A? The unit is the process: steps of one process are not independent."""
 
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
-from statistics import fmean
-from typing import Any, Literal
+from functools import partial
+from statistics import fmean, median, stdev
+from typing import Literal, NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -16,11 +16,17 @@ from stepdiff.records.run import Run
 
 SAME_WITHIN = 0.02
 SINGLE_RUN_BEYOND = 0.10
+MOST_WARM_UP_STEPS = 3  # after the first, which is never timed
 LONGEST_ROUND = timedelta(hours=12)
+RISK = 0.05  # that an interval misses the truth
+# Where rounds are added until there is a verdict, every look at them is a chance of a false alarm.
+# These keep all the looks together within RISK: see benchmarks/false_alarms.py.
+FIRST_LOOK, RISK_AT_FIRST_LOOK, RISK_FALLS_AS = 5, 0.0175, 1.5
 
 Steps = Sequence[float] | Floats  # one process's step times in ms
 Verdict = Literal["slower", "faster", "same", "unsure"]
 Method = Literal["paired", "welch", "single"]
+Interval = tuple[float, float]
 
 
 class StepSummary(Struct, frozen=True):
@@ -34,21 +40,61 @@ class StepSummary(Struct, frozen=True):
     runs: int
 
 
-class TimeDifference(Struct, frozen=True):
-    a_ms: float  # the mean of the runs' medians
+class Gap(NamedTuple):
+    """Between the sides' medians, or between their means."""
+
+    a_ms: float
     b_ms: float
-    interval_ms: tuple[float, float] | None  # 95%, of b - a
-    verdict: Verdict
+    interval_ms: Interval | None  # 95%, of b - a
     change: float  # 0.1 is 10% slower
-    method: Method
-    runs_a: int
-    runs_b: int
 
     @property
-    def change_interval(self) -> tuple[float, float] | None:
+    def change_interval(self) -> Interval | None:
         if self.interval_ms is None:
             return None
         return self.interval_ms[0] / self.a_ms, self.interval_ms[1] / self.a_ms
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.change_interval is None:
+            is_clear = abs(self.change) > SINGLE_RUN_BEYOND
+        elif max(map(abs, self.change_interval)) <= SAME_WITHIN:
+            return "same"
+        else:
+            is_clear = math.prod(self.change_interval) > 0
+        return "unsure" if not is_clear else "slower" if self.change > 0 else "faster"
+
+
+class TimeDifference(Struct, frozen=True):
+    a_ms: float  # the mean of the runs' medians
+    b_ms: float
+    interval_ms: Interval | None
+    verdict: Verdict
+    change: float
+    method: Method
+    runs_a: int
+    runs_b: int
+    mean_a_ms: float  # the mean of the runs' means
+    mean_b_ms: float
+    mean_interval_ms: Interval | None
+    mean_change: float
+    decided_by: Literal["median", "mean"]
+
+    @property
+    def medians(self) -> Gap:
+        return Gap(self.a_ms, self.b_ms, self.interval_ms, self.change)
+
+    @property
+    def means(self) -> Gap:
+        return Gap(self.mean_a_ms, self.mean_b_ms, self.mean_interval_ms, self.mean_change)
+
+    @property
+    def deciding(self) -> Gap:
+        return self.means if self.decided_by == "mean" else self.medians
+
+    @property
+    def change_interval(self) -> Interval | None:
+        return self.medians.change_interval
 
 
 def summarize(runs: Sequence[Steps]) -> StepSummary:
@@ -63,29 +109,31 @@ def summarize(runs: Sequence[Steps]) -> StepSummary:
     )
 
 
-def paired_difference(a: Sequence[Steps], b: Sequence[Steps]) -> TimeDifference:
-    """Student's t on the log of each round's ratio. a[i] and b[i] ran in round i."""
-    a_ms, b_ms = _medians(a), _medians(b)
-    ratios = [math.log(y / x) for x, y in zip(a_ms, b_ms, strict=True)]
-    if len(ratios) == 1:
-        return _single(a_ms, b_ms)
-    from scipy.stats import ttest_1samp  # slow to import, and one run a side does not need it
+def paired_difference(
+    a: Sequence[Steps], b: Sequence[Steps], open_ended: bool = False
+) -> TimeDifference:
+    """Student's t on the log of each round's ratio. a[i] and b[i] ran in round i.
+    `open_ended` rounds were to go on until there was a verdict."""
+    looks = max(len(a) / FIRST_LOOK, 1)
+    risk = RISK_AT_FIRST_LOOK / looks**RISK_FALLS_AS if open_ended else RISK
 
-    ends = _interval(lambda: ttest_1samp(ratios, 0), fmean(ratios))
-    low, high = (fmean(a_ms) * math.expm1(min(end, 50)) for end in ends)
-    return _with_interval(a_ms, b_ms, (low, high), math.expm1(fmean(ratios)), "paired")
+    def gap(a_ms: list[float], b_ms: list[float]) -> Gap:
+        ratios = [math.log(y / x) for x, y in zip(a_ms, b_ms, strict=True)]
+        ends = _interval(fmean(ratios), _squared_error(ratios), len(ratios) - 1, risk)
+        low, high = (fmean(a_ms) * math.expm1(min(end, 50)) for end in ends)
+        return Gap(fmean(a_ms), fmean(b_ms), (low, high), math.expm1(fmean(ratios)))
+
+    return _difference(a, b, gap, "paired")
 
 
 def welch_difference(a: Sequence[Steps], b: Sequence[Steps]) -> TimeDifference:
-    """Welch's t on the runs' medians."""
-    a_ms, b_ms = _medians(a), _medians(b)
-    if min(len(a), len(b)) == 1:
-        return _single(a_ms, b_ms)
-    from scipy.stats import ttest_ind
+    def gap(a_ms: list[float], b_ms: list[float]) -> Gap:
+        x, y = _squared_error(a_ms), _squared_error(b_ms)
+        freedom = (x + y) ** 2 / (x**2 / (len(a) - 1) + y**2 / (len(b) - 1)) if x + y else 1
+        interval = _interval(fmean(b_ms) - fmean(a_ms), x + y, freedom, RISK)
+        return _without_interval(a_ms, b_ms)._replace(interval_ms=interval)
 
-    gap = fmean(b_ms) - fmean(a_ms)
-    interval = _interval(lambda: ttest_ind(b_ms, a_ms, equal_var=False), gap)
-    return _with_interval(a_ms, b_ms, interval, gap / fmean(a_ms), "welch")
+    return _difference(a, b, gap, "welch")
 
 
 def time_difference(a: Sequence[Series], b: Sequence[Series]) -> TimeDifference | None:
@@ -97,6 +145,7 @@ def time_difference(a: Sequence[Series], b: Sequence[Series]) -> TimeDifference 
         return paired_difference(
             [np.concatenate([series.step_ms for series in side]) for side, _ in rounds],
             [np.concatenate([series.step_ms for series in side]) for _, side in rounds],
+            any(series.run and series.run.open_ended for series in a),
         )
     return welch_difference([series.step_ms for series in a], [series.step_ms for series in b])
 
@@ -128,37 +177,70 @@ def _back_to_back(a: Run | None, b: Run | None) -> bool:
         return True
 
 
-def _medians(runs: Sequence[Steps]) -> list[float]:
-    return [float(np.median(run)) for run in runs]
-
-
-def _interval(test: Callable[[], Any], estimate: float) -> tuple[float, float]:
-    """95%. Runs that all take the same time give no spread, which scipy warns of."""
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        low, high = map(float, test().confidence_interval())
-    return (low, high) if math.isfinite(low) else (estimate, estimate)
-
-
-def _single(a_ms: list[float], b_ms: list[float]) -> TimeDifference:
-    a, b = fmean(a_ms), fmean(b_ms)
-    change = (b - a) / a
-    verdict: Verdict = "unsure"
-    if abs(change) > SINGLE_RUN_BEYOND:
-        verdict = "slower" if change > 0 else "faster"
-    return TimeDifference(a, b, None, verdict, change, "single", len(a_ms), len(b_ms))
-
-
-def _with_interval(
-    a_ms: list[float],
-    b_ms: list[float],
-    interval: tuple[float, float],
-    change: float,
+def _difference(
+    a: Sequence[Steps],
+    b: Sequence[Steps],
+    gap: Callable[[list[float], list[float]], Gap],
     method: Method,
 ) -> TimeDifference:
-    a, (low, high) = fmean(a_ms), interval
-    verdict: Verdict = "unsure"
-    if max(abs(low), abs(high)) <= SAME_WITHIN * a:
-        verdict = "same"
-    elif low > 0 or high < 0:
-        verdict = "slower" if low > 0 else "faster"
-    return TimeDifference(a, fmean(b_ms), interval, verdict, change, method, len(a_ms), len(b_ms))
+    """The median decides, unless the slow steps clearly tell something else."""
+    if min(len(a), len(b)) == 1:
+        gap, method = _without_interval, "single"
+
+    def of_runs(figure: Callable[[np.ndarray], float]) -> tuple[list[float], list[float]]:
+        x, y = ([float(figure(np.asarray(run, float))) for run in side] for side in (a, b))
+        return x, y
+
+    medians, means = gap(*of_runs(np.median)), gap(*of_runs(np.mean))
+    # With one run, one slow step may be anything: a checkpoint, or a busy disk.
+    whole = partial(_settled_mean, but_the_slowest=method == "single")
+    drags = of_runs(lambda steps: whole(steps) / np.median(steps))
+    drag, by_mean = gap(*drags), gap(*of_runs(whole)).verdict
+    usual_drag = median(drags[1]) / median(drags[0]) - 1  # one stalled run does not move it
+    verdict, is_by_mean = medians.verdict, False
+    if abs(usual_drag) > max(SAME_WITHIN, abs(medians.change) if by_mean == verdict else 0):
+        if drag.verdict in ("slower", "faster") and by_mean != "unsure":
+            verdict, is_by_mean = by_mean, True
+        elif verdict == "same" and by_mean != "same":
+            verdict, is_by_mean = "unsure", True
+    return TimeDifference(
+        a_ms=medians.a_ms,
+        b_ms=medians.b_ms,
+        interval_ms=medians.interval_ms,
+        verdict=verdict,
+        change=medians.change,
+        method=method,
+        runs_a=len(a),
+        runs_b=len(b),
+        mean_a_ms=means.a_ms,
+        mean_b_ms=means.b_ms,
+        mean_interval_ms=means.interval_ms,
+        mean_change=means.change,
+        decided_by="mean" if is_by_mean else "median",
+    )
+
+
+def _settled_mean(steps: np.ndarray, but_the_slowest: bool) -> float:
+    """Slow steps that open a run compile or capture, which a long run does not repeat."""
+    opening = steps[:MOST_WARM_UP_STEPS][: len(steps) // 4]
+    slow = np.flatnonzero(opening > (1 + SINGLE_RUN_BEYOND) * np.median(steps))
+    steps = steps[slow[-1] + 1 :] if len(slow) else steps
+    if but_the_slowest and len(steps) > 1:
+        return (steps.sum() - steps.max()) / (len(steps) - 1)
+    return steps.mean()
+
+
+def _without_interval(a_ms: list[float], b_ms: list[float]) -> Gap:
+    a, b = fmean(a_ms), fmean(b_ms)
+    return Gap(a, b, None, (b - a) / a)
+
+
+def _squared_error(values: list[float]) -> float:
+    return stdev(values) ** 2 / len(values)
+
+
+def _interval(estimate: float, squared_error: float, freedom: float, risk: float) -> Interval:
+    from scipy.special import stdtrit  # slow to import, and one run a side does not need it
+
+    margin = float(stdtrit(freedom, 1 - risk / 2)) * math.sqrt(squared_error)
+    return estimate - margin, estimate + margin

@@ -11,19 +11,12 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from stepdiff.analyze.ledger import Column, Ledger, Row, Stacks, remainder
+from stepdiff.analyze.moves import Move, formerly, moves
 from stepdiff.analyze.time.alignment import caveats, profiles, rank_that_changed
 from stepdiff.analyze.time.lateness import lateness_caveats
 from stepdiff.analyze.time.profile import Profile
-from stepdiff.analyze.time.weighing import (
-    GPU_NOISE,
-    HOST_NOISE,
-    HOST_PACES,
-    SMALLEST_ROW,
-    Estimate,
-    Pace,
-    drift,
-    estimate,
-)
+from stepdiff.analyze.time.site_costs import SiteCosts, site_costs
+from stepdiff.analyze.time.weighing import HOST_NOISE, HOST_PACES, Estimate, Pace, estimate
 from stepdiff.records.site import Site
 from stepdiff.records.trace import LATENESS, PHASES, ROOT, STAND_INS, Trace
 
@@ -38,6 +31,13 @@ class TimeRow(Row, frozen=True, kw_only=True):
     with_callees_ms: float = 0.0  # the change, counting the sites that it calls as well
     library_call: str = ""  # the torch function or operator that holds most of the change
     kernels: tuple[str, ...] = ()  # those that changed most, if its time on the GPU did
+
+    cost_ms: float = 0.0  # the change against the code that did not change, whatever the clock says
+    interval_ms: tuple[float, float] | None = None  # of `delta`, and it holds `cost_ms` too
+
+    @property
+    def growth(self) -> float:
+        return self.cost_ms
 
     a_ms, b_ms, delta_ms = (property(attrgetter(name)) for name in ("a", "b", "delta"))
 
@@ -94,10 +94,11 @@ class TimeLedger(Ledger[TimeRow]):
         Column("calls_b", "Calls after", "count"),
         Column("library_call", "Mostly in", "code"),
         Column("kernels", "Kernels", "code"),
+        Column("formerly", "Formerly in", "code"),
     )
     json_keys = (
         *("site", "delta_ms", "calls_a", "calls_b", "a_ms", "b_ms", "with_callees_ms"),
-        *("noise", "library_call", "kernels"),
+        *("noise", "library_call", "kernels", "interval_ms", "cost_ms", "formerly"),
     )
 
     phases: list[PhaseRow]
@@ -123,13 +124,15 @@ def time_ledger(
     a_ms: float | None = None,
     b_ms: float | None = None,
     control: Sequence[Trace] = (),
+    by_mean: bool = False,
 ) -> TimeLedger:
     """Each side has a trace for each rank or run. `a_ms` and `b_ms` are step times taken without
-    the profiler; `control` is A profiled once more."""
+    the profiler; `control` is A profiled once more. `by_mean` counts the slow steps too."""
     step_ms = (a_ms, b_ms) if a_ms and b_ms else None
     warnings = caveats(a, b, step_ms)
     rank = rank_that_changed(a, b)
-    sites, (profile_a, profile_b, *again) = profiles(a, b, *filter(None, [control]), rank=rank)
+    sides = (a, b, control) if control else (a, b)
+    sites, (profile_a, profile_b, *again) = profiles(*sides, rank=rank, by_mean=by_mean)
     is_untold = any((one.exposed * one.is_untold).any() for one in (profile_a, profile_b))
     warnings += lateness_caveats(a, b, is_untold)
     if rank is not None:
@@ -137,10 +140,17 @@ def time_ledger(
             f"Rank {rank} changed far more than the others; the time ledger is its alone."
         )
     side_a, side_b = estimate(profile_a, profile_b, len(sites), step_ms)
-    noise = _noise(side_a, side_b, again, len(sites), unprofiled=bool(step_ms))
-    rows = _rows(side_a, side_b, sites, noise)
+    same_ms = (step_ms[0], step_ms[0]) if step_ms else None
+    twins = [estimate(profile_a, profile, len(sites), same_ms) for profile in again]
+    moved = _moves(side_a, side_b, sites)
+    before = side_a.profile.by_site(side_a.ms, len(sites))
+    for move in moved:
+        before[sites.index(move.old)] -= move.amount
+        before[sites.index(move.new)] += move.amount
+    costs = site_costs(side_a, side_b, before.round(12), twins, by_mean)
+    rows = _rows(side_a, side_b, sites, costs, moved)
     rest = remainder(rows, side_a.step_ms, side_b.step_ms)
-    rows.append(TimeRow(**asdict(rest), with_callees_ms=rest.delta))
+    rows.append(TimeRow(**asdict(rest), with_callees_ms=rest.delta, cost_ms=rest.delta))
     return TimeLedger(
         whole_a=side_a.step_ms,
         whole_b=side_b.step_ms,
@@ -177,14 +187,29 @@ def _stacks(side: Estimate, sites: list[str]) -> Stacks:
     return stacks
 
 
-def _rows(a: Estimate, b: Estimate, sites: list[str], noise: np.ndarray) -> list[TimeRow]:
+def _moves(a: Estimate, b: Estimate, sites: list[str]) -> list[Move]:
+    calls_a, calls_b = (np.array(side.profile.calls_of_sites(len(sites))) for side in (a, b))
+    if np.array_equal(calls_a > 0, calls_b > 0):
+        return []
+    calls = dict(zip(sites, np.maximum(calls_a, calls_b).tolist(), strict=True))
+    return moves(_stacks(a, sites), _stacks(b, sites), HOST_NOISE, calls)
+
+
+def _rows(
+    a: Estimate, b: Estimate, sites: list[str], costs: SiteCosts, moved: list[Move]
+) -> list[TimeRow]:
     count, pair = len(sites), (a, b)
-    ms_a, ms_b = (side.profile.by_site(side.ms, count).tolist() for side in pair)
+    ms_a, ms_b = costs.before.tolist(), b.profile.by_site(b.ms, count).tolist()
     calls_a, calls_b = (side.profile.calls_of_sites(count) for side in pair)
     below_a, below_b = (side.profile.with_callees(side.ms, count).tolist() for side in pair)
     gpu_a, gpu_b = (side.profile.by_site(side.profile.compute, count) for side in pair)
     libraries = [side.profile.in_libraries(side.ms) for side in pair]
     kernels = [side.profile.in_kernels() for side in pair]
+    for move in moved:
+        old, new = sites.index(move.old), sites.index(move.new)
+        if move.is_whole and not ms_a[old]:
+            for column in (calls_a, below_a):
+                column[new], column[old] = column[new] + column[old], 0.0
     rows = []
     for at, site in enumerate(sites):
         delta = ms_b[at] - ms_a[at]
@@ -201,7 +226,10 @@ def _rows(a: Estimate, b: Estimate, sites: list[str], noise: np.ndarray) -> list
                 a=ms_a[at],
                 b=ms_b[at],
                 with_callees_ms=below_b[at] - below_a[at],
-                noise=bool(noise[at]),
+                noise=not costs.is_clear[at],
+                cost_ms=float(costs.change[at]),
+                interval_ms=costs.interval(at, delta),
+                formerly=formerly(moved, site),
                 library_call=next(iter(_most_changed(libraries, at, delta, abs(delta) / 2)), ""),
                 kernels=tuple(named[:MOST_KERNELS_NAMED]) if on_gpu else (),
             )
@@ -216,30 +244,6 @@ def _most_changed(
     change = after - before if direction > 0 else before - after
     ranked = sorted(change.items(), key=lambda item: (-item[1], item[0]))
     return [name for name, amount in ranked if amount > least]
-
-
-def _noise(
-    a: Estimate, b: Estimate, control: list[Profile], sites: int, unprofiled: bool
-) -> np.ndarray:
-    """Whether each site changed no more than the machine alone can change it."""
-    change, size = _change_beyond_drift(a, b, sites)
-    paced_by_host = min((a, b), key=lambda side: side.step_ms).pace == "host"
-    relative, seen = HOST_NOISE if paced_by_host else GPU_NOISE, np.zeros(sites)
-    for profile in control:
-        step_ms = (a.step_ms, a.step_ms) if unprofiled else None
-        seen, usual = _change_beyond_drift(*estimate(a.profile, profile, sites, step_ms), sites)
-        # One pair is one sample for each row, so the other rows speak for it too.
-        if (large := usual > SMALLEST_ROW * a.step_ms).any():
-            relative = max(2 * np.quantile(seen[large] / usual[large], 0.9), GPU_NOISE)
-    smallest = SMALLEST_ROW * min(a.step_ms, b.step_ms)
-    return change <= np.maximum(np.maximum(2 * seen, relative * size), smallest)
-
-
-def _change_beyond_drift(a: Estimate, b: Estimate, sites: int) -> tuple[np.ndarray, np.ndarray]:
-    before, after = a.profile.by_site(a.ms, sites), b.profile.by_site(b.ms, sites)
-    slowdown = drift(a.profile, b.profile, a.ms, b.ms, sites) ** 0.5
-    change = np.minimum(abs(after - before), abs(after / slowdown - before * slowdown))
-    return change, np.maximum(before, after)
 
 
 def _phases(a: Estimate, b: Estimate) -> list[PhaseRow]:

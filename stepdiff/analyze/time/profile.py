@@ -30,6 +30,7 @@ class Profile:
         traces: Sequence[Trace],
         parts: Sequence[Sequence[Part]],
         site_of: Callable[[str, int], int],
+        by_mean: bool = False,
     ) -> None:
         self.traces = traces
         sizes = [len(trace.tree.parent) for trace in traces]
@@ -63,7 +64,7 @@ class Profile:
         if added:  # what it costs the host to issue collectives moves with them too
             for node in self._issuing(set(issuers)):
                 self.site[node] = site_of(ISSUING, self.phase[node])
-        self.host = ms(lambda trace: trace.tree.host_us)
+        self.host = ms(lambda trace: (by_mean and trace.mean_host_us) or trace.tree.host_us)
         self.wait = ms(lambda trace: trace.tree.wait_us)
         self.compute = ms(_compute_us)
         self.exposed = of_parts([part.exposed_us for part in added]) / (1000 * len(traces))
@@ -90,6 +91,15 @@ class Profile:
             name = self.names[node]
             if _ISSUES.match(name) or (node in issuers and name == _ENDS_COALESCING):
                 yield node
+
+    def steps_by_site(self, sites: int) -> Iterator[np.ndarray]:
+        """For each trace that has several, the host's microseconds by step and by site."""
+        for trace, offset in zip(self.traces, self.offsets, strict=True):
+            if len(steps := trace.steps_host_us or []) > 1:
+                names, first = np.unique(trace.tree.name, return_index=True)
+                numbers = np.zeros(len(trace.names), int)
+                numbers[names] = self.site[offset + first]
+                yield np.array([np.bincount(numbers[: trace.sites], us, sites) for us in steps])
 
     def mean(self, figure: Callable[[Trace], float]) -> float:
         return sum(map(figure, self.traces)) / len(self.traces)

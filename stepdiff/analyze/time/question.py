@@ -15,6 +15,7 @@ from stepdiff.analyze.question import (
     Reading,
 )
 from stepdiff.analyze.time.alignment import profiles
+from stepdiff.analyze.time.blame import blame
 from stepdiff.analyze.time.difference import (
     SAME_WITHIN,
     SINGLE_RUN_BEYOND,
@@ -48,8 +49,13 @@ class TimeQuestion(Question):
         a, b, time = self.a, self.b, self.difference
         if not (a.trace_files and b.trace_files) or (a.is_arm and not time):
             return None
-        a_ms, b_ms = (time.a_ms, time.b_ms) if time else (None, None)
-        return time_ledger(a.traces, b.traces, a_ms, b_ms, a.control.traces if a.control else ())
+        a_ms, b_ms = time.deciding[:2] if time else (None, None)
+        control = a.control.traces if a.control else ()
+        return time_ledger(a.traces, b.traces, a_ms, b_ms, control, self.is_by_mean)
+
+    @property
+    def is_by_mean(self) -> bool:
+        return bool(self.difference and self.difference.decided_by == "mean")
 
     @property
     def _time(self) -> TimeDifference:
@@ -66,7 +72,7 @@ class TimeQuestion(Question):
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        return self._time.change_interval
+        return self._time.deciding.change_interval
 
     @property
     def change_in_words(self) -> str:
@@ -74,11 +80,12 @@ class TimeQuestion(Question):
 
     @property
     def gap(self) -> float:
-        return self._time.b_ms - self._time.a_ms
+        return self._time.deciding.b_ms - self._time.deciding.a_ms
 
     @property
     def scale(self) -> Scale:
-        whole = self.ledger.whole_a if not self.difference and self.ledger else self._time.a_ms
+        by_profile = not self.difference and self.ledger
+        whole = by_profile.whole_a if by_profile else self._time.deciding.a_ms
         return Scale("ms", whole if self.ratios_only else None)
 
     def verdict(self) -> Iterator[str]:
@@ -86,7 +93,7 @@ class TimeQuestion(Question):
             return
         a, b = self.a, self.b
         # The summary of two folders is a released value, with its decimal.
-        change = self.change if a.is_arm else Share(time.change)
+        change = self.change if a.is_arm else Share(time.deciding.change)
         than, both = (f" than {a.name}", f" in {b.name} and {a.name}") if a.is_arm else ("", "")
         if time.verdict == "same":
             yield f"Step time is the same{both}, within {SAME_WITHIN:.0%}."
@@ -94,12 +101,21 @@ class TimeQuestion(Question):
             yield f"Unsure about step time{both}: {change.signed} could be noise."
         else:
             more = "more" if change > 0 else "less"
-            yield f"{b.name} is {time.verdict}{than}: its step takes {abs(change)} {more} time."
+            step = "mean step" if self.is_by_mean else "step"
+            yield f"{b.name} is {time.verdict}{than}: its {step} takes {abs(change)} {more} time."
+        if self.is_by_mean:
+            typical = Change.of(time, time.medians).value.signed
+            yield f"That is the doing of the slow steps: the typical one changes by {typical}."
+
+    def where(self) -> Iterator[str]:
+        if self.ledger:
+            yield from blame(self.ledger, self.direction, self.interval, self.scale)
 
     def readings(self) -> Iterator[Reading]:
         if time := self.difference:
             show = self.scale.unit_for(time.a_ms).show
-            yield Reading("median step", show(time.a_ms), show(time.b_ms), self.change_in_words)
+            for name, gap in (("median step", time.medians), ("mean step", time.means)):
+                yield Reading(name, show(gap.a_ms), show(gap.b_ms), str(Change.of(time, gap)))
 
     def method(self) -> Iterator[str]:
         if (time := self.difference) and time.method == "paired":
@@ -123,6 +139,12 @@ class TimeQuestion(Question):
                 f"One run on a side ({time.runs_a} of {a.name}, {time.runs_b} of {b.name}) gives no"
                 f" interval: only a change in step time beyond {SINGLE_RUN_BEYOND:.0%} gets a"
                 " verdict."
+            )
+        apart = abs(time.mean_change - time.change)
+        if not self.is_by_mean and apart > max(SINGLE_RUN_BEYOND, abs(time.change)):
+            yield Caveat(
+                f"The mean step changes by {time.mean_change:+.0%}, through slow steps that only"
+                " open the runs or that the runs do not repeat alike. The median decides."
             )
         if all(series.run for series in runs_a + runs_b):
             in_a, in_b = ({s.run.round for s in side if s.run} for side in (runs_a, runs_b))

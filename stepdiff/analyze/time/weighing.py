@@ -94,12 +94,15 @@ def estimate(
 def drift(a: Profile, b: Profile, a_ms: np.ndarray, b_ms: np.ndarray, sites: int) -> float:
     """How much longer B takes over the sites whose calls have not changed: the machine's doing."""
     own_a, own_b = a.by_site(a_ms * ~a.is_part, sites), b.by_site(b_ms * ~b.is_part, sites)
-    calls_a, calls_b = a.by_site(a.calls.sum(1), sites), b.by_site(b.calls.sum(1), sites)
-    alike = np.isclose(calls_a, calls_b, rtol=0.02)
-    alike &= (own_a > own_a.sum() / 2000) & (own_b > own_b.sum() / 2000)
+    alike = unchanged(a, b, sites) & (own_a > own_a.sum() / 2000) & (own_b > own_b.sum() / 2000)
     if alike.sum() < FEWEST_TO_ANCHOR:
         return 1.0
     return float(np.exp(np.median(np.log(own_b[alike] / own_a[alike]))))
+
+
+def unchanged(a: Profile, b: Profile, sites: int) -> np.ndarray:
+    """By site, whether both sides make the same number of calls there."""
+    return np.isclose(a.by_site(a.calls.sum(1), sites), b.by_site(b.calls.sum(1), sites), rtol=0.02)
 
 
 def _remove_profiler_cost(pair: tuple[Estimate, Estimate], sites: int) -> None:

@@ -99,6 +99,8 @@ def _hangs_together(trace: Trace) -> bool:
     )
     return (
         size > 0
+        and len(trace.mean_host_us or trace.tree.host_us) == size
+        and all(len(step) == trace.sites for step in trace.steps_host_us or ())
         and trace.counted_steps > 0
         and trace.step_us > 0
         and trace.tree.name[0] < trace.sites <= len(trace.names)

@@ -9,7 +9,7 @@ import numpy as np
 from stepdiff.megatron_facts.layout import PHASE_OF_FUNCTION
 from stepdiff.read.source_paths import frame_in, source_files
 from stepdiff.records.site import Frame
-from stepdiff.records.trace import PHASES, STAND_INS, STAND_INS_MODULE
+from stepdiff.records.trace import GARBAGE, PHASES, STAND_INS, STAND_INS_MODULE
 
 FORWARD, BACKWARD, OPTIMIZER, OTHER = range(len(PHASES))
 NO_PHASE = -1
@@ -87,6 +87,8 @@ def _describe_frame(frame: Frame) -> tuple[str, bool, int]:
 
 
 def _describe_other(name: str, python_stacks: bool) -> tuple[str, bool, int]:
+    if name == GARBAGE:
+        return name, True, NO_PHASE
     phase = NO_PHASE
     if _BACKWARD_NODE.match(name) or name.startswith("<built-in method run_backward "):
         phase = BACKWARD

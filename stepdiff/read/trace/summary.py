@@ -10,6 +10,7 @@ from stepdiff.read.trace.tree import Nodes, fold, optimizer_steps, own_time, pha
 from stepdiff.records.trace import ROOT, Calls, CallTree, Gpu, Launches, Trace, Transfers
 
 BUSY_MACHINE = 0.02  # of the steps, spent waiting for a core
+MOST_STEPS = 50  # whose times are kept one by one
 MAX_NODE_STEPS = 20_000_000  # for the median, each node's time in each step is held at once
 
 
@@ -42,6 +43,8 @@ def summarise(events: Events) -> Trace:
     kernels = events.kind == Kind.KERNEL
     gpu = _gpu(work, steps) if len(work.name) else None
     waiting_ns = work.busy_ns[work.communication].sum() or gloo_running(events, windows)
+    tree, host = _tree(events, timeline, names, nodes, node_names, work, waited, windows, steps)
+    site = np.take(node_names, np.where(nodes.site, np.arange(len(node_names)), nodes.parent))
     return Trace(
         steps=len(set(events.name[marks])),
         kernels=int(kernels.sum()),
@@ -56,10 +59,12 @@ def summarise(events: Events) -> Trace:
         names=labels,
         sites=sites,
         kernel_names=kernel_names,
-        tree=_tree(events, timeline, names, nodes, node_names, work, waited, windows, steps),
+        tree=tree,
         launches=launches,
         world_size=events.world_size,
         transfers=_transfers(work, nodes, for_gloo[in_steps], gloo_ns[in_steps]),
+        mean_host_us=_us_a_step(host.sum(axis=0), steps),
+        steps_host_us=[_us_a_step(np.bincount(site, step, sites), 1) for step in host[:MOST_STEPS]],
     )
 
 
@@ -89,7 +94,8 @@ def _tree(
     waited: np.ndarray,
     windows: np.ndarray,
     steps: int,
-) -> CallTree:
+) -> tuple[CallTree, np.ndarray]:
+    """With each node's nanoseconds on the host in each step."""
     size = len(nodes.parent)
     if size * len(windows) > MAX_NODE_STEPS:
         raise NotATrace(f"{len(windows):,} steps of {size:,} call paths; profile fewer steps")
@@ -120,7 +126,7 @@ def _tree(
     python = timeline.kind == Kind.PYTHON
     builtin = python & names.builtin.take(timeline.name)
     in_cuda = timeline.kind == Kind.RUNTIME
-    return CallTree(
+    tree = CallTree(
         parent=nodes.parent.tolist(),
         name=node_names,
         phase=nodes.phase.tolist(),
@@ -136,6 +142,7 @@ def _tree(
             runtime=count(in_cuda),
         ),
     )
+    return tree, host
 
 
 def _name_nodes(nodes: Nodes, names: Names) -> tuple[list[str], int, list[int]]:

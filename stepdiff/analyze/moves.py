@@ -1,0 +1,89 @@
+"""Finds work that only changed its name: a function that was renamed, moved, split or merged."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from stepdiff.analyze.ledger import Stacks
+from stepdiff.records.site import Site
+
+MOST_PARTS = 5  # of a split or a merge; more is a rewrite, whose functions answer for themselves
+
+Amounts = dict[str, float]
+
+
+class Move(NamedTuple):
+    old: str
+    new: str
+    amount: float  # of A's row for `old`, which belongs in the row for `new`
+    is_whole: bool  # one function for another, so its calls go with it
+
+
+def moves(a: Stacks, b: Stacks, alike: float, calls: Mapping[str, float] = {}) -> list[Move]:
+    """Functions that only one side has are matched under the nearest caller that both have.
+
+    Amounts within the fraction `alike` count as equal. `calls` has those functions' calls.
+    """
+    before, after = _own(a), _own(b)
+    names_a, names_b = ({name for _, path in side for name in path} for side in (a, b))
+    gone, new = _under_shared_callers(a, names_b), _under_shared_callers(b, names_a)
+    found: list[Move] = []
+    for caller in sorted(gone.keys() | new.keys()):
+        left, came = gone[caller], new[caller]
+        found += _one_for_one(left, came, alike, calls)
+        lost = before[caller] - after[caller]
+        if lost > alike * before[caller]:
+            left[caller] = lost
+        elif -lost > alike * after[caller]:
+            came[caller] = -lost
+        if 1 in (len(left), len(came)) and 1 < len(left) + len(came) <= MOST_PARTS + 1:
+            found += _shared_out(left, came)
+    return found
+
+
+def formerly(moved: list[Move], site: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(move.old for move in moved if move.new == site))
+
+
+def _own(stacks: Stacks) -> Counter[str]:
+    totals: Counter[str] = Counter()
+    for (site, _), amount in stacks.items():
+        totals[site] += amount
+    return totals
+
+
+def _under_shared_callers(stacks: Stacks, elsewhere: set[str]) -> dict[str, Amounts]:
+    found: dict[str, Amounts] = defaultdict(dict)
+    for (site, path), amount in stacks.items():
+        if amount > 0 and site not in elsewhere and site in path and Site(site).is_code:
+            callers = reversed(path[: path.index(site)])
+            caller = next((name for name in callers if name in elsewhere), "")
+            found[caller][site] = found[caller].get(site, 0) + amount
+    return found
+
+
+def _one_for_one(
+    left: Amounts, came: Amounts, alike: float, calls: Mapping[str, float]
+) -> Iterator[Move]:
+    """Takes its pairs out of both: first those of one name, then those of one size."""
+
+    def distance(old: str, new: str) -> float:
+        apart = abs(left[old] - came[new]) / max(left[old], came[new])
+        if Site(old).function == Site(new).function and not old.endswith((">", "__")):
+            return apart - 1
+        return apart if calls.get(old) == calls.get(new) else 1
+
+    for apart, old, new in sorted((distance(old, new), old, new) for old in left for new in came):
+        if apart <= alike and old in left and new in came:
+            del came[new]
+            yield Move(old, new, left.pop(old), is_whole=True)
+
+
+def _shared_out(left: Amounts, came: Amounts) -> list[Move]:
+    """No more moves than arrives, so work that was really dropped or added keeps its row."""
+    whole = max(sum(left.values()), sum(came.values()))
+    return [
+        Move(old, new, left[old] * came[new] / whole, is_whole=False)
+        for old in left
+        for new in came
+    ]
