@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from msgspec.structs import replace
 
-from stepdiff.case.model import FULL, IN_MEGATRON, Arm, Case, Setting
+from stepdiff.case.model import FULL, IN_MEGATRON, ROUNDS, TIMING_MINUTES, Arm, Case, Setting
 from stepdiff.case.recipe import drop_flags
 from stepdiff.case.schema import ArmTable, CaseTable, SettingTable, Variables, Words
 from stepdiff.case.toml import read_toml
@@ -64,7 +64,8 @@ class _Loader:
             folder=self.folder,
             title=table.title or self.folder.name,
             question=table.question,
-            rounds=table.rounds,
+            rounds=table.rounds or ROUNDS,
+            timing_minutes=TIMING_MINUTES if table.question == "time" and not table.rounds else 0,
             interleave=table.interleave,
             timeout_s=table.timeout_s,
             settings=self.settings,

@@ -99,6 +99,9 @@ class Upstream(Struct, frozen=True, forbid_unknown_fields=True):
     quotes: tuple[Quote, ...] = ()
 
 
+ROUNDS, TIMING_MINUTES = 5, 3
+
+
 class Case(Struct, frozen=True, kw_only=True):
     name: str
     folder: Path
@@ -108,6 +111,7 @@ class Case(Struct, frozen=True, kw_only=True):
     timeout_s: float
     settings: dict[str, Setting]
     arms: dict[str, Arm]  # with the control, and the points of each sweep
+    timing_minutes: float = 0  # further rounds may be made until all have taken this long
     interleave: bool = False  # the arms of a round take turns step by step
     entry_scripts: str = "HEAD"  # the git ref that lends its scripts to a release with no tag
     upstream: Upstream | None = None

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stepdiff.case.load import load_case
-from stepdiff.case.model import Arm, Case, Depth
+from stepdiff.case.model import TIMING_MINUTES, Arm, Case, Depth
 from stepdiff.case.project import Project
 from stepdiff.case.versions import anchored
 from stepdiff.megatron_facts.layout import BRIDGE_MODULE
@@ -24,6 +24,7 @@ class Request(Struct, frozen=True, kw_only=True):
     cases: tuple[str, ...] = ()  # none means all
     world: WorldChoice = "auto"
     rounds: int = 0  # 0 means each case's own number
+    timing_minutes: float = TIMING_MINUTES  # for all the rounds, where nobody gave their number
     depth: Depth = "quick"
     version: str = ""
     baseline: str = ""
@@ -55,6 +56,7 @@ def parse_request(**raw: Any) -> Request:
         cases=_case_names(given.get("cases", ())),
         world=_choice("world", given.get("world", "auto"), get_args(WorldChoice)),
         rounds=_rounds(given.get("rounds", 0)),
+        timing_minutes=minutes("timing_minutes", given.get("timing_minutes", TIMING_MINUTES)),
         depth=_choice("depth", given.get("depth", "quick"), get_args(Depth)),
         remeasure=_TRUTH[_choice("remeasure", given.get("remeasure", False), tuple(_TRUTH))],
         **{name: _version(name, given.get(name, "")) for name in VERSION_PARAMETERS},
@@ -83,6 +85,12 @@ def _rounds(value: Any) -> int:
             f"rounds is {value!r}; allowed: 1 to {MAX_ROUNDS}, or 0 for each case's own number"
         )
     return int(value)
+
+
+def minutes(name: str, value: Any) -> float:
+    if not re.fullmatch(r"\d{1,6}\.?\d*|\.\d+", str(value).strip()):
+        raise InputError(f"{name} is {value!r}; allowed: a number of minutes, or 0 for none")
+    return float(value)
 
 
 def _version(name: str, value: Any) -> str:
@@ -120,4 +128,11 @@ def _moved(case: Case, request: Request) -> Case:
         else setting
         for name, setting in case.settings.items()
     }
-    return replace(case, arms=arms, settings=settings, rounds=request.rounds or case.rounds)
+    is_open = case.timing_minutes and not request.rounds
+    return replace(
+        case,
+        arms=arms,
+        settings=settings,
+        rounds=request.rounds or case.rounds,
+        timing_minutes=request.timing_minutes if is_open else 0,
+    )

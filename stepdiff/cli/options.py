@@ -27,6 +27,7 @@ def add_request_arguments(parser: argparse.ArgumentParser) -> None:
 def add_measuring_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--rounds", metavar="N", help="timing rounds; default: each case's own number")
+    add("--timing-minutes", metavar="M", help="without a number of rounds, add more; default: 3")
     add("--remeasure", action="store_true", help="set this machine's finished runs aside first")
     add("--offline", action="store_true", help="use only what `stepdiff prepare` has cached")
     add("--data", type=Path, metavar="DIR", help="where the runs go; default: data/local")

@@ -20,6 +20,7 @@ from stepdiff.records.world import World
 # Step 2 is the first with optimizer state and activations together, and step 3 shows it repeat.
 SNAPSHOT_STEPS = 3
 PROFILE_STEPS = 7  # the last three are recorded
+LONG_PROFILE_STEPS = 33  # all but the first three
 _CONFIGURATION = (".yaml", ".yml", ".toml")
 
 
@@ -31,6 +32,13 @@ class Job(Struct, frozen=True):
     world: World
     overlay: Overlay
     machine: Machine
+    is_long: bool = False  # of a profile: it records nearly all its steps, to find the slow ones
+    most_steps: int | None = None  # of a further round's timing, which counts with the others
+    open_ended: bool = False  # of a timing: its rounds go on until there is a verdict
+
+    @property
+    def is_a_side(self) -> bool:
+        return self.arm.role in ("baseline", "candidate")
 
     @property
     def is_timed(self) -> bool:
@@ -47,7 +55,12 @@ class Job(Struct, frozen=True):
 
     @property
     def steps(self) -> int:
+        return min(self._usual_steps, self.most_steps or self._usual_steps)
+
+    @property
+    def _usual_steps(self) -> int:
         limits = {"snapshot": SNAPSHOT_STEPS, "profile": PROFILE_STEPS}
+        limits |= {"profile": LONG_PROFILE_STEPS} if self.is_long else {}
         return min(self.setting.steps, limits.get(self.purpose, self.setting.steps))
 
     @property
@@ -104,13 +117,13 @@ class Job(Struct, frozen=True):
         hardware = self.machine.used_by(self.world)
         return digest(
             [self.arm.name, self.setting.name, self.purpose, self.world, self.setting.backend],
-            [self.steps, self.interleaves, self.args, self.env, speed_variables(self.env)],
+            [self._usual_steps, self.interleaves, self.args, self.env, speed_variables(self.env)],
             [self.full_args, self.case.settings[FULL].ranks] if self.full_args else [],
             [self.overlay.folder.name, self.overlay.megatron.requested, self.script.name],
             script_digest(self.case, self.setting),
             inherited_variables(self.named_variables - self.env.keys()),
             probe_digest(self.world, self.purpose),
-            [hardware, self.machine.software],
+            [hardware, self.machine.software, *["long"] * self.is_long],
             *["lines"] * self.arm.notes_lines,
             *(digest_files(file.parent, [file]) for file in self._configuration_files),
         )

@@ -40,6 +40,7 @@ def probe_plan(job: Job, folder: Path, takes_turns: bool) -> Plan:
         purpose=job.purpose,
         backend=job.setting.backend,
         exact=not job.world.valid_for("time"),
+        is_long=job.is_long,
         takes_turns=takes_turns,
         interleaves=takes_turns and job.interleaves,
         overlay=str(job.overlay.folder),

@@ -71,6 +71,7 @@ def unlaunched_run(job: Job, round_id: int, status: Status) -> Run:
         pins=redact_args(job.arm.pins),
         hardware=job.machine.used_by(job.world),
         date=_stamp(datetime.now(UTC)),
+        open_ended=job.open_ended,
         fingerprint=job.fingerprint,
     )
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
 from tqdm import tqdm
 
 from stepdiff.measure.cluster.coordinator import Coordinator
@@ -128,6 +129,7 @@ class Runner:
     def _store(self, run: Run, unfinished: Unfinished, folder: Path | None = None) -> None:
         seen = (s.run for s in reversed(self.made) if any(rank.device for rank in s.run.per_rank))
         run = with_true_devices(run, earlier=next(seen, None))
+        run = replace(run, into_round_s=round(max(time.time() - self._round / 1000, 0), 1))
         save_run(run, unfinished.path)
         name = f"{run.world}-{run.setting}-{run.purpose}-{run.round}-{run.arm}"
         unfinished.finish_as((folder or self.folder) / name)

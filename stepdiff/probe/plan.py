@@ -20,6 +20,7 @@ class Plan:
     purpose: str = "timing"
     backend: str = "nccl"
     exact: bool = False  # record grad norms and a hash of the parameters, which takes time
+    is_long: bool = False  # profile all steps but the first three, with garbage collections
     takes_turns: bool = False
     interleaves: bool = False  # takes a turn for each step
     overlay: str = ""  # where Megatron has to be imported from

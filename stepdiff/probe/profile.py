@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch.profiler import ProfilerActivity, profile, record_function
 
+from stepdiff.probe.garbage import mark_collections
 from stepdiff.probe.plan import Plan
 
 PROFILED_STEPS = 3
@@ -19,13 +20,16 @@ BATCHES = 7
 
 
 def first_profiled_step(plan: Plan) -> int:
-    return max(plan.steps - PROFILED_STEPS, 2) + 1  # step 2 is the first whose end is seen
+    before = plan.steps - PROFILED_STEPS
+    before = min(before, 3) if plan.is_long else before
+    return max(before, 2) + 1  # step 2 is the first whose end is seen
 
 
 class ProfileRecorder:
     def __init__(self, plan: Plan) -> None:
         self.last_step = plan.steps
         self.first_step = first_profiled_step(plan)
+        self.is_long = plan.is_long
         self.on_gpu = plan.devices != "none"
         self.profiler: Any = None
         self.marker: Any = None
@@ -65,6 +69,8 @@ class ProfileRecorder:
         self.profiler = profile(activities=activities, with_stack=True)
         plain = _time_calls(self.on_gpu)
         self.profiler.start()
+        if self.is_long:
+            mark_collections()
         profiled = _time_calls(self.on_gpu)  # ahead of the first marker, so no step counts these
         added = {kind: max(profiled[kind] - plain[kind], 0.0) for kind in plain}
         # An operator is reached through a builtin, and a launch through an operator.

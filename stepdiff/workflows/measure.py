@@ -4,6 +4,7 @@ import functools
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -25,6 +26,9 @@ from stepdiff.measure.schedule import batches_for
 from stepdiff.records.errors import InputError
 from stepdiff.records.reuse import last_reused, note_reuse
 from stepdiff.records.run import StoredRun
+
+if TYPE_CHECKING:
+    from stepdiff.workflows.deciding import Decision
 
 EVERYTHING = Selection()
 
@@ -113,7 +117,13 @@ def _say_once(message: str, _about: Path) -> None:
 
 
 def measure_plan(plan: CasePlan, case: Case, data: Path, remeasure: bool) -> Measured:
-    measured = _measure(plan.jobs, case, data, remeasure, "")
+    from stepdiff.workflows.deciding import Decision  # here, so that --help need not load numpy
+
+    def opened(job: Job) -> Job:
+        return replace(job, open_ended=bool(case.timing_minutes and job.is_timed and job.is_a_side))
+
+    jobs = [list(map(opened, stage)) for stage in plan.jobs]
+    measured = _measure(jobs, case, data, remeasure, "", Decision(jobs))
     return replace(measured, not_run=plan.having("not run"), warnings=plan.having("warning"))
 
 
@@ -125,15 +135,33 @@ def run_jobs(
 
 
 def _measure(
-    jobs: list[list[Job]], case: Case, data: Path, remeasure: bool, subfolder: str
+    jobs: list[list[Job]],
+    case: Case,
+    data: Path,
+    remeasure: bool,
+    subfolder: str,
+    decision: "Decision | None" = None,
 ) -> Measured:
-    every = [job for stage in jobs for job in stage]
+    def make(coordinator: Coordinator | None = None) -> Measured:
+        measured = _make_runs(jobs, case, data, remeasure, subfolder, coordinator)
+        if not decision:
+            return measured
+        runs = list(measured.runs)
+        while batch := decision.next_round(runs):
+            runs += run_batches([batch], data, data / case.name, coordinator)
+        if not decision.needs_long_profiles(runs):
+            return replace(measured, runs=runs)
+        say(f"{case.name}: the slow steps decide, so the profiles must hold them")
+        more = _make_runs([decision.long_profiles], case, data, remeasure, "", coordinator)
+        return Measured([*runs, *more.runs], reused=[*measured.reused, *more.reused])
+
+    every = [job for stage in jobs for job in stage] + (decision.long_profiles if decision else [])
     try:
         if not every or (cluster := every[0].machine.cluster).nodes == 1:
-            return _make_runs(jobs, case, data, remeasure, subfolder)
+            return make()
         with coordinator_for(cluster, every) as coordinator:
             if cluster.node == 0:
-                return _make_runs(jobs, case, data, remeasure, subfolder, coordinator)
+                return make(coordinator)
             coordinator.follow()
             return Measured()
     except OSError as error:

@@ -145,7 +145,7 @@ def time_difference(a: Sequence[Series], b: Sequence[Series]) -> TimeDifference 
         return paired_difference(
             [np.concatenate([series.step_ms for series in side]) for side, _ in rounds],
             [np.concatenate([series.step_ms for series in side]) for _, side in rounds],
-            any(series.run and series.run.open_ended for series in a),
+            all(any(series.run and series.run.open_ended for series in side) for side in (a, b)),
         )
     return welch_difference([series.step_ms for series in a], [series.step_ms for series in b])
 

@@ -109,7 +109,8 @@ class TimeQuestion(Question):
 
     def where(self) -> Iterator[str]:
         if self.ledger:
-            yield from blame(self.ledger, self.direction, self.interval, self.scale)
+            interval = self.interval if self.difference else None
+            yield from blame(self.ledger, self.direction, interval, self.scale)
 
     def readings(self) -> Iterator[Reading]:
         if time := self.difference:

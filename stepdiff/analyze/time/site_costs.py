@@ -53,7 +53,7 @@ def site_costs(
     by_host = min((a, b), key=lambda side: side.step_ms).pace == "host"
     after = _against_unchanged(a, b, sites)
     smallest = SMALLEST_ROW * min(a.step_ms, b.step_ms)
-    tested = max(np.count_nonzero(np.maximum(before, after) > smallest), 1)
+    tested = max(int((np.maximum(before, after) > smallest).sum()), 1)
     reach = NormalDist().inv_cdf(1 - RISK / 2 / tested)
 
     ratios = [_log_ratios(*pair, sites, smallest) for pair in ((a, b), *twins)]
