@@ -51,7 +51,9 @@ class Decision:
 
     def needs_long_profiles(self, runs: Sequence[StoredRun]) -> bool:
         time = self._difference(runs) if self.long_profiles else None
-        return bool(time and time.decided_by == "mean" and time.verdict in ("slower", "faster"))
+        if not (time and time.mean_interval_ms):
+            return False
+        return time.decided_by == "mean" and time.verdict in ("slower", "faster")
 
     def _runs(self, runs: Sequence[StoredRun]) -> list[list[StoredRun]]:
         fingerprints = [job.fingerprint for job in self._sides]

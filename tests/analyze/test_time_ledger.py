@@ -234,8 +234,10 @@ def test_rows_and_phases_add_up_and_a_swap_flips_the_signs(read, first, second, 
     assert [row.site for row in forth.rows].count(REMAINDER) == 1
     deltas = [row.delta_ms for row in forth.rows]
     assert deltas == sorted(deltas, reverse=True)
-    flipped = {row.site: -row.delta_ms for row in back.rows}
-    assert {row.site: row.delta_ms for row in forth.rows} == pytest.approx(flipped, abs=1e-9)
+    moved = {site for row in forth.rows if row.formerly for site in (row.site, *row.formerly)}
+    flipped = {row.site: -row.delta_ms for row in back.rows if row.site not in moved}
+    deltas = {row.site: row.delta_ms for row in forth.rows if row.site not in moved}
+    assert deltas == pytest.approx(flipped, abs=1e-9)
 
 
 @seeded

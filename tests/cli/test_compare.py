@@ -65,6 +65,7 @@ def test_the_whole_text(stepdiff, a, b):
         "\n"
         "                                     A            B  change\n"
         "  median step                   100 ms       120 ms  +20% (95% interval +18% to +22%)\n"
+        "  mean step                     100 ms       120 ms  +20% (95% interval +18% to +22%)\n"
         "  peak allocated           1,000.0 MiB  1,500.0 MiB  +50.0%\n"
         "  allocated between steps    500.0 MiB    750.0 MiB  +50.0%\n"
         "  reserved                 1,100.0 MiB  1,600.0 MiB  +45.5%\n"
