@@ -1,6 +1,16 @@
 import os
 from pathlib import Path
 
+import pytest
+
+from stepdiff.measure.reaper import Nursery
+
 # For the hundreds of processes that the tests launch.
 _paths = [str(Path(__file__).with_name("quick_start")), os.environ.get("PYTHONPATH")]
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, _paths))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_nursery():
+    with Nursery.kept():
+        yield

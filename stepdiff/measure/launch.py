@@ -69,7 +69,9 @@ class Launch:
         loopback = {} if port else {"GLOO_SOCKET_IFNAME": "lo"}
         environment = loopback | environment | {VARIABLE: plan}
         with self.log.open("ab") as log:
-            self._reaper = Reaper(self.command, job.workdir, environment, log, folder)
+            self._reaper = Reaper(
+                self.command, job.workdir, environment, log, folder, bool(job.arm.pins)
+            )
 
     @property
     def exit_code(self) -> int | None:

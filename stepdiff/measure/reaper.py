@@ -1,95 +1,108 @@
-"""Runs a command, and ends every process that it started, even when the runner itself is killed.
-
-Workers and their children start sessions of their own, so no process group holds them all. The
-reaper is their ancestor, and Linux hands it those whose parents have gone. Where a sandbox does
-not, they are found by a mark in the environment that they inherit.
-"""
+"""Runs a command, and ends every process that it started, even when the runner itself is killed."""
 
 import contextlib
-import ctypes
+import json
 import os
-import shutil
+import select
+import signal
+import socket
 import subprocess
 import sys
-import threading
-import time
-import uuid
+import weakref
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-import psutil
+from stepdiff.measure import supervisor
 
-_MARK = "STEPDIFF_LAUNCH"
-_PR_SET_CHILD_SUBREAPER = 36
-_PATIENCE_S = 10.0  # for killed processes to give their memory back
+
+class Nursery:
+    """The process that forks a supervisor for each launch. torchrun spends a third of a short run
+    on importing torch, which is done here once. Its workers still start from nothing."""
+
+    def __init__(self) -> None:
+        self._process: subprocess.Popen | None = None
+
+    @classmethod
+    @contextlib.contextmanager
+    def kept(cls) -> Iterator[None]:
+        """Around a series of launches."""
+        nursery = cls.shared()
+        yield
+        del nursery
+
+    @classmethod
+    def shared(cls) -> "Nursery":
+        """It lives while anyone holds it."""
+        return _nurseries.setdefault(os.getpid(), cls())
+
+    def fork(self, is_warm: bool, log: IO[bytes]) -> socket.socket:
+        """The line to a new supervisor."""
+        if not self._process or self._process.poll() is not None:
+            self._start()
+        ours, theirs = socket.socketpair()
+        with theirs:
+            socket.send_fds(self._line, [bytes([is_warm])], [theirs.fileno(), log.fileno()])
+        return ours
+
+    def _start(self) -> None:
+        self._line, theirs = socket.socketpair()
+        environment = os.environ | {"OMP_NUM_THREADS": "1"}  # a fork has no pool of threads
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", supervisor.__file__, supervisor.TORCHRUN],
+                env=environment,
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,  # Ctrl-C is the runner's to handle
+            )
+        weakref.finalize(self, _end, self._process, self._line)
+
+
+_nurseries: weakref.WeakValueDictionary[int, Nursery] = weakref.WeakValueDictionary()
+
+
+def _end(process: subprocess.Popen, line: socket.socket) -> None:
+    line.close()
+    process.kill()
+    process.wait()
 
 
 class Reaper:
-    """A small process that acts when the command ends, or when its pipe closes, as it does however
-    the runner ends. If the runner was killed, it also removes `folder`, whose log is not scrubbed.
+    """Its supervisor acts when the command ends, or when their line closes, as it does however the
+    runner ends. If the runner was killed, it also removes `folder`, whose log is not scrubbed.
     """
 
     def __init__(
-        self, command: list[str], cwd: Path, env: dict[str, str], log: IO[bytes], folder: Path
+        self,
+        command: list[str],
+        cwd: Path,
+        env: dict[str, str],
+        log: IO[bytes],
+        folder: Path,
+        has_own_torch: bool = False,
     ) -> None:
         self.exit_code: int | None = None  # the command's, once all its processes have gone
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", __file__, folder, *command],
-            cwd=cwd,
-            env=env,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=log,
-            start_new_session=True,  # Ctrl-C is the runner's to handle
-        )
+        self._nursery = Nursery.shared()
+        is_warm = command[:3] == [sys.executable, "-m", supervisor.TORCHRUN] and not has_own_torch
+        self._line = self._nursery.fork(is_warm, log)
+        order = supervisor.Order(list(map(str, command)), str(cwd), env, str(folder))
+        self._line.sendall(json.dumps(order).encode() + b"\n")
 
     def has_ended(self) -> bool:
-        if self._process.poll() is not None:
+        if self.exit_code is None and select.select([self._line], [], [], 0)[0]:
             self.reap()
         return self.exit_code is not None
 
     def reap(self) -> None:
         if self.exit_code is None:
-            said = self._process.communicate(b"the runner lives")[0].split()
-            self.exit_code = self._process.returncode or int(said[-1])
-
-
-def _supervise(folder: str, command: list[str]) -> None:
-    with contextlib.suppress(AttributeError):  # not Linux
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    mark, runner_is_gone = uuid.uuid4().hex, threading.Event()
-    child = subprocess.Popen(
-        command, env=os.environ | {_MARK: mark}, stdin=subprocess.DEVNULL, stdout=sys.stderr
-    )
-
-    def kill_when_told() -> None:
-        if not os.read(sys.stdin.fileno(), 64):
-            runner_is_gone.set()
-        child.kill()
-
-    threading.Thread(target=kill_when_told, daemon=True).start()
-    exit_code = child.wait()
-    deadline = time.monotonic() + _PATIENCE_S
-    while _kill_remaining(mark) and time.monotonic() < deadline:  # one may have forked meanwhile
-        time.sleep(0.02)
-    if runner_is_gone.is_set():
-        shutil.rmtree(folder, ignore_errors=True)
-    else:
-        print(exit_code)
-
-
-def _kill_remaining(mark: str) -> bool:
-    descendants, found = psutil.Process().children(recursive=True), False
-    for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error):
-            if process in descendants or process.environ().get(_MARK) == mark:
-                process.kill()
-                found = True
-    with contextlib.suppress(ChildProcessError):
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
-    return found
-
-
-if __name__ == "__main__":
-    _supervise(sys.argv[1], sys.argv[2:])
+            with self._line:
+                with contextlib.suppress(ConnectionError):  # it may have said its last word
+                    self._line.send(b"the runner lives")
+                try:
+                    self.exit_code = int(self._line.recv(16))
+                except (ConnectionResetError, ValueError):
+                    self.exit_code = -signal.SIGKILL
+            del self._nursery

@@ -20,6 +20,7 @@ from stepdiff.measure.jobs import Job
 from stepdiff.measure.machine import this_machine
 from stepdiff.measure.planning import CasePlan, Selection, make_plan
 from stepdiff.measure.progress import say
+from stepdiff.measure.reaper import Nursery
 from stepdiff.measure.reuse import reuse_note, set_aside
 from stepdiff.measure.runner import run_batches
 from stepdiff.measure.schedule import batches_for
@@ -134,6 +135,7 @@ def run_jobs(
     return list(_measure(jobs, case, data, remeasure, subfolder).runs)
 
 
+@Nursery.kept()
 def _measure(
     jobs: list[list[Job]],
     case: Case,
