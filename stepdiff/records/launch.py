@@ -1,11 +1,14 @@
-"""What a launch script passes to the training script."""
+"""What a launch script, or a file that goes with one, gives the training script."""
 
 import re
 from collections.abc import Iterable
+from typing import Literal
 
 from msgspec import Struct
 
 Value = str | bool | list[str]  # True for a bare flag
+
+SHELL_SUFFIXES = {".sh", ".bash", ".slurm", ".sbatch", ".sub"}
 
 _KEY = re.compile(r"\+*[A-Za-z_][\w.]*")
 
@@ -19,6 +22,10 @@ class LaunchScript(Struct):
     exported: dict[str, str] = {}  # the variables that the command inherits, secrets included
     directory: str = ""  # where its `cd` commands lead
     notes: list[str] = []
+    environment: dict[str, str] = {}  # those of `exported` that are meant to tune the training
+    includes: list[str] = []  # the files that it calls or sources, and that were read
+    versions: dict[str, str] = {}
+    form: Literal["command", "configuration", "packages"] = "command"
 
 
 def parse_flags(words: Iterable[str]) -> dict[str, Value]:

@@ -1,125 +1,109 @@
 """Reads the training script's arguments from a launch script, without running it."""
 
-import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TypeVar
 
-from stepdiff.read.launch.shell import Command, Shell
-from stepdiff.read.launch.values import (
-    TooComplex,
-    is_only_marks,
-    marked_names,
-    shown,
-    with_placeholders_hidden,
-    without_marks,
-)
-from stepdiff.read.text import open_text
-from stepdiff.records.errors import InputError
-from stepdiff.records.launch import LaunchScript, parse_flags
+from stepdiff.megatron_facts.setting_names import is_label, is_tuning_variable
+from stepdiff.read.launch.neighbours import Neighbours, script_text
+from stepdiff.read.launch.pasted import SPACE_AT_END, as_typed
+from stepdiff.read.launch.ray import ray_variables
+from stepdiff.read.launch.shell import Shell, variables_in
+from stepdiff.read.launch.starts import Start, known_words, starts_of, trains
+from stepdiff.read.launch.values import TooComplex, marked_names, shown
+from stepdiff.records.errors import InputError, KindNotRead
+from stepdiff.records.launch import SHELL_SUFFIXES, LaunchScript, Value, parse_flags
 
-MAX_SCRIPT_BYTES = 2**18
-
-_LAUNCHER = re.compile(r"(.*/)?(torchrun|deepspeed|python[\d.]*|accelerate|ft_launcher)")
-_LAUNCHER_FLAG = re.compile(
-    r"--(nproc.per.node|nnodes|node.rank|master.(addr|port)|rdzv.\w+|standalone|max.restarts|tee"
-    r"|redirects|log.dir|role|module|no.python|use.env|hostfile|num.(gpus|nodes))(=.*)?"
-)
-_HOLDS_FLAGS = re.compile(r"(?i)(args?|arguments|opts?|options?|flags?|params|extra|cmd)(_|$)")
-_SPACE_AT_END = re.compile(r"\\[ \t]+\n")
-_FENCED = re.compile(r"^ {0,3}```.*\n((?:(?! {0,3}```).*\n)*)", re.MULTILINE)
+V = TypeVar("V", bound=Value)
 
 
-class _Start(NamedTuple):
-    before: list[str]  # the launcher and its flags
-    script: str
-    after: list[str]
-    command: Command
+def read_launch(path: Path, folder: Path | None = None) -> LaunchScript:
+    """The scripts that it calls or sources are looked for in `folder`, by default its own."""
+    return launch_in(script_text(path), path, folder)
 
 
-def read_launch(path: Path) -> LaunchScript:
-    with open_text(path, MAX_SCRIPT_BYTES) as stream:
-        text = stream.read()
-    shell = Shell()
+def launch_in(text: str, path: Path, folder: Path | None = None) -> LaunchScript:
+    shell = Shell(Neighbours(path, folder))
     try:
-        shell.follow(_as_typed(text))
+        shell.follow(as_typed(text))
+        starts = starts_of(shell, text.startswith("#!") or path.suffix in SHELL_SUFFIXES)
     except (TooComplex, RecursionError) as error:
-        raise InputError(
+        raise KindNotRead(
             f"{path}: the script nests, loops or expands beyond what can be followed without "
             "running it. Give the run's log, which lists every argument."
         ) from error
-    starts = [start for command in shell.commands if (start := _start_in(command))]
-    strays = [command for command in shell.commands if "".join(command.words[:1])[:2] == "--"]
-    if not starts and strays:  # a paste of the flags alone
-        flags = [word for command in strays for word in command.words]
-        starts, strays = [_Start([], "", flags, strays[0])], []
     if not starts:
-        raise InputError(f"{path}: no command in it starts a Python script")
-    before, script, after, command = max(reversed(starts), key=lambda start: len(start.after))
-
-    notes = [f"it sources {name}, which was not read" for name in shell.sourced]
-    if (count := len({tuple(start.after) for start in starts if start.script == script})) > 1:
-        notes.append(f"it can start {count} different commands; the fullest was read")
-    if strays:
-        flag = shown(strays[0].words[0]).partition("=")[0]
-        notes.append(f"{flag} begins a line after the command's end, and is lost")
-    if _SPACE_AT_END.search(text):
-        notes.append(
+        raise InputError(f"{path}: no command in it starts a Python script. {_remedy(shell)}")
+    if SPACE_AT_END.search(text):
+        shell.notes.append(
             "a line ends in a backslash and a space: read as continued, which bash does not"
         )
     if shell.has_syntax_error:
-        notes.append("part of it is not valid shell, so arguments may be missing")
-    names = {*marked_names("".join([*before, script, *after])), *shell.assumed_unset}
-    by_env = dict(word.split("=", 1) for word in before if re.match(r"[A-Za-z_]\w*=", word))
-    words = _known_words(after)
+        shell.notes.append("part of it is not valid shell, so arguments may be missing")
+    return _launch_of(starts, shell)
+
+
+def _remedy(shell: Shell) -> str:
+    if missing := shell.neighbours.missing:
+        return f"Put {missing[-1]}, which it calls, in the same folder."
+    return "Give the script that has the training's command, the flags alone, or the run's log."
+
+
+def _launch_of(starts: list[Start], shell: Shell) -> LaunchScript:
+    before, script, after, command = starts[0]
+    rivals = [start for start in starts if start.script == script]
+    variables = [_variables(start, shell) for start in rivals]
+    exported, tuning = variables[0]
+    doubtful: list[str] = []
+    arguments = _shared([parse_flags(known_words(one.after)) for one in rivals], doubtful)
+    environment = _shared([{n: shown(v) for n, v in one.items()} for _, one in variables], doubtful)
+    if doubtful:
+        shell.notes.append(f"it can start commands that differ in {', '.join(doubtful[:8])}")
+    if others := {shown(s.script) for s in starts if s.script != script and trains(s.after)}:
+        shell.notes.append(f"it can also start {', '.join(sorted(others)[:3])}")
+    if script.endswith(".sh"):
+        shell.notes.append(f"it calls {shown(script)}, which was not read")
+    used = [*before, script, *after, *(v for name, v in tuning.items() if not is_label(name))]
+    names = {*marked_names("".join(used)), *shell.assumed_unset, *doubtful}
     return LaunchScript(
-        arguments=parse_flags(words),
+        arguments=arguments,
         unresolved=sorted(name or "$(...)" for name in names),
         script=shown(script),
-        words=words,
-        launcher=parse_flags(_known_words(before)),
-        exported={name: shown(value) for name, value in (command.environment | by_env).items()},
+        words=known_words(after),
+        launcher=parse_flags(known_words(before)),
+        exported={name: shown(value) for name, value in exported.items()},
+        environment=environment,
         directory=shown(command.directory),
-        notes=notes,
+        notes=list(dict.fromkeys(shell.neighbours.notes + shell.notes)),
+        includes=list(map(str, shell.neighbours.texts)),
     )
 
 
-def _as_typed(text: str) -> str:
-    """Undoes what pasting into a bug report does."""
-    text = without_marks(text).replace("\xa0", " ").replace("\0", "")
-    if not text.startswith("#!") and (blocks := _FENCED.findall(text + "\n")[::2]):
-        text = "".join(blocks)
-    text = with_placeholders_hidden(re.sub(r"(?m)^\$ ", "", text))
-    text = re.sub(r"`#[^`\n]*`", "", text)  # a comment among continued lines
-    if not text.startswith("#!"):
-        text = re.sub(r"(?<=[A-Za-z])'(?=(s|t|m|d|re|ve|ll) )", "", text)  # prose opens no quote
-    return _SPACE_AT_END.sub("\\\\\n", text) + "\n"
+def _variables(start: Start, shell: Shell) -> tuple[dict[str, str], dict[str, str]]:
+    """All that the command inherits, and those of them that are meant to tune the training."""
+    for_workers = ray_variables(start, shell)
+    exported = start.command.environment | variables_in(start.before) | for_workers
+    return exported, {
+        n: v for n, v in exported.items() if is_tuning_variable(n) or n in for_workers
+    }
 
 
-def _start_in(command: Command) -> _Start | None:
-    words = command.words
-    scripts = [at for at, word in enumerate(words) if word.endswith(".py") and "=" not in word]
-    scripts.sort(key=lambda at: words[at].endswith(("distributed/launch.py", "distributed/run.py")))
-    launchers = [at for at, word in enumerate(words) if _LAUNCHER.fullmatch(word)]
-    if scripts:
-        at = scripts[0]
-    elif launchers:  # the script is a module, or its name is not known
-        flags = (at for at in range(launchers[-1], len(words)) if words[at].startswith("--"))
-        at = next((at for at in flags if not _LAUNCHER_FLAG.fullmatch(words[at])), len(words)) - 1
-    else:
-        return None
-    after = words[at + 1 :]
-    is_start = parse_flags(after) or (scripts and launchers and launchers[0] < at)
-    return _Start(words[:at], words[at], after, command) if is_start else None
+def _shared(commands: Sequence[Mapping[str, V]], doubtful: list[str]) -> dict[str, V | str]:
+    """What a sweep or an undecided branch varies is written as `${1 or 2}`."""
+    shared: dict[str, V | str] = {}
+    for name in dict.fromkeys(name for command in commands for name in command):
+        choices = list(dict.fromkeys(_in_words(command.get(name)) for command in commands))
+        if len(choices) == 1:
+            shared[name] = commands[0][name]
+        else:
+            doubtful.append(name)
+            shared[name] = (
+                "${" + " or ".join(sorted(choices)[:8] + ["..."] * (len(choices) > 8)) + "}"
+            )
+    return shared
 
 
-def _known_words(words: list[str]) -> list[str]:
-    kept: list[str] = []
-    flag = ""
-    for word in words:
-        flag = word if word.startswith("--") else flag
-        expects_value = kept[-1:] == [flag] or "data" in flag
-        names = "_".join(marked_names(word))
-        # An unknown `$EXTRA_ARGS` stands for more flags, not for the last flag's value.
-        if not is_only_marks(word) or (expects_value and not _HOLDS_FLAGS.search(names)):
-            kept.append(word)
-    return list(map(shown, kept))
+def _in_words(value: Value | None) -> str:
+    if isinstance(value, list):
+        return " ".join(value)
+    return value if isinstance(value, str) else "set" if value else "not set"

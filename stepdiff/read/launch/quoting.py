@@ -9,7 +9,8 @@ import shlex
 import string
 from collections.abc import Iterator
 
-HERE = "<<<"  # begins the "file" that a here-string or a here-document is shown as
+REDIRECTION = "<"  # begins the word that a redirection is shown as, which no other word can
+HERE = "<<<"  # follows it, for a here-string or a here-document
 
 _SPECIAL = (string.punctuation + string.whitespace).replace("_", "").replace("-", "")
 _HIDE = {ord(char): 0xE100 + ord(char) for char in _SPECIAL}
@@ -24,7 +25,11 @@ _CONSTRUCT = {
 _ORDINARY = re.compile(r"""[^ \t\n;&|()<>\\$`'"]+|[$`'\\]""")
 _BETWEEN_WORDS = re.compile(r"(?:[ \t]|\\\n)+|#[^\n]*")
 _OPERATOR = re.compile(r"&&|\|\||[\n;&|()<>]")
-_HERE_STRING = re.compile(r"<<<[ \t]*")
+_REDIRECTS = re.compile(r"(<<<|\d?(?:>>|>\||<>|[<>]&?)(?!\()|&>>?)[ \t]*")
+_TIMED = re.compile(r"time[ \t]+(-p[ \t]+)?(?![-\s])")
+_AFTER_A_BLOCK = re.compile(
+    rf"((?<![^\s;])(?:done|fi|esac|\}})|\))(?: *{REDIRECTION.translate(_HIDE)}[^ \n;&|()]*)+"
+)
 _HERE_DOCUMENT = re.compile(r"""<<-?[ \t]*(["'\\]?)([\w.-]+)["']?""")
 _ASSIGNED = re.compile(r"[A-Za-z_]\w*(?:\[([^\]]*)\])?\+?=", re.ASCII)
 
@@ -34,8 +39,8 @@ def revealed(text: str) -> str:
 
 
 def structure_of(script: str) -> str:
-    """Tests and arithmetic become plain commands, and here-documents plain redirections."""
-    return _Code(script, 0, nested=False).scan()
+    """Tests and arithmetic become plain commands, and redirections plain words."""
+    return _AFTER_A_BLOCK.sub(r"\1", _Code(script, 0, nested=False).scan())
 
 
 def pieces_of(word: str, quoted: bool) -> Iterator[tuple[str, str]]:
@@ -86,7 +91,7 @@ class _Code:
         self.tokens: list[str] = []
         self.awaited: list[tuple[int, re.Match[str]]] = []  # here-documents, by their token
         self.depth = 0
-        self.in_test = False
+        self.in_test = self.in_array = self.has_assigned = False
 
     def scan(self) -> str:
         while self.at < len(self.text) and not (self.nested and self.depth < 0):
@@ -104,35 +109,49 @@ class _Code:
         elif text.startswith(("<(", ">("), start):
             self.at = _end_of_code(text, start + 2)
             self.tokens.append("$(:)".translate(_HIDE))
-        elif found := _HERE_STRING.match(text, start):
-            self.at = found.end()
-            self.tokens.append(f" < {HERE.translate(_HIDE)}")
         elif found := _HERE_DOCUMENT.match(text, start):
             self.at = found.end()
             self.awaited.append((len(self.tokens), found))
             self.tokens.append("")
+        elif not self.in_test and (found := _REDIRECTS.match(text, start)):
+            self.at = found.end()
+            self.tokens.append(" " + (REDIRECTION + found[1]).translate(_HIDE))
+        elif (found := _TIMED.match(text, start)) and self._begins_a_command():
+            self.at = found.end()
         elif found := _OPERATOR.match(text, start):
             self.at = found.end()
             self._operator(found[0])
         else:
             self._word()
 
+    def _begins_a_command(self) -> bool:
+        last = next((token for token in reversed(self.tokens) if token != " "), ";")
+        return last in (";", "\n", ";\n", "&&", "||", "{", "then", "else", "do")
+
     def _arithmetic(self, expression: str) -> None:
         if self.tokens[-2:] == ["for", " "] or self.tokens[-1:] == ["for"]:
             counter, *_ = re.findall(r"[A-Za-z_]\w*", f"{expression} _", re.ASCII)
             self.tokens.append(f" {counter} in ")
-            expression = "$(:)"
-        self.tokens.append(expression.translate(_HIDE))
+            is_ended = re.compile(r"[ \t]*[;\n]").match(self.text, self.at)
+            self.tokens.append(expression.translate(_HIDE) + ("" if is_ended else ";"))
+        else:
+            self.tokens.append(expression.translate(_HIDE))
 
     def _operator(self, operator: str) -> None:
         if self.in_test:
             self.tokens.append(f" {operator.strip().translate(_HIDE)} ")
             return
-        self.tokens.append(operator)
+        # The parser would take a line of assignments for the beginning of the next command.
+        is_end = operator == "\n" and self.has_assigned and not self.in_array
+        opens_array = operator == "(" and self.has_assigned and self.tokens[-1].endswith("=")
+        self.has_assigned = self.in_array and operator == ")"
+        self.in_array = opens_array or (self.in_array and operator != ")")
+        self.tokens.append(";\n" if is_end else operator)
         self.depth += (operator == "(") - (operator == ")")
         while operator == "\n" and self.awaited:
             token, opening = self.awaited.pop(0)
-            self.tokens[token] = f" < {(HERE + self._here_document(opening)).translate(_HIDE)} "
+            word = REDIRECTION + HERE + self._here_document(opening)
+            self.tokens[token] = f" {word.translate(_HIDE)} "
 
     def _here_document(self, opening: re.Match[str]) -> str:
         """Its text, as one quoted word."""
@@ -159,6 +178,7 @@ class _Code:
         word = text[start : self.at]
         plain = word.replace("\\\n", "")
         self.in_test = plain == "[[" or (self.in_test and plain != "]]")
+        self.has_assigned = bool(_ASSIGNED.match(word))
         if plain in ("{", "}", "!") and not self.in_test:
             self.tokens.append(plain)
         elif target := _ASSIGNED.match(word):

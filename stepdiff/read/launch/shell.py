@@ -1,310 +1,316 @@
-"""Follows a script's syntax tree to the commands it would start. Nothing is ever run."""
+"""Follows a script to the commands that it would start. Nothing is ever run."""
 
 import posixpath
 import re
-from collections.abc import Callable, Sequence
-from fnmatch import fnmatchcase
 from functools import partial
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from tree_sitter import Node
 
-from stepdiff.read.launch.conditions import decide, negated
-from stepdiff.read.launch.quoting import HERE
+from stepdiff.read.launch.conditions import EQUALITIES, decide
+from stepdiff.read.launch.flow import Flow
+from stepdiff.read.launch.neighbours import Neighbours
+from stepdiff.read.launch.quoting import HERE, REDIRECTION
+from stepdiff.read.launch.state import Outcome, State, Variable
 from stepdiff.read.launch.syntax import parse_shell, text_of
 from stepdiff.read.launch.values import (
     UNKNOWN,
     UNSET,
-    agreed,
     arithmetic,
     as_if_unset,
+    is_only_marks,
     marked_names,
-    named_after,
     shown,
     unknown,
     unset,
-    with_element,
 )
-from stepdiff.read.launch.words import Words
 
-_SHELLS = ("bash", "sh", "zsh")
-Outcome = bool | None  # None: it cannot be known without running something
+_SHELL = re.compile(r"(.*/)?(ba|z)?sh")
+_SCRIPT = re.compile(r"[^\s=]*\.(sh|bash|slurm|sbatch|sub)")
+_ELSEWHERE = {"ssh", "pdsh", "docker", "podman"}  # their commands inherit only what is named
+_ONLY_HANDLE_FILES = {"cat", "cp", "mv", "rm", "ln", "ls", "chmod", "scp", "rsync", "sed", "tee"}
+_ONLY_HANDLE_FILES |= {"grep", "pkill", "pgrep", "touch", "git", "wget", "curl", "vim", "diff"}
+_COMPARISONS = (*EQUALITIES, "=~", "-eq", "-ne", "-lt", "-le", "-gt", "-ge")
+_DECLARATIONS = ("export", "local", "declare", "typeset", "readonly")
+# The training did start, so these worked, unless the script hides their errors.
+_TAKEN_TO_SUCCEED = {
+    "cd",
+    "pushd",
+    "popd",
+    "mkdir",
+    "echo",
+    "printf",
+    "set",
+    "unset",
+    "source",
+    ".",
+}
 
 
 class Command(NamedTuple):
     words: list[str]
     environment: dict[str, str]  # what it inherits from the script
     directory: str
+    exits: int  # that come before it
 
 
-class Shell(Words):
-    def __init__(self) -> None:
+class Shell(Flow):
+    def __init__(self, neighbours: Neighbours) -> None:
         super().__init__()
+        self.neighbours = neighbours
         self.commands: list[Command] = []
-        self.exported: set[str] = set()
-        self.exports_all = False
-        self.directory = ""
-        self.functions: dict[str, Node] = {}
-        self.assumed_unset: set[str] = set()
-        self.sourced: list[str] = []
-        self.has_syntax_error = False
-
-    def follow(self, script: str) -> None:
-        self.spend(len(script) // 20)
-        root = parse_shell(script)
-        self.has_syntax_error |= root.has_error
-        self._statement(root)
+        self.has_started_python = False
 
     def output_of(self, command: str) -> str:
         if re.fullmatch(r"\s*pwd( -[LP])?\s*", command):
             return self.scalar("PWD")
         if not re.match(r"\s*(echo|expr|cat)\b", command):
             return unknown()
-        self.spend(len(command) // 20)
+        self.spend(len(command) // 20 + len(self.state.variables) // 50)
         statements = parse_shell(command + "\n").named_children
-        if len(statements) != 1:
+        if len(statements) != 1 or statements[0].type != "command":
             return unknown()
-        node, *redirections = _redirected(statements[0])
-        written = node.children + redirections
-        match self._words(written) if node.type == "command" else []:
+        written = list(map(text_of, statements[0].children))
+        if any(re.match(rf"{REDIRECTION}[1&]?>", word) for word in written):
+            return unknown()
+        outer, self.state = self.state, self.state.copy()
+        words, given = self.fields(_without_redirections(written)), self._input(written)
+        self.state = outer
+        match words:
             case ["cat"]:
-                return self._input(written)
-            case ["echo", *words]:
-                return " ".join(words)
-            case ["expr", *words]:
+                return given
+            case ["echo", "-n", *words] | ["echo", *words] if not re.match(
+                r"-[neE]+( |$)", " ".join(words)
+            ):
+                return " ".join(words).rstrip("\n")
+            case ["expr", *words] if all(re.fullmatch(r"-?\d+|[-+*/%()]", w) for w in words):
                 return arithmetic(" ".join(words), self.scalar)
-        return unknown()
+        return "".join(map(unknown, marked_names("".join(words))[:1])) or unknown()
 
-    def _statements(self, nodes: Sequence[Node]) -> Outcome:
-        outcome: Outcome = None
-        for node in nodes:
-            if node.is_named:
-                outcome = self._statement(node)
-        return outcome
+    def command(self, node: Node) -> Outcome:
+        settings = list(takewhile(lambda child: child.type == "variable_assignment", node.children))
+        children = node.children[len(settings) :]
+        while len(children) > 1 and text_of(children[0]) in ("builtin", "command"):
+            if text_of(children[1]).startswith("-"):
+                return None
+            children = children[1:]
+        written = list(map(text_of, children))
+        plain = _without_redirections(written)
+        first = "".join(plain[:1])
+        if first.startswith("(("):
+            result = self.calculate(self.value(f'"{first[2:-2]}"'))
+            return None if marked_names(result) else result != "0"
+        if first in ("[[", "[", "test"):
+            return self._test(first, plain[1:] if first == "test" else plain[1:-1])
+        if first in _DECLARATIONS:
+            self.declare(first, [child for child in children[1:] if text_of(child) in plain])
+            return True
+        words = self.fields(plain)
+        if not words:
+            for setting in settings:
+                self.statement(setting)
+            return None
+        with self.for_one_command(settings):
+            outcome = self._run(words, written)
+        is_silenced = any(re.match(rf"{REDIRECTION}[2&]>", word) for word in written)
+        is_taken = outcome is None and words[0] in _TAKEN_TO_SUCCEED and not is_silenced
+        return True if is_taken else outcome
 
-    def _statement(self, node: Node) -> Outcome:
-        self.spend()
-        node, *redirections = _redirected(node)
-        match node.type:
-            case "variable_assignment":
-                self._assign(node)
-                return True
-            case "declaration_command" if re.match(r"export\s|\w+\s+-\w*x", text_of(node)):
-                self._statements(node.children)
-                self.exported |= {_name_in(child) for child in node.named_children}
-            case "command" if text_of(node).startswith("(("):
-                return self._calculation(re.sub(r"\$\{?(\w+)\}?", r"\1", text_of(node)[2:-2]))
-            case "command" if text_of(node).startswith("[[ "):
-                test = [self.value(text_of(child)) for child in node.children[1:-1]]
-                return decide(test, self.assumed_unset)
-            case "command":
-                return self._command(node, node.children + redirections)
-            case "negated_command":
-                return negated(self._statements(node.children))
-            case "list":
-                return self._list(node)
-            case "if_statement":
-                self._if(node.children)
-            case "case_statement":
-                self._case(node)
-            case "for_statement":
-                self._for(node)
-            case "function_definition":
-                self.functions[text_of(node.named_children[0])] = node.named_children[-1]
-            case "unset_command":
-                for child in node.named_children:
-                    self.variables[text_of(child)] = []
-            case "while_statement" if re.search(r"getopts|\$[#1]", text_of(node.children[1])):
-                pass  # it parses the script's own arguments, and there are none
-            case _:
-                return self._statements(node.children)
-        return None
-
-    def _assign(self, node: Node) -> None:
-        target, value = node.children[0], node.child_by_field_name("value")
-        name = _name_in(target)
-        appends = any(child.type == "+=" for child in node.children)
-        old = self.variables.get(name, []) if appends or target.type == "subscript" else []
-        if value is not None and value.type == "array":
-            new = old + self.fields(list(map(text_of, value.named_children)))
-        else:
-            text = self.value(text_of(value)) if value is not None else ""
-            if target.type == "subscript":
-                new = with_element(old, text_of(target), text, name)
-            else:
-                new = ["".join(old[:1]) + text, *old[1:]]
-        self.spend(len(new) // 50)
-        if self.exports_all:
-            self.exported.add(name)
-        self.variables[name] = [named_after(name, word) for word in new]
-
-    def _words(self, written: list[Node]) -> list[str]:
-        nodes = []
-        for node in written:
-            if node.type == "file_redirect":  # the parser takes words after `> file` for more files
-                nodes += node.children_by_field_name("destination")[1:]
-            elif node.type != "variable_assignment":
-                nodes.append(node)
-        return self.fields(list(map(text_of, nodes)))
-
-    def _command(self, node: Node, written: list[Node]) -> Outcome:
-        assigned = []
-        for child in node.children:  # first, as the parser may put earlier lines' assignments here
-            if child.type == "variable_assignment":
-                self._assign(child)
-                if child.start_point.row == node.end_point.row:
-                    assigned.append(_name_in(child))
-        words = self._words(written)
-        name, rest = "".join(words[:1]), words[1:]
-        if name in self.functions:
-            outer, self.positional = self.positional, rest
-            self._statement(self.functions[name])
-            self.positional = outer
-        elif name in ("true", ":", "false"):
+    def _run(self, words: list[str], written: list[str]) -> Outcome:
+        name, *rest = words
+        count = "".join(rest[:1]) or "1"
+        if name in self.state.functions:
+            return self.either([partial(self._call, b, rest) for b in self.state.functions[name]])
+        if name in ("true", ":", "false"):
             return name != "false"
-        elif name in ("test", "["):
-            return decide([word for word in rest if word != "]"], self.assumed_unset)
-        elif name == "let":
-            self._calculation(" ".join(rest))
-        elif name == "shift" and self.positional:
-            self.positional = self.positional[1:]
-        elif name in ("source", "."):
-            self.sourced += [shown(word) for word in rest[:1]]
-        elif name in ("cd", "pushd") and rest:
-            self._change_directory(rest[-1])
-        elif name == "set" and re.match(r"-[a-z]*a|\+a|[-+]o allexport", " ".join(rest)):
-            self.exports_all = rest[0][0] == "-"
+        if name in ("break", "continue") and not re.fullmatch(r"[1-9]", count):
+            self.either([partial(self.jump, name, levels) for levels in (1, 2, 3)])
+        elif name in ("break", "continue", "return"):
+            self.jump(name, 1 if name == "return" else int(count))
+        elif name == "exit":
+            self._exit(rest)
+        elif name == "shift":
+            self._shift(count)
+        elif name in ("source", ".") and rest:
+            self._source(rest[0], rest[1:])
+        elif name in ("cd", "pushd", "popd"):
+            self._change_directory(rest[-1] if rest and rest[-1] != "-" else unknown("PWD"))
+        elif name == "set":
+            self._set_options(rest)
         elif name == "eval":
-            self.follow(" ".join(rest))
-        elif name == "read":
-            self._read(rest, self._input(written), self.scalar("IFS") if "IFS" in assigned else " ")
-        elif name in (*_SHELLS, "sbatch", "ssh", "cat") and ".py" in (job := self._input(written)):
-            self.follow(job + "\n")  # written inline
-        elif name not in ("echo", "printf"):
-            self._start(words, set(assigned))  # `X=1 command` exports X
+            self._evaluate(rest, written)
+        elif name == "getopts" and not (self.state.positional or rest[2:]):
+            return False
+        elif not self._sets_variables(name, rest, written) and name not in ("echo", "printf"):
+            self._start(words, self._input(written))
+            if name == "exec" and rest:
+                self._exit([])
         return None
+
+    def _sets_variables(self, name: str, rest: list[str], written: list[str]) -> bool:
+        if name == "let":
+            for expression in rest:
+                self.calculate(expression)
+        elif name == "unset":
+            self.unset(rest)
+        elif name == "read":
+            self.read(rest, self._input(written), self.separators())
+        elif name in ("mapfile", "readarray", "getopts"):
+            self.forget([*rest[1:2], "OPTARG", "OPTIND"] if name == "getopts" else rest)
+        elif name == "printf" and rest[:1] == ["-v"]:
+            self.forget(rest[1:2])
+        elif name in _DECLARATIONS:  # by way of a variable, or in quotes
+            self.forget([word.partition("=")[0] for word in rest])
+        else:
+            return False
+        return True
+
+    def _test(self, keyword: str, written: list[str]) -> Outcome:
+        if keyword == "[[":
+            test = [
+                self.pattern(word) if before in EQUALITIES else self.value(word)
+                for before, word in pairwise(["", *written])
+            ]
+            found = test
+        else:  # outside quotes, what is unset is no word at all
+            fields = [(word, field) for word in written for field in self.fields([word])]
+            found = [field for _, field in fields]
+            test = [
+                field for word, field in fields if '"' in word or as_if_unset(field) or not field
+            ]
+        for left, right in pairwise(found):
+            if left in _COMPARISONS or right in _COMPARISONS:
+                self.assumed_unset.update(re.findall(f"{UNSET}(\\w+)", left + right))
+        if test[:1] in (["-f"], ["-e"], ["-r"]) and len(test) == 2:
+            return self.neighbours.has(test[1], self.state.directory) or None
+        return decide(test, is_double=keyword == "[[")
+
+    def _call(self, body: Node | None, arguments: list[str]) -> Outcome:
+        with self.in_function(arguments), self.landing("return") as returns:
+            outcome = self.statement(body) if body else None
+        return None if returns else outcome
+
+    def _exit(self, status: list[str]) -> None:
+        """A check for a missing argument is taken to have passed, if no other way leads on."""
+        if self.has_started_python and not re.fullmatch(r"-?[1-9]\d*", "".join(status)):
+            self.state.is_reached = False
+        self.state.exits += 1
+
+    def _shift(self, count: str) -> None:
+        given = self.state.positional
+        if given is None:
+            return
+        if not re.fullmatch(r"\d{1,9}", count) or any(map(_is_any_words, given[: int(count)])):
+            self.state.positional = [unknown()]
+        elif int(count) <= len(given):
+            self.state.positional = given[int(count) :]
+
+    def _set_options(self, words: list[str]) -> None:
+        for at, (before, word) in enumerate(pairwise(["", *words])):
+            if re.fullmatch(r"[-+]\w*o", before):
+                if word == "allexport":
+                    self.state.exports_all = before[0] == "-"
+            elif word == "--" or not word.startswith(("-", "+")):
+                self.state.positional = words[at + (word == "--") :]
+                return
+            elif "a" in word:
+                self.state.exports_all = word[0] == "-"
+
+    def _evaluate(self, words: list[str], written: list[str]) -> None:
+        if len(words) == 1 and _is_any_words(words[0]):
+            self.forget(re.findall(r"(\w+)=", " ".join(written)))
+            self.notes.append("`eval` is given unknown text, and may set any value")
+        self.follow(" ".join(words))
+
+    def _source(self, name: str, arguments: list[str]) -> None:
+        with self.neighbours.opened(name, self.state.directory) as text:
+            if text is None:
+                self.notes.append(f"it sources {shown(name)}, which was not read")
+                return
+            outer = self.state.positional
+            self.state.positional = arguments or outer
+            with self.landing("return"):
+                self.follow(text)
+            if arguments:
+                self.state.positional = outer
 
     def _change_directory(self, target: str) -> None:
         """`$PWD` is unknown only as far as the folder that the script is started in."""
-        start = unset("PWD")
+        start, directory = unset("PWD"), self.state.directory
         if target.startswith(start):
-            self.directory, target = "", target.removeprefix(start).lstrip("/")
-        self.directory = posixpath.join(self.directory, target)[-4096:]
-        is_relative = not self.directory.startswith(("/", "~", UNSET, UNKNOWN))
-        self.variables["PWD"] = [f"{start}/{self.directory}" if is_relative else self.directory]
+            directory, target = "", target.removeprefix(start).lstrip("/")
+        elif target == unknown("PWD"):
+            directory = ""
+        directory = self.state.directory = posixpath.join(directory, target)[-4096:]
+        is_relative = not directory.startswith(("/", "~", UNSET, UNKNOWN))
+        self.set("PWD", [f"{start}/{directory}" if is_relative else directory])
 
-    def _start(self, words: list[str], own_variables: set[str]) -> None:
-        """srun, docker and ssh often hand the real command to another shell, as one string."""
-        for at, word in enumerate(words[1:-1], 1):
-            if re.fullmatch(r"-[a-z]*c", word) and any(
-                earlier.rpartition("/")[2] in _SHELLS for earlier in words[max(0, at - 3) : at]
-            ):
-                return self.follow(" ".join(words[at + 1 :]))
-        if words and re.search(r"\.py\s+--", words[-1]):
-            return self.follow(words[-1])
-        names = sorted((self.exported | own_variables) & self.variables.keys())
-        self.spend(len(names) // 20)
-        inherited = {name: self.variables[name][0] for name in names if self.variables[name]}
-        self.commands.append(Command(words, inherited, self.directory))
+    def _start(self, words: list[str], given: str) -> None:
+        """srun, docker and ssh often hand the real command to another shell."""
+        is_shell = [bool(_SHELL.fullmatch(word)) for word in words]
+        if ".py" in given and (any(is_shell) or words[0] in ("sbatch", "ssh", "cat")):
+            return self._in_new_shell(words, given, [])
+        if words[0] in _ONLY_HANDLE_FILES:
+            return None
+        for at, word in enumerate(words):
+            before, after = words[:at], words[at + 1 :]
+            if re.fullmatch(r"-[a-z]*c", word) and any(is_shell[max(0, at - 3) : at]) and after:
+                is_whole = " " in after[0].strip()
+                text = after[0] if is_whole else " ".join(after)
+                return self._in_new_shell(before, text, after[2:] if is_whole else [])
+            if word.endswith(".py") and " " not in word:
+                self.has_started_python = True
+                break
+            follows_shell = at and (is_shell[at - 1] or words[at - 1] == "sbatch")
+            if _SCRIPT.fullmatch(word) or (follows_shell and not word.startswith("-")):
+                with self.neighbours.opened(word, self.state.directory) as script:
+                    if script is not None:
+                        return self._in_new_shell(before, script, after)
+                self.neighbours.missing.append(shown(word))
+        if re.search(r"\.py\s+--", words[-1]) and len(words) > 1:
+            return self._in_new_shell(words[:-1], words[-1], [])
+        self.spend(len(self.state.variables) // 50)
+        state = self.state
+        self.commands.append(Command(words, state.environment(), state.directory, state.exits))
 
-    def _calculation(self, text: str) -> Outcome:
-        if step := re.fullmatch(r"\s*(\w+)\s*(?:([-+*/]?)=(?!=)(.*)|([-+])\4\s*)", text, re.DOTALL):
-            sign, amount = step[2] or step[4], step[3] or "1"
-            result = arithmetic(f"{step[1]} {sign} ({amount})" if sign else amount, self.scalar)
-            self.variables[step[1]] = [named_after(step[1], result)]
-        else:
-            result = arithmetic(text, self.scalar)
-        return None if marked_names(result) else result != "0"
+    def _in_new_shell(self, before: list[str], script: str, arguments: list[str]) -> None:
+        inherited = self.state.environment()
+        if _ELSEWHERE & set(before):
+            inherited = {name: value for name, value in inherited.items() if name in before}
+        variables = {
+            name: Variable([value], exported=True)
+            for name, value in (inherited | variables_in(before)).items()
+        }
+        if "PWD" in self.state.variables:
+            variables["PWD"] = self.state.variables["PWD"]
+        child = State(variables, functions=dict(self.state.functions), positional=arguments or None)
+        child.directory, child.exits = self.state.directory, self.state.exits
+        depth, self.depth = self.depth, 0
+        self.apart(partial(self.follow, script), child)
+        self.depth = depth
 
-    def _input(self, written: list[Node]) -> str:
+    def _input(self, written: list[str]) -> str:
         """What a here-string or a here-document gives a command."""
-        for child in written:
-            for source in map(text_of, child.children_by_field_name("destination")):
-                if source.startswith(HERE):
-                    return self.value(source.removeprefix(HERE)).strip()
+        for word in written:
+            if word.startswith(REDIRECTION + HERE):
+                return self.value(word.removeprefix(REDIRECTION + HERE)).rstrip("\n")
         return unknown()
 
-    def _read(self, words: list[str], text: str, separator: str) -> None:
-        names = [word for word in words if word.isidentifier()]
-        if marked_names(text):
-            self.variables.update((name, [unknown(name)]) for name in names)
-        elif any(re.fullmatch(r"-\w*a", word) for word in words):
-            self.variables.update((name, text.split(separator.strip() or None)) for name in names)
-        else:
-            values = text.split(separator.strip() or None, len(names) - 1) + [""] * len(names)
-            self.variables.update(zip(names, ([value] for value in values), strict=False))
 
-    def _list(self, node: Node) -> Outcome:
-        left = self._statement(node.children[0])
-        goes_on = any(child.type == "&&" for child in node.children)
-        right = node.named_children[-1]
-        if left is None and text_of(node.children[0]).startswith(("[", "test ", "((")):
-            self._either([partial(self._statement, right), lambda: None])
-            return None
-        # A command such as `cd` is taken to succeed.
-        return self._statement(right) if (left is not False) == goes_on else left
-
-    def _if(self, nodes: list[Node]) -> None:
-        clauses = [node for node in nodes if node.type in ("elif_clause", "else_clause")]
-        own = [node for node in nodes if node not in clauses]
-        condition = list(takewhile(lambda node: node.type != "then", own))
-        taken = partial(self._statements, own[len(condition) :])
-
-        def otherwise() -> None:
-            if clauses and clauses[0].type == "elif_clause":
-                self._if(clauses[0].children + clauses[1:])
-            elif clauses:
-                self._statements(clauses[0].children)
-
-        outcome = self._statements(condition)
-        if outcome is None:
-            self._either([taken, otherwise])
-        else:
-            (taken if outcome else otherwise)()
-
-    def _case(self, node: Node) -> None:
-        subject = node.child_by_field_name("value")
-        value = self.value(text_of(subject)) if subject else unknown()
-        known = as_if_unset(value)
-        branches = []
-        for item in (child for child in node.children if child.type == "case_item"):
-            patterns = item.children_by_field_name("value")
-            body = partial(self._statements, [n for n in item.children if n not in patterns])
-            if marked_names(known):
-                branches.append(body)
-            elif any(fnmatchcase(known, self.value(text_of(one))) for one in patterns):
-                branches.append(body)
-                break
-        self.assumed_unset.update(marked_names(value))
-        self._either(branches)
-
-    def _for(self, node: Node) -> None:
-        variable, body = node.child_by_field_name("variable"), node.child_by_field_name("body")
-        if variable and body:
-            for value in self.fields(list(map(text_of, node.children_by_field_name("value")))):
-                name = text_of(variable)
-                self.variables[name] = [
-                    unknown(name) if ".." in value else named_after(name, value)
-                ]
-                self._statement(body)
-
-    def _either(self, branches: Sequence[Callable[[], object]]) -> None:
-        before, results = self.variables, []
-        for branch in branches:
-            self.spend(len(before) // 20)
-            self.variables = dict(before)
-            branch()
-            results.append(self.variables)
-        self.variables = dict(before)
-        for name in {name for result in results for name in result}:
-            self.variables[name] = agreed(name, [result.get(name, []) for result in results])
+def variables_in(launcher: list[str]) -> dict[str, str]:
+    """Those of `env A=1`, `docker run -e A=1`, `mpirun -x A=1` and `srun --export=ALL,A=1`."""
+    words = []
+    for before, word in pairwise(["", *launcher]):
+        is_list = before == "--export" or word.startswith("--export=")
+        words += word.removeprefix("--export=").split(",") if is_list else [word]
+    found = (re.fullmatch(r"(?s)(?:--env=)?([A-Za-z_]\w*)=(.*)", word) for word in words)
+    return {one[1]: one[2] for one in found if one}
 
 
-def _redirected(statement: Node) -> list[Node]:
-    """The statement itself, and then its redirections."""
-    return statement.children if statement.type == "redirected_statement" else [statement]
+def _without_redirections(written: list[str]) -> list[str]:
+    return [word for word in written if not word.startswith(REDIRECTION)]
 
 
-def _name_in(assignment: Node) -> str:
-    return re.split(r"[\[+=]", text_of(assignment), maxsplit=1)[0]
+def _is_any_words(word: str) -> bool:
+    return is_only_marks(as_if_unset(word))

@@ -64,6 +64,10 @@ def as_if_unset(text: str) -> str:
     return re.sub(f"{UNSET}[^{_END}]*{_END}", "", text)
 
 
+def known_end(text: str) -> str:
+    return text.rpartition(_END)[2]
+
+
 def named_after(variable: str, text: str) -> str:
     """`DIR=$1` and `DIR=$(mktemp)` are best known as DIR. A part of a string of flags is not."""
     if " " in text.strip():
@@ -91,14 +95,17 @@ def agreed(name: str, values: list[list[str]]) -> list[str]:
         return values[0]
     is_array = any(len(value) > 1 for value in values)
     words = values if is_array else ["".join(value).split() for value in values]
-    agreeing = takewhile(lambda column: len(set(column)) == 1, zip(*words, strict=False))
+    agreeing = takewhile(
+        lambda column: len(set(column)) == 1 and column[0] != unknown(name),
+        zip(*words, strict=False),
+    )
     common = [*(column[0] for column in agreeing), unknown(name)]
     return common if is_array else [" ".join(common)]
 
 
 def with_element(old: list[str], target: str, value: str, name: str) -> list[str]:
-    index = re.search(r"\[(\d{1,9})\]", target)
-    if not index or int(index[1]) > len(old):
+    index = re.fullmatch(r"\[(\d{1,9})\]", target)
+    if not index or int(index[1]) > len(old) or UNKNOWN in "".join(old):
         return [unknown(name)]
     return [*old[: int(index[1])], value, *old[int(index[1]) + 1 :]]
 
@@ -128,6 +135,13 @@ def _value(node: ast.expr) -> int:
     match node:
         case ast.Constant(value=int(number)):
             result = number
+        # Python binds these otherwise than the shell.
+        case (
+            ast.UnaryOp(operand=ast.BinOp(op=ast.Pow()))
+            | ast.Compare(left=ast.BinOp(op=ast.BitAnd() | ast.BitOr()))
+            | ast.Compare(comparators=[ast.BinOp(op=ast.BitAnd() | ast.BitOr())])
+        ):
+            raise ValueError(node)
         case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
             result = _OPERATORS[type(op)](_value(left), _value(right))
         case ast.UnaryOp(sign, operand):

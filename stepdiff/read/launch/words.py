@@ -1,17 +1,23 @@
 """Expands the shell's words: quotes, variables, defaults, arrays and arithmetic."""
 
+import glob
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
+from itertools import accumulate, pairwise
 from typing import Literal, NamedTuple
 
+from stepdiff.read.launch.conditions import is_plain_pattern
 from stepdiff.read.launch.quoting import pieces_of
+from stepdiff.read.launch.state import State, Variable
 from stepdiff.read.launch.values import (
     MAX_VALUE_CHARS,
     TooComplex,
     arithmetic,
     as_if_unset,
+    is_only_marks,
     marked_names,
+    named_after,
     unknown,
     unset,
 )
@@ -21,6 +27,14 @@ MAX_WORK = 300_000  # statements and expansions, plus words and kilobytes produc
 _PARAMETER = re.compile(
     r"\$\{([#!]?)(\w+|[@*#?$!])(?:\[([^\]]*)\])?(:?[-=+?]|##?|%%?|//?|\^\^|,,|:|(?=\}$))"
 )
+_BRACES = re.compile(r"\{(?:([^{},]*,[^{}]*)|([-\w]+\.\.[-\w.]+))\}")
+_CHANGES = re.compile(
+    r"\b([A-Za-z_]\w*)(?:\[[^\]]*\])?\s*(?:(?:[-+*/%&|^]|<<|>>)?=(?!=)|\+\+|--)"
+    r"|(?:\+\+|--)\s*([A-Za-z_]\w*)"
+)
+_STEP = re.compile(r"\s*(\w+)\s*(?:([-+*/]?)=(?!=)([^,]*)|([-+])\4\s*)")
+_SET_BY_BASH = re.compile(r"S?RANDOM|(EPOCH)?SECONDS|BASH_REMATCH|PIPESTATUS|REPLY|MAPFILE|OLDPWD")
+_NO_BLANKS = str.maketrans("", "", " \t\n")
 
 
 class _Part(NamedTuple):
@@ -30,8 +44,7 @@ class _Part(NamedTuple):
 
 class Words:
     def __init__(self) -> None:
-        self.variables: dict[str, list[str]] = {}  # a plain variable is an array of one
-        self.positional: list[str] | None = None  # known only inside a function
+        self.state = State()
         self.work = 0
 
     def output_of(self, command: str) -> str:
@@ -44,11 +57,12 @@ class Words:
 
     def fields(self, written: Sequence[str]) -> list[str]:
         """The words that a command would receive."""
+        blanks = "".join(filter(str.isspace, self.separators()))
         words: list[str] = []
-        for word in written:
+        for word in (word for one in written for word in self._without_braces(one)):
             is_open = False
             for text, kind in self._parts(word, quoted=False):
-                pieces = re.split(r"[ \t\n]+", text) if kind == "splits" else [text]
+                pieces = re.split(f"[{blanks}]+", text) if blanks and kind == "splits" else [text]
                 self.spend(len(pieces))
                 for index, piece in enumerate(pieces):
                     is_open = is_open and not index and kind != "break"
@@ -63,17 +77,79 @@ class Words:
         """As the right side of an assignment, which is not split."""
         return _joined(self._parts(word, quoted=False))
 
-    def scalar(self, name: str) -> str:
-        return next(iter(self._lookup(name)), "")
+    def pattern(self, word: str) -> str:
+        """For fnmatch. What is quoted matches only itself."""
+        parts = self._parts(word, quoted=False)
+        return _joined(
+            p._replace(text=glob.escape(p.text)) if p.kind == "fixed" else p for p in parts
+        )
 
-    def _lookup(self, name: str) -> list[str]:
+    def separators(self) -> str:
+        return next(iter(self.state.variables.get("IFS", Variable([])).values), " \t\n")
+
+    def scalar(self, name: str) -> str:
+        return next(iter(self.lookup(name)), "")
+
+    def lookup(self, name: str) -> list[str]:
+        given = self.state.positional
         if name in ("@", "*"):
-            return self.positional or []
+            return given or []
         if name == "#":
-            return [str(len(self.positional or []))]
-        if name.isdecimal() and self.positional is not None and 0 < len(name) < 4:
-            return self.positional[int(name) - 1 :][:1]
-        return self.variables.get(name, [unset(name) if name[-1].isalnum() else unknown()])
+            return [unknown() if _known_length(given or []) is None else str(len(given or []))]
+        if name.isdecimal() and given is not None and len(name) < 4 and int(name):
+            return _element(given, int(name) - 1, "")
+        if variable := self.state.variables.get(name):
+            return [unknown(name)] if variable.kind == "unfollowed" else variable.values
+        if _SET_BY_BASH.fullmatch(name):
+            return [unknown(name)]
+        return [unset(name) if name[-1].isalnum() or name.isidentifier() else unknown()]
+
+    def set(self, name: str, values: list[str]) -> None:
+        self.spend(len(values) // 50 + sum(map(len, values)) // 1000)
+        _, exported, kind = self.state.variables.get(name, Variable([]))
+        if not exported and self.state.exports_all is not False:
+            exported = self.state.exports_all
+        values = [named_after(name, value) for value in values]
+        self.state.put(
+            name, Variable(values, exported, "plain" if kind == "plain" else "unfollowed")
+        )
+
+    def calculate(self, expression: str) -> str:
+        """Of the arithmetic that sets variables, only a single step is followed."""
+        changed = changed_by(expression)
+        if not changed:
+            return arithmetic(expression, self.scalar)
+        step = _STEP.fullmatch(expression) if len(changed) == 1 else None
+        if not step:
+            for name in changed:
+                self.set(name, [unknown(name)])
+            return unknown()
+        before, sign, amount = self.scalar(step[1]), step[2] or step[4], step[3] or "1"
+        result = arithmetic(f"{step[1]} {sign} ({amount})" if sign else amount, self.scalar)
+        self.set(step[1], [result])
+        return arithmetic(before, self.scalar) if step[4] else result
+
+    def _without_braces(self, word: str) -> Iterator[str]:
+        """`a{1..3}` and `a{x,y}` are several words."""
+        self.spend(len(word) // 100)
+        pieces = pieces_of(word, quoted=False) if "{" in word else ()
+        found = _BRACES.search("".join(literal + "?" * len(rest) for literal, rest in pieces))
+        if not found:
+            yield word
+            return
+        if found[1]:
+            ends = accumulate(len(part) + 1 for part in found[1].split(","))
+            cuts = pairwise([found.start(1), *(found.start(1) + end for end in ends)])
+            choices = [word[start : end - 1] for start, end in cuts]
+        else:
+            span = re.fullmatch(r"(0|[1-9]\d{0,2})\.\.(0|[1-9]\d{0,2})", found[2])
+            choices = list(map(str, range(int(span[1]), int(span[2]) + 1))) if span else []
+        if not choices or "{" in found.string[: found.start()]:  # nested
+            yield unknown()
+            return
+        for choice in choices:
+            self.spend()
+            yield from self._without_braces(word[: found.start()] + choice + word[found.end() :])
 
     def _parts(self, word: str, quoted: bool) -> Iterator[_Part]:
         self.spend(1 + len(word) // 100)
@@ -97,82 +173,117 @@ class Words:
                 yield _Part("", "fixed")
             yield from self._parts(text[1:-1], quoted=True)
         elif text.startswith("$'"):
-            yield _Part(text[2:-1].replace("\\n", "\n").replace("\\t", "\t"), "fixed")
+            plain = text[2:-1].replace("\\n", "\n").replace("\\t", "\t")
+            yield _Part(unknown() if "\\" in plain else plain, "fixed")
         elif text.startswith(("$((", "$[")):
             parts = self._parts(text[3:-2] if text[1] == "(" else text[2:-1], quoted=True)
-            yield _Part(arithmetic(_joined(parts), self.scalar), kind)
+            yield _Part(self.calculate(_joined(parts)), kind)
         elif text.startswith(("$(", "`")):
-            yield _Part(self.output_of(text.removeprefix("$")[1:-1]), kind)
+            yield from self._spread([self.output_of(text.removeprefix("$")[1:-1])], kind)
         else:
             yield from self._expansion(text if text[1] == "{" else f"${{{text[1:]}}}", kind)
 
     def _spread(self, values: list[str], kind: Literal["fixed", "splits"]) -> Iterator[_Part]:
+        others = self.separators().translate(_NO_BLANKS) if kind == "splits" else ""
         for index, value in enumerate(values):
             self.spend(1 + len(value) // 1000)
             if index:
                 yield _Part("", "break")
-            yield _Part(value, kind)
+            is_split_otherwise = marked_names(others) or any(char in value for char in others)
+            yield _Part(unknown() if is_split_otherwise else value, kind)
 
     def _expansion(self, text: str, kind: Literal["fixed", "splits"]) -> list[_Part]:
         found = _PARAMETER.match(text)
-        if not found:
+        if not found or (found[1] == "!" and found[3]):
             return [_Part(unknown(), kind)]
         prefix, name, index, action = found.groups()
-        values = self._elements(self.scalar(name) or "?" if prefix == "!" else name, index)
+        name = self.scalar(name) or "?" if prefix == "!" else name
+        values, operand = self._elements(name, index), text[found.end() : -1]
+        is_list, label = (index or name) in ("@", "*"), name if name.isidentifier() else ""
         if prefix == "#":
-            size = len(values) if index in ("@", "*") else len("".join(values))
-            return [_Part(unknown(name) if marked_names("".join(values)) else str(size), kind)]
+            size = len(values) if is_list else len("".join(values))
+            return [_Part(unknown(label) if marked_names("".join(values)) else str(size), kind)]
 
-        def operand() -> list[_Part]:
-            return list(self._parts(text[found.end() : -1], quoted=kind == "fixed"))
-
-        given = as_if_unset("".join(values))
-        has_value = bool(given) or (":" not in action and name in self.variables)
+        given = as_if_unset(" ".join(values))
+        is_own = name in self.state.variables or (not label and self.state.positional is not None)
+        has_value = bool(given) or (":" not in action and is_own and bool(values))
         if action in (":-", "-", ":=", "=") and not has_value:
-            parts = operand()
+            parts = list(self._parts(operand, quoted=kind == "fixed"))
             if "=" in action:
-                self.variables[name] = [_joined(parts)]
+                self.set(name, [_joined(parts)])
             return parts
+        if action in (":=", "=", ":+", "+") and is_only_marks(given):
+            return [_Part(unknown(label), kind)]
         if action in (":+", "+"):
-            return operand() if has_value else []
-        if action == ":" and (index or name) in ("@", "*"):
-            return [_Part(unknown(name), kind)]
-        if action and action[-1] not in "-=?":
+            return list(self._parts(operand, quoted=kind == "fixed")) if has_value else []
+        if action == ":" and is_list:
+            values = _sliced(values if index else [unknown(), *values], operand, label)
+        elif action and action[-1] not in "-=?":
             self.spend(sum(map(len, values)))
-            values = [_edited(value, action, _joined(operand()), name) for value in values]
-        return list(self._spread([" ".join(values)] if index == "*" else values, kind))
+            old, *new = re.split(r"(?<!\\)/", operand, maxsplit=1) if "/" in action else [operand]
+            pattern, replacement = self.pattern(old), self.value("".join(new))
+            values = [_edited(value, action, pattern, replacement, label) for value in values]
+        if (index or name) == "*" and kind == "fixed":
+            values = [self.separators()[:1].join(values)]
+        return list(self._spread(values, kind))
 
     def _elements(self, name: str, index: str | None) -> list[str]:
-        values = self._lookup(name)
+        values = self.lookup(name)
         if index in ("@", "*") or name in ("@", "*"):
             return values
-        position = arithmetic(re.sub(r"[${}]", "", index or "0"), self.scalar)
-        return values[int(position) :][:1] if not marked_names(position) else [unknown(name)]
+        if not index or values == [unset(name)]:
+            return values[:1]
+        position = self.calculate(self.value(f'"{index}"'))
+        return [unknown(name)] if marked_names(position) else _element(values, int(position), name)
 
 
-def _joined(parts: Sequence[_Part] | Iterator[_Part]) -> str:
+def changed_by(expression: str) -> list[str]:
+    return [one or other for one, other in _CHANGES.findall(expression)]
+
+
+def _known_length(values: list[str]) -> int | None:
+    return None if any(is_only_marks(as_if_unset(value)) for value in values) else len(values)
+
+
+def _element(values: list[str], position: int, name: str) -> list[str]:
+    """An unknown element may stand for any number of them."""
+    passed = values[:position] if position >= 0 else values[position:]
+    return [unknown(name)] if _known_length(passed) is None else values[position:][:1]
+
+
+def _sliced(values: list[str], operand: str, name: str) -> list[str]:
+    span = re.fullmatch(r"(\d{1,9})(?::(\d{1,9}))?", operand)
+    if not span or _known_length(values[not name :]) is None:
+        return [unknown(name)]
+    return values[int(span[1]) :][: int(span[2] or len(values))]
+
+
+def _joined(parts: Iterable[_Part]) -> str:
     text = "".join(" " if part.kind == "break" else part.text for part in parts)
     if len(text) > MAX_VALUE_CHARS:
         raise TooComplex
     return text
 
 
-def _edited(value: str, action: str, operand: str, name: str) -> str:
+def _edited(value: str, action: str, pattern: str, replacement: str, name: str) -> str:
     """`${x%.*}`, `${x/a/b}`, `${x:1:2}` and their kind."""
-    if marked_names(value + operand) or len(value) > 2000 or len(operand) > 200:
+    is_long = len(value) > 2000 or len(pattern) > 200
+    if marked_names(value + pattern) or is_long or not is_plain_pattern(pattern):
         return unknown(name)
     if action in ("^^", ",,"):
-        return value.upper() if action == "^^" else value.lower()
+        return unknown(name) if pattern else value.upper() if action == "^^" else value.lower()
     if action in ("/", "//"):
-        old, _, new = operand.partition("/")
-        is_plain = old and not set(old) & set("*?[#%")
-        return value.replace(old, new, -1 if action == "//" else 1) if is_plain else unknown(name)
+        if not pattern or set(pattern) & set("*?[#%") or "&" in replacement:
+            return unknown(name)
+        return value.replace(pattern, replacement, -1 if action == "//" else 1)
     if action == ":":
-        span = re.fullmatch(r"\s*(-?\d{1,9})(?::(\d{1,9}))?", operand)
-        return value[int(span[1]) :][: int(span[2] or len(value))] if span else unknown(name)
+        span = re.fullmatch(r"\s*(0|-?[1-9]\d{0,8})(?::(0|[1-9]\d{0,8}))?", pattern)
+        if not span or int(span[1]) < -len(value):
+            return unknown(name)
+        return value[int(span[1]) :][: int(span[2] or len(value))]
     cuts = range(len(value) + 1)
     for cut in reversed(cuts) if action in ("##", "%") else cuts:
         removed, kept = (value[:cut], value[cut:]) if "#" in action else (value[cut:], value[:cut])
-        if fnmatchcase(removed, operand):
+        if fnmatchcase(removed, pattern):
             return kept
     return value

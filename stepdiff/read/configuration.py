@@ -1,0 +1,110 @@
+"""Reads a training's settings from YAML or JSON."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from stepdiff.megatron_facts.setting_names import is_of_a_training
+from stepdiff.read.yaml_tree import Tree, parse_tree
+from stepdiff.records.errors import InputError
+from stepdiff.records.launch import LaunchScript, Value, parse_flags
+
+_VARIABLES = ("ENV_VARS", "ENV", "env_vars")  # Megatron-LM's tests, ms-swift, Bridge and Ray
+_BRIDGE_SECTIONS = {"model", "train", "optimizer", "scheduler", "ddp", "dataset", "checkpoint"}
+_BRIDGE_SECTIONS |= {"logger", "rng", "dist", "comm_overlap", "mixed_precision", "tokenizer"}
+_COMMAND = re.compile(r"(\.py|torchrun|(megatron|swift) (sft|pt|rlhf))\s[^\0]{0,200}?--[a-z]")
+_REFERENCE = re.compile(r"\$\{([^${}]+)\}")
+
+
+def configuration_in(text: str, path: Path, folder: Path | None = None) -> LaunchScript:
+    try:
+        tree = parse_tree(text)
+    except ValueError as error:
+        raise InputError(f"{path}: {error}. Mend it, or give the run's log.") from error
+    settings = dict(tree) if isinstance(tree, dict) else {"": tree}
+    variables: dict[str, str] = {}
+    for key in _VARIABLES:
+        if isinstance(given := settings.pop(key, None), dict):
+            variables |= {name: str(value) for name, value in given.items()}
+    notes = []
+    if isinstance(tested := settings.get("MODEL_ARGS"), dict):
+        if later := [key for key in settings if re.fullmatch(r"MODEL_ARGS_\d+", key)]:
+            notes.append(f"only the first run's arguments were read, not {', '.join(later)}")
+        settings = tested
+    if any(key.startswith("--") for key in settings):
+        return _with_variables(_as_flags(settings), variables, notes)
+    leaves = dict(_leaves(settings, ""))
+    is_bridges = settings and settings.keys() <= _BRIDGE_SECTIONS and all("." in n for n in leaves)
+    if tested is None and (command := _command_among(leaves)):
+        from stepdiff.read.launch import launch_in
+
+        return launch_in(command, path, folder)
+    if not (tested or is_bridges or any(map(is_of_a_training, leaves))):
+        raise InputError(
+            f"{path}: no setting of a training is in it, such as a batch size or a number of "
+            "layers. Give the training's configuration, its launch script or its log."
+        )
+    values = {name: _resolved(value, name, leaves) for name, value in leaves.items()}
+    return _with_variables(LaunchScript(values, form="configuration"), variables, notes)
+
+
+def _with_variables(launch: LaunchScript, given: dict[str, str], notes: list[str]) -> LaunchScript:
+    launch.exported, launch.environment, launch.notes = given, dict(given), notes
+    values = [*launch.arguments.values(), *given.values()]
+    launch.unresolved = sorted({name for v in values for name in _REFERENCE.findall(str(v))})
+    return launch
+
+
+def _as_flags(settings: dict[str, Tree]) -> LaunchScript:
+    """As Megatron-LM's tests/functional_tests/shell_test_utils/_run_training.sh passes them."""
+    words = []
+    for flag, value in settings.items():
+        words.append(flag)
+        if isinstance(value, list):
+            words += map(str, value)
+        elif listed := re.fullmatch(r"\[([^]]+)\]", text := str(value).strip()):
+            words += listed[1].split()
+        elif text not in ("true", "null", ""):
+            words.append(text if re.search(r"[ |()]", text) else re.sub(r"\\(.)", r"\1", text))
+    return LaunchScript(parse_flags(words), words=words)
+
+
+def _leaves(tree: Tree, name: str) -> Iterator[tuple[str, Value]]:
+    """Named as an override on a command line would name them."""
+    if isinstance(tree, str):
+        yield name, tree
+    elif isinstance(tree, list) and all(isinstance(item, str) for item in tree):
+        yield name, list(map(str, tree)) or "[]"
+    elif isinstance(tree, dict) and tree.keys() == {"_target_", "_call_"}:
+        yield name, str(tree["_target_"])  # how Bridge saves a dtype or a function
+    elif isinstance(tree, dict) and "value" in tree and tree.keys() <= {"value", "desc"}:
+        yield from _leaves(tree["value"], name)  # how Weights & Biases saves each setting
+    else:
+        for key, branch in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            if key != "_wandb":
+                yield from _leaves(branch, f"{name}.{key}" if name else str(key))
+
+
+def _resolved(value: Value, name: str, leaves: dict[str, Value]) -> Value:
+    """OmegaConf's `${model.seq_length}`, where it is the whole value."""
+    for _ in range(8):
+        if not (isinstance(value, str) and (found := _REFERENCE.fullmatch(value))):
+            break
+        target = found[1].lstrip(".")
+        if dots := len(found[1]) - len(target):
+            target = ".".join([*name.split(".")[:-dots], target])
+        value, name = leaves.get(target, value), target if target in leaves else name
+    return value
+
+
+def _command_among(leaves: dict[str, Value]) -> str:
+    """A job's manifest, or a pasted list of words."""
+    commands = []
+    for value in leaves.values():
+        words = value if isinstance(value, list) else [str(value)]
+        flags = [word.partition("=")[0] for word in words if re.match(r"--[\w.-]+(=|$)", word)]
+        commands += filter(_COMMAND.search, words)
+        if any(map(is_of_a_training, flags)):
+            commands.append(shlex.join(words))
+    return "\n".join(commands)
