@@ -2,12 +2,13 @@
 
 import re
 import shlex
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
 from stepdiff.megatron_facts.setting_names import is_of_a_training
 from stepdiff.read.yaml_tree import Tree, parse_tree
-from stepdiff.records.errors import InputError
+from stepdiff.records.errors import InputError, KindNotRead
 from stepdiff.records.launch import LaunchScript, Value, parse_flags
 
 _VARIABLES = ("ENV_VARS", "ENV", "env_vars")  # Megatron-LM's tests, ms-swift, Bridge and Ray
@@ -19,10 +20,11 @@ _REFERENCE = re.compile(r"\$\{([^${}]+)\}")
 
 def configuration_in(text: str, path: Path, folder: Path | None = None) -> LaunchScript:
     try:
-        tree = parse_tree(text)
+        tree = parse_tree(textwrap.dedent(text))
     except ValueError as error:
-        raise InputError(f"{path}: {error}. Mend it, or give the run's log.") from error
-    settings = dict(tree) if isinstance(tree, dict) else {"": tree}
+        refusal = KindNotRead if is_of_a_training(text) else InputError
+        raise refusal(f"{path}: {error}. Mend it, or give the run's log.") from error
+    settings: dict[str, Tree] = dict(tree) if isinstance(tree, dict) else {"": tree}
     variables: dict[str, str] = {}
     for key in _VARIABLES:
         if isinstance(given := settings.pop(key, None), dict):
@@ -78,6 +80,8 @@ def _leaves(tree: Tree, name: str) -> Iterator[tuple[str, Value]]:
         yield name, list(map(str, tree)) or "[]"
     elif isinstance(tree, dict) and tree.keys() == {"_target_", "_call_"}:
         yield name, str(tree["_target_"])  # how Bridge saves a dtype or a function
+    elif isinstance(tree, dict) and {"_target_", "_name_"} <= tree.keys():
+        yield name, str(tree["_name_"])  # and a member of an enumeration
     elif isinstance(tree, dict) and "value" in tree and tree.keys() <= {"value", "desc"}:
         yield from _leaves(tree["value"], name)  # how Weights & Biases saves each setting
     else:
@@ -100,7 +104,7 @@ def _resolved(value: Value, name: str, leaves: dict[str, Value]) -> Value:
 
 def _command_among(leaves: dict[str, Value]) -> str:
     """A job's manifest, or a pasted list of words."""
-    commands = []
+    commands: list[str] = []
     for value in leaves.values():
         words = value if isinstance(value, list) else [str(value)]
         flags = [word.partition("=")[0] for word in words if re.match(r"--[\w.-]+(=|$)", word)]

@@ -1,22 +1,27 @@
 """Finds the files of one side, and which of its logs come from one launch."""
 
+import hashlib
 import os
 import re
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import TypeVar
 
 import msgspec
 import numpy as np
 
+from stepdiff.megatron_facts.setting_names import is_of_a_training
 from stepdiff.read.files import read_head
 from stepdiff.records.errors import InputError
+from stepdiff.records.launch import LaunchScript
 from stepdiff.records.log import Log
 from stepdiff.records.run import RUN_FILE, Run, load_run
 
 MAX_FILES = 20_000
+V = TypeVar("V")
 
 _NEVER_DATA = {".py", ".pyc", ".ipynb", ".html", ".patch", ".diff"}  # they may quote a log
 _ENDINGS = re.compile(r"(\.(log|txt|out|err|stdout|stderr|gz|bz2|xz|zst|zip))+$")
@@ -62,42 +67,81 @@ def group_launches(logs: dict[Path, Log]) -> list[list[Path]]:
     unless their names differ by a rank or they say the same. The other logs join the nearest run.
     """
     groups: list[list[Path]] = []
+    by_sign: dict[object, int] = {}
     for path in (path for path, log in logs.items() if len(log.iteration)):
-        mates = (group for group in groups if _same_launch(group[0], path, logs))
-        if group := next(mates, None):
-            group.append(path)
-        else:
-            groups.append([path])
-    leaders = {group[0]: group for group in groups}
+        signs = _signs(path, logs[path])
+        at = min((by_sign[sign] for sign in signs if sign in by_sign), default=len(groups))
+        if at == len(groups):
+            groups.append([])
+            by_sign |= dict.fromkeys(signs, at)
+        groups[at].append(path)
+    leaders = sorted((_launch_name(group[0]) + "/", at) for at, group in enumerate(groups))
     alone: dict[str, list[Path]] = defaultdict(list)
     for path in (path for path, log in logs.items() if not len(log.iteration)):
-        leader = _nearest(path, list(leaders))
-        (leaders[leader] if leader else alone[_launch_name(path)]).append(path)
+        name = _launch_name(path)
+        nearest = _nearest(name + "/", leaders)
+        (alone[name] if nearest is None else groups[nearest]).append(path)
     return groups + list(alone.values())
 
 
-def _same_launch(a: Path, b: Path, logs: dict[Path, Log]) -> bool:
-    x, y = logs[a], logs[b]
-    if len(x.iteration) == len(y.iteration) and np.array_equal(x.step_ms, y.step_ms):
-        has_jitter = len(set(x.step_ms[:100].tolist())) > 3  # which no second run would repeat
-        if has_jitter or _launch_name(a) == _launch_name(b):
-            return True
-    return _any_rank(a) == _any_rank(b)
+def _signs(path: Path, log: Log) -> list[object]:
+    """Two logs that share one of these come from one launch."""
+    signs: list[object] = [_RANK.sub("#", path.as_posix())]
+    if not np.isnan(log.step_ms).any():
+        has_jitter = len(set(log.step_ms[:100].tolist())) > 3  # which no second run would repeat
+        digest = hashlib.sha1(np.ascontiguousarray(log.step_ms).data).digest()
+        signs.append((digest, "" if has_jitter else _launch_name(path)))
+    return signs
 
 
-@lru_cache(MAX_FILES)
-def _any_rank(path: Path) -> str:
-    return _RANK.sub("#", path.as_posix())
-
-
-@lru_cache(MAX_FILES)
 def _launch_name(path: Path) -> str:
     return _NODE.sub("", _RANK.sub("", _ENDINGS.sub("", path.as_posix())))
 
 
-def _nearest(path: Path, leaders: list[Path]) -> Path | None:
-    name = _launch_name(path)
-    shared = {x: len(os.path.commonprefix([name + "/", _launch_name(x) + "/"])) for x in leaders}  # noqa: RUF071
-    most = max(shared.values(), default=0)
-    best = [leader for leader in leaders if shared[leader] == most]
+def _nearest(name: str, leaders: list[tuple[str, int]]) -> int | None:
+    """The one leader whose name begins most like this. It is a neighbour in their sorted list."""
+    at = bisect_left(leaders, (name, 0))
+    near = leaders[max(0, at - 2) : at + 2]
+    shared = {group: len(os.path.commonprefix([name, other])) for other, group in near}  # noqa: RUF071
+    best = [group for group, length in shared.items() if length == max(shared.values())]
     return best[0] if len(best) == 1 else None
+
+
+def one_launch(files: dict[Path, LaunchScript]) -> list[LaunchScript]:
+    """A side's scripts, configurations and lists of packages as one, if it has any."""
+    included = {file for launch in files.values() for file in launch.includes}
+    outermost = {path: one for path, one in files.items() if str(path.resolve()) not in included}
+    commands = {path: one for path, one in (outermost or files).items() if one.form == "command"}
+    lead = max(commands, key=lambda path: _fullness(commands[path]), default=None)
+    launch = commands[lead] if lead else LaunchScript({}, form="configuration")
+    notes = list(launch.notes)
+    if lead and any(_fullness(o)[0] and o.arguments != launch.arguments for o in commands.values()):
+        notes.append(f"of several that differ, the fullest was read: {lead.name}")
+    named = {PurePosixPath(word.rpartition("=")[2]).name for word in launch.words}
+    others = [files[path] for path in files if files[path].form != "command"]
+    asked_for = [one for path, one in files.items() if path.name in named and one.form != "command"]
+    configured = _agreed([one.arguments for one in asked_for or others], "configurations", notes)
+    versions = _agreed([one.versions for one in others], "lists of packages", notes)
+    environment = {n: value for one in asked_for or others for n, value in one.environment.items()}
+    combined = msgspec.structs.replace(
+        launch,
+        configured=configured,
+        versions=versions,
+        environment=environment | launch.environment,
+        unresolved=sorted({name for one in (launch, *others) for name in one.unresolved}),
+        notes=notes,
+    )
+    return [combined] if files else []
+
+
+def _fullness(launch: LaunchScript) -> tuple[bool, bool, int, int]:
+    trains = any(map(is_of_a_training, launch.arguments))
+    return trains, bool(launch.script), len(launch.arguments), -len(launch.unresolved)
+
+
+def _agreed(files: Sequence[Mapping[str, V]], kind: str, notes: list[str]) -> dict[str, V]:
+    values = {name: value for file in files for name, value in file.items()}
+    disputed = {name for file in files for name, value in file.items() if value != values[name]}
+    if disputed:
+        notes.append(f"left out, as its {kind} disagree: {', '.join(sorted(disputed)[:8])}")
+    return {name: value for name, value in values.items() if name not in disputed}

@@ -4,13 +4,16 @@ import re
 from pathlib import Path
 from typing import Literal
 
+from stepdiff.megatron_facts.setting_names import is_of_a_training
 from stepdiff.read.files import BUFFER_BYTES, read_head
 from stepdiff.read.log import scan_log, why_no_readings
+from stepdiff.read.log.scanner import Scanner
+from stepdiff.read.packages import versions_in
 from stepdiff.read.snapshot import read_snapshot
-from stepdiff.read.text import decoded
+from stepdiff.read.text import decoded, settings_text, unpasted
 from stepdiff.read.trace import read_trace
 from stepdiff.records.errors import InputError, KindNotRead
-from stepdiff.records.launch import LaunchScript
+from stepdiff.records.launch import SHELL_SUFFIXES, YAML_SUFFIXES, LaunchScript
 from stepdiff.records.log import Log
 from stepdiff.records.snapshot import Snapshot
 from stepdiff.records.trace import Trace
@@ -26,8 +29,15 @@ _NSIGHT = (
     "an Nsight Systems report, which stepdiff does not read. For a PyTorch trace, run with "
     "--profile --use-pytorch-profiler."
 )
-_FLAG = re.compile(r"(?:^|[\s\"'(])--[a-z]|\.py\s+\+*[\w.]+=|torchrun\s")
-_SHELL_SUFFIXES = {".sh", ".bash", ".slurm", ".sbatch", ".sub"}
+WOULD_SERVE = (
+    "The text that a run printed would serve; so would a PyTorch profiler trace, an allocator "
+    "snapshot, a launch script, a YAML configuration or a `pip list`."
+)
+_FLAG = re.compile(
+    r"(?:^|[\s\"'(])--[a-z]|(\.py|-m [\w.]+)[\s\\]+\+*[\w.]+=|torchrun\s|sh \S+\.sh\b"
+)
+_YAML_LINE = re.compile(r"""\s*(- |---$|["']?[\w.<-]+["']?:(\s|$))""")
+_JSON = re.compile(r"""\s*(\{\s*["'][\w.-]+["']\s*:|\[\s*["'])""")
 
 
 def read_file(path: Path) -> FileContent:
@@ -35,7 +45,7 @@ def read_file(path: Path) -> FileContent:
     if form != "text":
         return read_trace(path) if form == "trace" else read_snapshot(path)
     record = read_log_or_launch(path)
-    if isinstance(record, Log) and not record.has_readings:
+    if isinstance(record, Log) and not (record.has_readings or record.arguments):
         raise InputError(f"{path}: {why_no_readings(record)}")
     return record
 
@@ -56,37 +66,68 @@ def form_of(path: Path) -> Form:
     if b"brain.Event" in head[:100]:
         raise InputError(f"{path}: TensorBoard events. Give the text that the run printed.")
     if not text.strip() and len(head) < BUFFER_BYTES:
-        raise InputError(f"{path}: the file is empty")
+        raise InputError(f"{path}: the file is empty. {WOULD_SERVE}")
     if len(re.findall(r"[\x01-\x06\x0e-\x1a\x1c-\x1f]", text)) > 0.02 * len(text):
-        raise InputError(f"{path}: binary data, not a log, trace, snapshot or launch script")
+        raise InputError(f"{path}: binary data of no known kind. {WOULD_SERVE}")
     return "text"
 
 
-def read_log_or_launch(path: Path) -> Log | LaunchScript:
+def read_log_or_launch(path: Path, folder: Path | None = None) -> Log | LaunchScript:
     """A log can echo its script, and a script can quote a log in a comment.
 
     Text that is neither comes back as a log with no readings.
     """
-    head = read_head(path)
-    text = decoded(head).lstrip()
-    is_script = text.startswith("#!") or path.suffix in _SHELL_SUFFIXES
     log = scan_log(path)
-    quotes_only = len(head) < BUFFER_BYTES and all(
-        line.lstrip().startswith("#")
-        for line in text.splitlines()
-        if "|" in line and "iterat" in line
-    )
-    if log.tells_of_a_run:
-        if not (is_script and quotes_only) or log.arguments:
-            return log
-    elif not (is_script or _FLAG.search(text)):
+    head = read_head(path)
+    has_lines = len(log.iteration) or log.memory
+    if log.arguments or (has_lines and not (b"#" in head and len(head) < BUFFER_BYTES)):
         return log
-
-    from stepdiff.read.launch import read_launch  # logs need no shell parser
-
+    text = unpasted(decoded(head).replace("\r", "\n"))
+    is_named = bool({*SHELL_SUFFIXES, *YAML_SUFFIXES} & set(path.suffixes[-2:]))
+    is_settings = is_named or text.lstrip().startswith("#!")
+    if has_lines and not (is_settings and _only_quotes_a_log(text)):
+        return log
+    if log.tells_of_a_run and not is_settings and (log.crashed or log.oom or not _is_yaml(text)):
+        return log
     try:
-        return read_launch(path)
+        return _settings_in(path, text, folder, is_settings) or log
     except InputError:
-        if is_script and not log.has_readings:
+        if (is_settings or _is_yaml(text)) and not (log.has_readings or log.crashed):
             raise
         return log
+
+
+def _settings_in(path: Path, head: str, folder: Path | None, is_sure: bool) -> LaunchScript | None:
+    """Each parser is imported when it is needed, so that logs do not wait for them."""
+    is_script = path.suffix in SHELL_SUFFIXES or head.lstrip().startswith("#!")
+    has_flags = bool(_FLAG.search(head))
+    if not is_script and ".py " not in head and versions_in(head):
+        return LaunchScript({}, versions=versions_in(settings_text(path)), form="packages")
+    if _is_yaml(head) or (path.suffix in YAML_SUFFIXES and not is_script):
+        from stepdiff.read.configuration import configuration_in
+
+        try:
+            return configuration_in(settings_text(path), path, folder)
+        except InputError:
+            if path.suffix in YAML_SUFFIXES or not (is_script or has_flags):
+                raise
+    if is_sure or has_flags:
+        from stepdiff.read.launch import read_launch
+
+        return read_launch(path, folder)
+    return None
+
+
+def _is_yaml(text: str) -> bool:
+    lines = [line for line in text.split("\n")[:200] if line.strip()[:1] not in ("", "#")]
+    if "".join(lines).lstrip()[:1] in ("{", "["):
+        return bool(_JSON.match("".join(lines))) and is_of_a_training(text)
+    keys = sum(bool(_YAML_LINE.match(line)) for line in lines)
+    return keys > 0.6 * len(lines) and is_of_a_training(text)
+
+
+def _only_quotes_a_log(script: str) -> bool:
+    scanner = Scanner()
+    scanner.add(re.sub(r"(?m)(^|[ \t])#.*", "", script) + "\n")
+    log = scanner.finish()
+    return not (len(log.iteration) or log.memory)

@@ -1,6 +1,7 @@
 """Decodes logs and scripts, as shells, editors and uploads save them."""
 
 import io
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +12,8 @@ from charset_normalizer import from_bytes
 from stepdiff.read.files import MAX_BYTES, open_binary, read_head
 
 FIRST_BLOCK_BYTES = 4096
+MAX_SETTINGS_BYTES = 2**18  # of a launch script, a configuration or a list of packages
+_FENCED = re.compile(r"^ {0,3}```.*\n((?:(?! {0,3}```).*\n)*)", re.MULTILINE)
 _WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
 
 
@@ -30,3 +33,18 @@ def open_text(path: Path, limit: int = MAX_BYTES) -> Iterator[TextIO]:
     encoding = _encoding_of(read_head(path, FIRST_BLOCK_BYTES))
     with open_binary(path, limit) as stream:
         yield io.TextIOWrapper(stream, encoding, errors="replace")
+
+
+def settings_text(path: Path) -> str:
+    with open_text(path, MAX_SETTINGS_BYTES) as stream:
+        return unpasted(stream.read())
+
+
+def unpasted(text: str) -> str:
+    """Without what a bug report puts around a file, and a browser into it."""
+    text = re.sub("[\0\u200b\ufeff]", "", text).replace("\xa0", " ").lstrip("\n")
+    if text.startswith("#!"):
+        return text
+    if all(line.startswith(">") for line in text.splitlines() if line.strip()):
+        text = re.sub(r"(?m)^> ?", "", text)
+    return "".join(_FENCED.findall(text + "\n")[::2]) or text

@@ -9,6 +9,7 @@ from msgspec import Struct
 Value = str | bool | list[str]  # True for a bare flag
 
 SHELL_SUFFIXES = {".sh", ".bash", ".slurm", ".sbatch", ".sub"}
+YAML_SUFFIXES = {".yaml", ".yml"}
 
 _KEY = re.compile(r"\+*[A-Za-z_][\w.]*")
 
@@ -24,6 +25,7 @@ class LaunchScript(Struct):
     notes: list[str] = []
     environment: dict[str, str] = {}  # those of `exported` that are meant to tune the training
     includes: list[str] = []  # the files that it calls or sources, and that were read
+    configured: dict[str, Value] = {}  # by the configurations beside it
     versions: dict[str, str] = {}
     form: Literal["command", "configuration", "packages"] = "command"
 

@@ -125,8 +125,9 @@ class Flow(Variables):
 
     def _split(self, nodes: Sequence[Node]) -> tuple[State, State]:
         """The states in which a condition has passed, and has failed."""
-        *earlier, last = [node for node in nodes if node.is_named] or [None]
-        self._statements(earlier)  # type: ignore[arg-type]
+        named = [node for node in nodes if node.is_named]
+        self._statements(named[:-1])
+        last = named[-1] if named else None
         if last and last.type == "negated_command":
             return self._split(last.children)[::-1]
         if last and last.type == "list":

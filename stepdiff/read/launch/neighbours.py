@@ -7,15 +7,8 @@ from pathlib import Path, PurePosixPath
 
 from stepdiff.read.launch.pasted import as_typed
 from stepdiff.read.launch.values import known_end, shown
-from stepdiff.read.text import open_text
+from stepdiff.read.text import settings_text
 from stepdiff.records.errors import InputError
-
-MAX_SCRIPT_BYTES = 2**18
-
-
-def script_text(path: Path) -> str:
-    with open_text(path, MAX_SCRIPT_BYTES) as stream:
-        return stream.read()
 
 
 class Neighbours:
@@ -35,7 +28,7 @@ class Neighbours:
             return None
         try:
             if file not in self.texts:
-                self.texts[file] = script_text(file)
+                self.texts[file] = settings_text(file)
         except InputError:
             return None
         if not is_exact:

@@ -5,7 +5,6 @@ import re
 from stepdiff.read.launch.values import with_placeholders_hidden, without_marks
 
 SPACE_AT_END = re.compile(r"\\[ \t]+\n")
-_FENCED = re.compile(r"^ {0,3}```.*\n((?:(?! {0,3}```).*\n)*)", re.MULTILINE)
 # `set -x` prints each command as it is run, quoted so that it can be read again.
 _TRACED = re.compile(r"^\++ (?!for |case |select )((?:[^'\n]|'[^']*')*)$", re.MULTILINE)
 _PROMPT = re.compile(r"^(?:\([\w.-]+\) )?(?:\[?[\w.-]+@[\w.-]+[: ][^\n$#]{0,200}[$#]|\$) ", re.M)
@@ -13,11 +12,10 @@ _FLAG_LINE = re.compile(r"\s*--[A-Za-z]")
 
 
 def as_typed(text: str) -> str:
-    text = without_marks(text).replace("\xa0", " ").replace("\0", "")
-    text = re.sub("[\u200b\ufeff]", "", text)
+    text = without_marks(text)
     is_paste = not text.startswith("#!")
     if is_paste:
-        text = _unwrapped(text)
+        text = _without_output(text)
     text = with_placeholders_hidden(_PROMPT.sub("", text))
     text = re.sub(r"`#[^`\n]*`", "", text)  # a comment among continued lines
     if is_paste:
@@ -32,10 +30,6 @@ def _escaped(found: re.Match[str]) -> str:
     return found[1] or "\\" + found[0]
 
 
-def _unwrapped(text: str) -> str:
-    if all(line.startswith(">") for line in text.splitlines() if line.strip()):
-        text = re.sub(r"(?m)^> ?", "", text)
-    if blocks := _FENCED.findall(text + "\n")[::2]:
-        text = "".join(blocks)
+def _without_output(text: str) -> str:
     traced = _TRACED.findall(text)
     return "\n".join(traced) if any(".py" in line or " --" in line for line in traced) else text

@@ -29,7 +29,7 @@ class Start(NamedTuple):
 
 
 def starts_of(shell: Shell, is_script: bool) -> list[Start]:
-    """The fullest comes first. Text that may be a log gets no benefit of the doubt."""
+    """The fullest comes first, and of equals the last."""
     starts = [start for command in shell.commands if (start := _start_in(command))]
     strays = [command for command in shell.commands if _FLAG.fullmatch(command.words[0])]
     if not starts:
@@ -39,8 +39,8 @@ def starts_of(shell: Shell, is_script: bool) -> list[Start]:
         shell.notes.append(f"{flag} begins a line after the command's end, and is lost")
     starts = starts or _flags_alone(shell, strays)
     fewest = {s.script: s.command.exits for s in sorted(starts, key=lambda s: -s.command.exits)}
-    reached = [start for start in starts if start.command.exits == fewest[start.script]]
-    return sorted(reached[::-1], key=lambda start: (not trains(start.after), -len(start.after)))
+    reached = [start for start in reversed(starts) if start.command.exits == fewest[start.script]]
+    return sorted(reached, key=lambda start: (not trains(start.after), -len(start.after)))
 
 
 def trains(words: list[str]) -> bool:

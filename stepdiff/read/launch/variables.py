@@ -19,7 +19,7 @@ _FILE_PATTERN = re.compile(r"/.*[*?]|\*[./]|^\*$")
 class Assignment(NamedTuple):
     name: str
     value: str | list[str] | None  # None declares the name alone
-    index: str = ""
+    subscript: str = ""
     appends: bool = False
 
 
@@ -44,12 +44,14 @@ class Variables(Words):
         return Assignment(name, value, bracket + index, node.children[1].type == "+=")
 
     def assign(self, assignment: Assignment) -> None:
-        name, value, index, appends = assignment
+        name, value, subscript, appends = assignment
         old = self.state.variables.get(name, Variable([])).values
         if isinstance(value, list):
             self.set(name, old + value if appends else value)
-        elif value is not None and index:
-            self.set(name, [unknown(name)] if appends else with_element(old, index, value, name))
+        elif value is not None and subscript:
+            self.set(
+                name, [unknown(name)] if appends else with_element(old, subscript, value, name)
+            )
         elif value is not None:
             self.set(name, ["".join(old[:appends]) + value, *old[1:]])
 
