@@ -14,7 +14,9 @@ from stepdiff.records.launch import LaunchScript, Value, parse_flags
 _VARIABLES = ("ENV_VARS", "ENV", "env_vars")  # Megatron-LM's tests, ms-swift, Bridge and Ray
 _BRIDGE_SECTIONS = {"model", "train", "optimizer", "scheduler", "ddp", "dataset", "checkpoint"}
 _BRIDGE_SECTIONS |= {"logger", "rng", "dist", "comm_overlap", "mixed_precision", "tokenizer"}
-_COMMAND = re.compile(r"(\.py|torchrun|(megatron|swift) (sft|pt|rlhf))\s[^\0]{0,200}?--[a-z]")
+_COMMAND = re.compile(
+    r"(\.py|torchrun| -m [\w.]+|(megatron|swift) (sft|pt|rlhf))\s[^\0]{0,200}?(--[a-z]|\.\w+=)"
+)
 _REFERENCE = re.compile(r"\$\{([^${}]+)\}")
 
 

@@ -60,7 +60,7 @@ def _remedy(shell: Shell) -> str:
 
 def _launch_of(starts: list[Start], shell: Shell) -> LaunchScript:
     before, script, after, command = starts[0]
-    rivals = [start for start in starts if start.script == script]
+    rivals = [start for start in starts if start.name == starts[0].name]
     variables = [_variables(start, shell) for start in rivals]
     exported, tuning = variables[0]
     doubtful: list[str] = []
@@ -68,7 +68,7 @@ def _launch_of(starts: list[Start], shell: Shell) -> LaunchScript:
     environment = _shared([{n: shown(v) for n, v in one.items()} for _, one in variables], doubtful)
     if doubtful:
         shell.notes.append(f"it can start commands that differ in {', '.join(doubtful[:8])}")
-    if others := {shown(s.script) for s in starts if s.script != script and trains(s.after)}:
+    if others := {shown(s.name) for s in starts if s.name != starts[0].name and trains(s.after)}:
         shell.notes.append(f"it can also start {', '.join(sorted(others)[:3])}")
     if script.endswith(".sh"):
         shell.notes.append(f"it calls {shown(script)}, which was not read")

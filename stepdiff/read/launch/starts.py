@@ -1,6 +1,7 @@
 """Finds the training among a script's commands, or among its flags if it has no such command."""
 
 import re
+from functools import partial
 from typing import NamedTuple
 
 from stepdiff.megatron_facts.setting_names import is_of_a_training
@@ -27,9 +28,15 @@ class Start(NamedTuple):
     after: list[str]
     command: Command
 
+    @property
+    def name(self) -> str:
+        return self.script.rpartition("/")[2]
+
 
 def starts_of(shell: Shell, is_script: bool) -> list[Start]:
     """The fullest comes first, and of equals the last."""
+    if not any(map(_start_in, shell.commands)):
+        _follow_commands_in_variables(shell)
     starts = [start for command in shell.commands if (start := _start_in(command))]
     strays = [command for command in shell.commands if _FLAG.fullmatch(command.words[0])]
     if not starts:
@@ -38,13 +45,14 @@ def starts_of(shell: Shell, is_script: bool) -> list[Start]:
         flag = shown(strays[0].words[0]).partition("=")[0]
         shell.notes.append(f"{flag} begins a line after the command's end, and is lost")
     starts = starts or _flags_alone(shell, strays)
-    fewest = {s.script: s.command.exits for s in sorted(starts, key=lambda s: -s.command.exits)}
-    reached = [start for start in reversed(starts) if start.command.exits == fewest[start.script]]
-    return sorted(reached, key=lambda start: (not trains(start.after), -len(start.after)))
+    fewest = {s.name: s.command.exits for s in sorted(starts, key=lambda s: -s.command.exits)}
+    reached = [start for start in reversed(starts) if start.command.exits == fewest[start.name]]
+    return sorted(reached, key=lambda start: (-trains(start.after), -len(start.after)))
 
 
-def trains(words: list[str]) -> bool:
-    return any(map(is_of_a_training, parse_flags(words)))
+def trains(words: list[str]) -> int:
+    """How many of the flags are a training's."""
+    return sum(map(is_of_a_training, parse_flags(words)))
 
 
 def known_words(words: list[str]) -> list[str]:
@@ -69,12 +77,14 @@ def _start_in(command: Command) -> Start | None:
             return Start(words[:at] + sizes, name, words[at + 2 :], command)
     launchers = [at for at, word in enumerate(words) if _LAUNCHER.fullmatch(word)]
     scripts = [at for at, word in enumerate(words) if word.endswith(".py") and "=" not in word]
-    scripts += [
+    modules = [
         at + 1
         for at in range(launchers[0] if launchers else len(words), len(words) - 1)
         if words[at] in ("-m", "--module") and not _LAUNCHER_MODULE.fullmatch(words[at + 1])
     ]
-    scripts.sort(key=lambda at: (bool(re.search(r"distributed/(launch|run)\.py$", words[at])), at))
+    scripts.sort(key=lambda at: words[at].endswith(("distributed/launch.py", "distributed/run.py")))
+    if modules and (not scripts or trains(words[modules[0] : scripts[0]])):
+        scripts = modules  # and not `-m cProfile train.py`
     if scripts:
         at = scripts[0]
     elif launchers and not {"pip", "venv"} & set(words):  # the script's name is not known
@@ -85,6 +95,13 @@ def _start_in(command: Command) -> Start | None:
     after = words[at + 1 :]
     is_start = parse_flags(after) or (scripts and launchers and launchers[0] < at)
     return Start(words[:at], words[at], after, command) if is_start else None
+
+
+def _follow_commands_in_variables(shell: Shell) -> None:
+    for name, variable in list(shell.state.variables.items()):
+        if re.search(r"\.py[\s\\]+--", text := " ".join(variable.values)):
+            shell.notes.append(f"no training was seen to start; the command in {name} was read")
+            shell.apart(partial(shell.follow, text))
 
 
 def _other_program(command: Command, is_script: bool) -> Start | None:

@@ -7,7 +7,6 @@ import ast
 import operator
 import re
 from collections.abc import Callable
-from itertools import takewhile
 from typing import Any
 
 UNSET, UNKNOWN, _END = "\ue000", "\ue001", "\ue002"  # from the environment; from running something
@@ -95,11 +94,17 @@ def agreed(name: str, values: list[list[str]]) -> list[str]:
         return values[0]
     is_array = any(len(value) > 1 for value in values)
     words = values if is_array else ["".join(value).split() for value in values]
-    agreeing = takewhile(
-        lambda column: len(set(column)) == 1 and column[0] != unknown(name),
-        zip(*words, strict=False),
-    )
-    common = [*(column[0] for column in agreeing), unknown(name)]
+    common: list[str] = []
+    for column in zip(*words, strict=False):
+        flag = re.fullmatch(r"--([\w-]+)", "".join(common[-1:]))
+        if len(set(column)) == 1 and column[0] != unknown(name):
+            common.append(column[0])
+        elif flag and not any(word.startswith("--") or word == unknown(name) for word in column):
+            common.append(unknown(flag[1].replace("-", "_")))  # the flags after it may still agree
+        else:
+            break
+    if any(len(one) != len(common) for one in words) or UNKNOWN not in "".join(common):
+        common.append(unknown(name))
     return common if is_array else [" ".join(common)]
 
 

@@ -148,7 +148,9 @@ class Variables(Words):
         text = text if "d" in options else text.partition("\n")[0]
         separator = separators.strip() or None
         is_mixed = separator and (separator != separators or text.endswith(separator))
-        if not is_plain or is_mixed or marked_names(text + separators) or "\\" in text:
+        is_split = len(names) > 1 or "a" in options
+        is_known = not marked_names(separators + text * is_split)
+        if not is_plain or is_mixed or not is_known or ("\\" in text and "r" not in options):
             self.forget(names)
         elif "a" in options and names:
             self.set(names[0], text.split(separator) if separators else [text])
