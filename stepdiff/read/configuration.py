@@ -3,11 +3,10 @@
 import re
 import shlex
 import textwrap
-from collections.abc import Iterator
 from pathlib import Path
 
 from stepdiff.megatron_facts.setting_names import is_of_a_training
-from stepdiff.read.yaml_tree import Tree, parse_tree
+from stepdiff.read.yaml_tree import Tree, leaves_of, parse_tree
 from stepdiff.records.errors import InputError, KindNotRead
 from stepdiff.records.launch import LaunchScript, Value, parse_flags
 
@@ -17,12 +16,13 @@ _BRIDGE_SECTIONS |= {"logger", "rng", "dist", "comm_overlap", "mixed_precision",
 _COMMAND = re.compile(
     r"(\.py|torchrun| -m [\w.]+|(megatron|swift) (sft|pt|rlhf))\s[^\0]{0,200}?(--[a-z]|\.\w+=)"
 )
+_TITLE = re.compile(r"\A[A-Za-z$][^\n:]*(?=\n)")  # or the `cat` that printed it
 _REFERENCE = re.compile(r"\$\{([^${}]+)\}")
 
 
 def configuration_in(text: str, path: Path, folder: Path | None = None) -> LaunchScript:
     try:
-        tree = parse_tree(textwrap.dedent(text))
+        tree = parse_tree(textwrap.dedent(_TITLE.sub("", text)))
     except ValueError as error:
         refusal = KindNotRead if is_of_a_training(text) else InputError
         raise refusal(f"{path}: {error}. Mend it, or give the run's log.") from error
@@ -38,7 +38,7 @@ def configuration_in(text: str, path: Path, folder: Path | None = None) -> Launc
         settings = tested
     if any(key.startswith("--") for key in settings):
         return _with_variables(_as_flags(settings), variables, notes)
-    leaves = dict(_leaves(settings, ""))
+    leaves = dict(leaves_of(settings))
     is_bridges = settings and settings.keys() <= _BRIDGE_SECTIONS and all("." in n for n in leaves)
     if tested is None and (command := _command_among(leaves)):
         from stepdiff.read.launch import launch_in
@@ -72,24 +72,6 @@ def _as_flags(settings: dict[str, Tree]) -> LaunchScript:
         elif text not in ("true", "null", ""):
             words.append(text if re.search(r"[ |()]", text) else re.sub(r"\\(.)", r"\1", text))
     return LaunchScript(parse_flags(words), words=words)
-
-
-def _leaves(tree: Tree, name: str) -> Iterator[tuple[str, Value]]:
-    """Named as an override on a command line would name them."""
-    if isinstance(tree, str):
-        yield name, tree
-    elif isinstance(tree, list) and all(isinstance(item, str) for item in tree):
-        yield name, list(map(str, tree)) or "[]"
-    elif isinstance(tree, dict) and tree.keys() == {"_target_", "_call_"}:
-        yield name, str(tree["_target_"])  # how Bridge saves a dtype or a function
-    elif isinstance(tree, dict) and {"_target_", "_name_"} <= tree.keys():
-        yield name, str(tree["_name_"])  # and a member of an enumeration
-    elif isinstance(tree, dict) and "value" in tree and tree.keys() <= {"value", "desc"}:
-        yield from _leaves(tree["value"], name)  # how Weights & Biases saves each setting
-    else:
-        for key, branch in tree.items() if isinstance(tree, dict) else enumerate(tree):
-            if key != "_wandb":
-                yield from _leaves(branch, f"{name}.{key}" if name else str(key))
 
 
 def _resolved(value: Value, name: str, leaves: dict[str, Value]) -> Value:

@@ -1,6 +1,7 @@
 """Tells a file's kind from its content, and says why a file of no known kind cannot serve."""
 
 import re
+import textwrap
 from pathlib import Path
 from typing import Literal
 
@@ -36,7 +37,7 @@ WOULD_SERVE = (
 _FLAG = re.compile(
     r"(?:^|[\s\"'(])--[a-z]|(\.py|-m [\w.]+)[\s\\]+\+*[\w.]+=|torchrun\s|sh \S+\.sh\b"
 )
-_YAML_LINE = re.compile(r"""\s*(- |---$|["']?[\w.<-]+["']?:(\s|$))""")
+_YAML_KEY = re.compile(r"""- |---$|["']?[\w.<-]+["']?:(?=\s|$)(?! \w+: )""")
 _JSON = re.compile(r"""\s*(\{\s*["'][\w.-]+["']\s*:|\[\s*["'])""")
 
 
@@ -83,8 +84,7 @@ def read_log_or_launch(path: Path, folder: Path | None = None) -> Log | LaunchSc
     if log.arguments or (has_lines and not (b"#" in head and len(head) < BUFFER_BYTES)):
         return log
     text = unpasted(decoded(head).replace("\r", "\n"))
-    is_named = bool({*SHELL_SUFFIXES, *YAML_SUFFIXES} & set(path.suffixes[-2:]))
-    is_settings = is_named or text.lstrip().startswith("#!")
+    is_settings = path.suffix in SHELL_SUFFIXES | YAML_SUFFIXES or text.lstrip().startswith("#!")
     if has_lines and not (is_settings and _only_quotes_a_log(text)):
         return log
     if log.tells_of_a_run and not is_settings and (log.crashed or log.oom or not _is_yaml(text)):
@@ -92,7 +92,9 @@ def read_log_or_launch(path: Path, folder: Path | None = None) -> Log | LaunchSc
     try:
         return _settings_in(path, text, folder, is_settings) or log
     except InputError:
-        if (is_settings or _is_yaml(text)) and not (log.has_readings or log.crashed):
+        if (is_settings or (_is_yaml(text) and "\n " in text)) and not (
+            log.has_readings or log.crashed
+        ):
             raise
         return log
 
@@ -122,8 +124,11 @@ def _is_yaml(text: str) -> bool:
     lines = [line for line in text.split("\n")[:200] if line.strip()[:1] not in ("", "#")]
     if "".join(lines).lstrip()[:1] in ("{", "["):
         return bool(_JSON.match("".join(lines))) and is_of_a_training(text)
-    keys = sum(bool(_YAML_LINE.match(line)) for line in lines)
-    return keys > 0.6 * len(lines) and is_of_a_training(text)
+    outermost = [line for line in textwrap.dedent("\n".join(lines)).split("\n") if line[:1] != " "]
+    keys = [found[0] for line in outermost if (found := _YAML_KEY.match(line))]
+    named = [key for key in keys if key != "- "]
+    is_repeated = len(set(named)) < len(named)  # as in a log's `INFO: ` or `loss: `
+    return len(keys) >= max(1, len(outermost) - 1) and not is_repeated and is_of_a_training(text)
 
 
 def _only_quotes_a_log(script: str) -> bool:

@@ -1,6 +1,10 @@
 """YAML or JSON as plain containers of text. No tag is ever acted on."""
 
+from collections.abc import Iterator
+
 import yaml
+
+from stepdiff.records.launch import Value
 
 MAX_NODES = 100_000  # with aliases written out
 MAX_DEPTH = 50
@@ -31,6 +35,24 @@ def parse_tree(text: str) -> Tree:
         raise ValueError("not valid YAML: it holds control characters") from error
     except (_TooLarge, RecursionError) as error:
         raise ValueError(f"more than {MAX_NODES:,} values or {MAX_DEPTH} levels") from error
+
+
+def leaves_of(tree: Tree, name: str = "") -> Iterator[tuple[str, Value]]:
+    """Named as an override on a command line would name them."""
+    if isinstance(tree, str):
+        yield name, tree
+    elif isinstance(tree, list) and all(isinstance(item, str) for item in tree):
+        yield name, list(map(str, tree)) or "[]"
+    elif isinstance(tree, dict) and tree.keys() == {"_target_", "_call_"}:
+        yield name, str(tree["_target_"])  # how Bridge saves a dtype or a function
+    elif isinstance(tree, dict) and {"_target_", "_name_"} <= tree.keys():
+        yield name, str(tree["_name_"])  # and a member of an enumeration
+    elif isinstance(tree, dict) and "value" in tree and tree.keys() <= {"value", "desc"}:
+        yield from leaves_of(tree["value"], name)  # how Weights & Biases saves each setting
+    else:
+        for key, branch in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            if key != "_wandb":
+                yield from leaves_of(branch, f"{name}.{key}" if name else str(key))
 
 
 class _Walk:

@@ -132,3 +132,52 @@ def test_nothing_is_run(read, tmp_path):
 def test_a_script_past_the_limits_is_refused(read, script):
     with pytest.raises(InputError, match="nests, loops or expands"):
         read(script)
+
+
+def test_commands_that_differ_are_not_passed_off_as_one(read):
+    launch = read("for TP in 1 2; do NCCL_X=$TP RUN --tp $TP --bf16; done")
+    assert launch.arguments == {"tp": "${1 or 2}", "bf16": True}
+    assert launch.unresolved == ["NCCL_X", "tp"]
+
+
+def test_flags_stay_known_around_a_value_that_is_not(read):
+    launch = read('if [ -d x ]; then ARGS="--a 1 --b 2"; else ARGS="--a 3 --b 2"; fi\nRUN $ARGS')
+    assert (launch.arguments, launch.unresolved) == ({"a": "${a}", "b": "2"}, ["a"])
+
+
+def test_a_check_for_missing_arguments_is_taken_to_pass(read):
+    launch = read('python prepare.py\n[ -z "$1" ] && exit 1\nRUN --data $1 --n 2\nexit\nRUN --n 3')
+    assert (launch.arguments, launch.unresolved) == ({"data": "${1}", "n": "2"}, ["1"])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "sh inner.sh 2",
+        "./inner.sh 2",
+        'bash -x "$(dirname "$0")/inner.sh" 2',
+        "srun --export=ALL,A=1 -N 2 bash inner.sh 2",
+        "sbatch inner.sh 2",
+    ],
+)
+def test_a_called_script_gets_arguments_and_what_is_exported(read, tmp_path, call):
+    write(tmp_path / "inner.sh", f". conf/size.sh\n{RUN} --tp $1 --a $A --b ${{B:-0}} --n $N")
+    write(tmp_path / "conf/size.sh", "N=$((A + 1))\nreturn\nN=0")
+    launch = read(f"export A=1\nB=1\n{call}")
+    assert launch.arguments == {"tp": "2", "a": "1", "b": "0", "n": "2"}
+    assert (launch.unresolved, launch.notes) == ([], [])
+
+
+def test_a_script_that_was_moved_is_found_and_said_to_be(read, tmp_path):
+    write(tmp_path / "size.sh", "N=2\nsource size.sh")
+    launch = read("source /opt/job/size.sh\nRUN --n $N")
+    assert launch.arguments == {"n": "2"}
+    assert launch.notes[0] == "size.sh was taken for /opt/job/size.sh"
+
+
+def test_nothing_outside_the_folder_is_read(tmp_path):
+    private = write(tmp_path / "private.sh", "N=2")
+    script = write(tmp_path / "a/run.sh", f". ../private.sh; . {private}; . link.sh\n{RUN} --n $N")
+    (tmp_path / "a/link.sh").symlink_to(private)
+    assert read_launch(script).arguments == {"n": "${N}"}
+    assert read_launch(script, tmp_path).arguments == {"n": "2"}

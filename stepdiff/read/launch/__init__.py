@@ -80,7 +80,7 @@ def _launch_of(starts: list[Start], shell: Shell) -> LaunchScript:
         script=shown(script),
         words=known_words(after),
         launcher=parse_flags(known_words(before)),
-        exported={name: shown(value) for name, value in exported.items()},
+        exported={name: shown(value) for name, value in sorted(exported.items())},
         environment=environment,
         directory=shown(command.directory),
         notes=list(dict.fromkeys(shell.neighbours.notes + shell.notes)),

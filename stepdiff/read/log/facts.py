@@ -3,9 +3,11 @@
 import re
 
 from stepdiff.megatron_facts import log_wording
+from stepdiff.read.log.other_lists import add_other_lists
 from stepdiff.records.log import Log
 
 OPENING_CHARS = 32 * 2**20  # set-up is printed first, so the rest is not searched for it
+OTHER_LISTS_CHARS = 4 * 2**20
 MAX_ARGUMENTS = 10_000
 
 _VERSION = re.compile(r"ersion[ .:=]{1,40}v?(\d{1,4}\.\d[\w.+]{0,60})")
@@ -46,8 +48,10 @@ class FactFinder:
     def add(self, text: str, without_iterations: str) -> None:
         if self._chars < OPENING_CHARS:
             self._add_set_up(text, without_iterations)
-        self._chars += len(text)
         self._add_arguments(without_iterations)
+        if self._chars < OTHER_LISTS_CHARS:
+            add_other_lists(self.log, without_iterations)
+        self._chars += len(text)
         self._add_out_of_memory(without_iterations)
 
     def _add_set_up(self, text: str, rest: str) -> None:
