@@ -13,6 +13,7 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from stepdiff.probe.memory_holders import Holders
+from stepdiff.probe.memory_walk import TENSOR
 from stepdiff.probe.plan import Plan
 
 Rose = Callable[[Hashable, int], None]  # takes the code after which memory rose, and the bytes
@@ -67,9 +68,9 @@ class CudaHistory:
 
     def address_of(self, tensor: torch.Tensor) -> int | None:
         # Not through its storage: one that Python has seen is no longer reused in place.
-        if not tensor.is_cuda or not (pointer := tensor.data_ptr()):
+        if not TENSOR.is_cuda.__get__(tensor) or not (pointer := TENSOR.data_ptr(tensor)):
             return None
-        return pointer - tensor.storage_offset() * tensor.element_size()
+        return pointer - TENSOR.storage_offset(tensor) * TENSOR.element_size(tensor)
 
     def snapshot(self) -> dict[str, Any]:
         return torch.cuda.memory._snapshot()

@@ -15,6 +15,7 @@ from torch._subclasses import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from stepdiff.probe.memory import Rose
+from stepdiff.probe.memory_walk import TENSOR
 from stepdiff.probe.plan import Plan
 
 Stack = list[dict[str, Any]]
@@ -61,7 +62,7 @@ class CpuHistory(TorchDispatchMode):
         self._rose = rose
 
     def address_of(self, tensor: torch.Tensor) -> int | None:
-        watched = self._storages.get(id(tensor.untyped_storage()))
+        watched = self._storages.get(id(TENSOR.untyped_storage(tensor)))
         return watched.address if watched and watched.size else None
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

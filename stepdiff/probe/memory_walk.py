@@ -20,6 +20,7 @@ import torch
 MAX_OBJECTS = 500_000  # in each stage of a walk, the nearest first
 MAX_PARTS = 12  # of a path
 ANY, GRAPH = "*", "autograd"
+TENSOR = torch._C.TensorBase  # a subclass may compute or allocate in its own versions of these
 _LIBRARIES = {*sys.stdlib_module_names, "stepdiff", "torch", "numpy", "sympy", "mpmath", "triton"}
 _LEAVES = {str, bytes, int, float, bool, type(None), CodeType}
 _SEQUENCES = (list, tuple, set, frozenset, deque)
@@ -118,13 +119,13 @@ class Walk:
             address = None
         if address is not None:
             # Of a buffer and the views into it, the buffer has the name.
-            rank = (self._stage, -tensor.numel() * tensor.element_size())
+            rank = (self._stage, -TENSOR.numel(tensor) * TENSOR.element_size(tensor))
             if address not in self._claims or rank < self._claims[address][0]:
                 self._claims[address] = rank, place
         if (node := _grad_fn(tensor)) is not None:
             self._graphs.append((node, place.then("grad_fn")))
-        elif not _is_stale_view(tensor) and tensor.grad is not None:
-            yield tensor.grad, place.then("grad")
+        elif not _is_stale_view(tensor) and (grad := TENSOR.grad.__get__(tensor)) is not None:
+            yield grad, place.then("grad")
         if tensor._base is not None:
             yield tensor._base, place
 

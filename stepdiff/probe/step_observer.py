@@ -13,6 +13,8 @@ import torch.distributed as dist
 
 from stepdiff.probe import full_precision, provenance
 from stepdiff.probe.collectives import CollectiveCounter
+from stepdiff.probe.configuration import built_configuration
+from stepdiff.probe.memory_by_step import MemoryByStep
 from stepdiff.probe.plan import FACTS, SAVING, Plan
 from stepdiff.probe.steps import Steps
 from stepdiff.probe.turns import Turns
@@ -62,17 +64,21 @@ class StepObserver:
         self.collectives = CollectiveCounter(plan)
         self.turns = Turns(plan)
         self.steps = Steps(self._updating, self._ended)
+        self.memory = MemoryByStep(self.steps, plan)
+        self.built: dict[str, str] | None = None
         self.recorder = _recorder_for(plan)
         if self.recorder:
             self.recorder.start()
 
     def _updating(self, step: int) -> None:
         if step == 1:  # no timed step has begun
+            self._note_configuration()
             self.turns.start_up_ended()
         if step > self.plan.steps:  # not sooner, so that the script has logged the last step
             self.stop()
 
     def _ended(self, step: int) -> None:
+        self.memory.note(step)
         self.turns.step_ended()
         self.seen["collectives"] = self.collectives.step_ended(step)
         if self.recorder:
@@ -87,6 +93,10 @@ class StepObserver:
                 self.seen["parameters_sha256"] = full_precision.parameters_sha256(
                     self.steps.optimizers
                 )
+
+    def _note_configuration(self) -> None:
+        if self.built is None:
+            self.built = {} if self.rank else built_configuration()
 
     def _note_memory(self) -> None:
         if peak := torch.cuda.max_memory_allocated():
@@ -113,12 +123,15 @@ class StepObserver:
             self.seen["device"] = provenance.device_in_use(self.steps.optimizers)
         self.seen["step_ms"] = self.steps.durations_ms[: steps - 1]
         self.seen["grad_norms"] = self.grad_norms.values[:steps] if self.grad_norms else []
+        self.seen |= self.memory.columns()
+        self._note_configuration()  # of a run that ended before its first update
         facts = {
             "rank": self.seen,
             "steps": min(self.steps.count, steps),
             "versions": provenance.imported_versions(self.plan),
             "shadowed": provenance.imported_from_elsewhere(self.plan),
             "stand_ins": self.plan.stand_ins,
+            "built": self.built,
             "error": error,
             "ended": time.time(),
         }

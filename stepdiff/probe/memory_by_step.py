@@ -1,0 +1,35 @@
+"""The allocator's counters as each step ends, which show memory that keeps growing."""
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from stepdiff.probe.plan import Plan
+from stepdiff.probe.steps import Steps
+
+_COUNTERS = {
+    "allocated_by_step": "allocated_bytes.all.current",
+    "peak_by_step": "allocated_bytes.all.peak",
+    "reserved_by_step": "reserved_bytes.all.current",
+}
+
+
+class MemoryByStep:
+    def __init__(self, steps: Steps, plan: Plan) -> None:
+        # Without a GPU only a snapshot's run has counters, and a profile would show the reading.
+        has_counters = plan.devices != "none" or plan.purpose == "snapshot"
+        self._is_on = has_counters and plan.purpose != "profile"
+        self._readings: dict[int, list[int]] = {}
+        if self._is_on:  # step 1 ends with whichever optimizer turns out to be its last
+            register_optimizer_step_post_hook(lambda *_: steps.count == 1 and self.note(1))
+
+    def note(self, step: int) -> None:
+        if self._is_on:
+            stats = torch.cuda.memory_stats()
+            self._readings[step] = [stats.get(name, 0) for name in _COUNTERS.values()]
+
+    def columns(self) -> dict[str, list[int]]:
+        """From step 1, as far as each step has a reading."""
+        rows: list[list[int]] = []
+        while any(row := self._readings.get(len(rows) + 1, [])):
+            rows.append(row)
+        return dict(zip(_COUNTERS, map(list, zip(*rows, strict=True)), strict=False))
