@@ -9,19 +9,15 @@ from msgspec import Struct
 from stepdiff.analyze.series import Series
 from stepdiff.records.launch import LaunchScript, Value, parse_flags
 from stepdiff.records.run import Run, Source
-from stepdiff.records.secrets import REDACTED, is_secret_name, redact_text
+from stepdiff.records.secrets import REDACTED, is_secret_name, redact_text, redact_value
 
-# `resolved` is Megatron's own list, with defaults; `given` is a command line.
-SettingSource = Literal["version", "given", "resolved", "environment", "observed"]
+# `resolved` is Megatron's own list, with defaults; `given` is a command line; `built` has the
+# fields of the process's configuration objects.
+SettingSource = Literal["version", "given", "resolved", "built", "environment", "observed"]
 Settings = dict[SettingSource, dict[str, Value]]
 
 _LISTS_ALL = ("given", "resolved", "environment")  # so that a missing name is a difference
 _TUNING = re.compile(r"(CUDA|NCCL|NVTE|TORCH|PYTORCH|CUBLAS|CUDNN|OMP|UB)_")
-_NESTED_SECRET = re.compile(
-    r"""(?<![\w.-])([\w.-]{1,100})(["']?\s{0,3}[:=]\s{0,3}["']?(?:Bearer |Basic )?)"""
-    r"""([^\s"',;&)}]+)"""
-)
-_NESTED_FLAG = re.compile(r"""(?<![\w-])(--[\w.-]{1,100})(["']?,?\s{1,3}["']?)(?!--)([^\s"',]+)""")
 
 
 class ConfigRow(Struct, frozen=True):
@@ -43,6 +39,7 @@ def settings_of(side: Sequence[Series], launches: Sequence[LaunchScript] = ()) -
         run = series.run
         add("version", {**series.log.versions, **(_versions(run) if run else {})})
         add("resolved", series.log.arguments)
+        add("built", run.built if run else {})
         add("observed", {**series.log.facts, **(_observed(run) if run else {})})
         if run and (run.args or run.command):
             given = run.args if run.args or run.script else run.command
@@ -73,6 +70,9 @@ def config_difference(a: Settings, b: Settings) -> list[ConfigRow] | None:
         x, y = (side.get("given") or side.get("resolved", {}) for side in (a, b))
         for row in _rows(x, y, "given", with_missing=False):
             rows.setdefault(canonical(row.name), row)
+    # A field that only repeats an argument says nothing new.
+    built = _rows(a["built"], b["built"], "built", True) if "built" in a.keys() & b.keys() else []
+    rows |= {row.name: row for row in built if row.name.partition(".")[2] not in rows}
     return list(rows.values()) if rows or comparable else None
 
 
@@ -105,22 +105,8 @@ def _without_secret(name: str, value: Value) -> Value:
     if is_secret_name(name):
         return REDACTED
     if isinstance(value, list):
-        return [_scrubbed(word) for word in value]
-    return _scrubbed(value)
-
-
-def _scrubbed(text: str) -> str:
-    """A value can hold settings of its own: JSON, a Namespace, a URL's query, more flags."""
-
-    def scrubbed(pair: re.Match[str]) -> str:
-        value = REDACTED if is_secret_name(pair[1]) else _scrubbed_query(pair[3])
-        return pair[1] + pair[2] + value
-
-    return _NESTED_SECRET.sub(scrubbed, _NESTED_FLAG.sub(scrubbed, redact_text(text)))
-
-
-def _scrubbed_query(text: str) -> str:
-    return text.partition("?")[0] + f"?{REDACTED}" if "?" in text and "=" in text else text
+        return [redact_value(word) for word in value]
+    return redact_value(value)
 
 
 def _rows(

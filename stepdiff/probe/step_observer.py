@@ -124,14 +124,15 @@ class StepObserver:
         self.seen["step_ms"] = self.steps.durations_ms[: steps - 1]
         self.seen["grad_norms"] = self.grad_norms.values[:steps] if self.grad_norms else []
         self.seen |= self.memory.columns()
-        self._note_configuration()  # of a run that ended before its first update
+        if not self.plan.full_args:  # or a refusal would leave that of the full size
+            self._note_configuration()  # of a run that ended before its first update
         facts = {
             "rank": self.seen,
             "steps": min(self.steps.count, steps),
             "versions": provenance.imported_versions(self.plan),
             "shadowed": provenance.imported_from_elsewhere(self.plan),
             "stand_ins": self.plan.stand_ins,
-            "built": self.built,
+            "built": self.built or {},
             "error": error,
             "ended": time.time(),
         }

@@ -18,6 +18,11 @@ _SECRET_TEXT = re.compile(
     r"|sk-[\w-]{20,}|nvapi-[\w-]{20,}|AKIA[A-Z0-9]{16}|xox[abprs]-[\w-]{10,})"
     r"|(?<=://)[^/\s@]{1,200}(?=@)"
 )
+_NESTED_SECRET = re.compile(
+    r"""(?<![\w.-])([\w.-]{1,100})(["']?\s{0,3}[:=]\s{0,3}["']?(?:Bearer |Basic )?)"""
+    r"""([^\s"',;&)}]+)"""
+)
+_NESTED_FLAG = re.compile(r"""(?<![\w-])(--[\w.-]{1,100})(["']?,?\s{1,3}["']?)(?!--)([^\s"',]+)""")
 
 
 def is_secret_name(name: str) -> bool:
@@ -33,6 +38,20 @@ def redact_text(text: str, known_secrets: Iterable[str] = ()) -> str:
         if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, REDACTED)
     return _SECRET_TEXT.sub(REDACTED, text)
+
+
+def redact_value(text: str) -> str:
+    """A value can hold settings of its own: JSON, a Namespace, a URL's query, more flags."""
+
+    def scrubbed(pair: re.Match[str]) -> str:
+        value = REDACTED if is_secret_name(pair[1]) else _scrubbed_query(pair[3])
+        return pair[1] + pair[2] + value
+
+    return _NESTED_SECRET.sub(scrubbed, _NESTED_FLAG.sub(scrubbed, redact_text(text)))
+
+
+def _scrubbed_query(text: str) -> str:
+    return text.partition("?")[0] + f"?{REDACTED}" if "?" in text and "=" in text else text
 
 
 def redact_mapping(values: Mapping[str, str]) -> dict[str, str]:

@@ -28,7 +28,8 @@ def comment(findings: Findings, comparison: Comparison) -> Blocks:
         for fix in fixes(lead)[:1]:
             names = joined(code(patch.stem) for patch in added_patches(lead, fix.arm))
             yield Paragraph(words("{} {}.", effect_in_words(lead, fix), names))
-    if rows := [public_row(row) for row in comparison.config or () if row.origin != "resolved"]:
+    chosen = (row for row in comparison.config or () if row.origin not in ("resolved", "built"))
+    if rows := list(map(public_row, chosen)):
         changes = [words("{} ({} to {})", *summary.config_line(row)) for row in rows[:CONFIG_ROWS]]
         more = f", and {len(rows) - CONFIG_ROWS} more" * (len(rows) > CONFIG_ROWS)
         yield Paragraph(words("The sides differ in {}{}.", joined(changes), more))

@@ -72,7 +72,7 @@ def config(comparison: Comparison, most: int, public: bool = True) -> Blocks:
 
 def _is_telling(row: ConfigRow) -> bool:
     is_set = any(value not in ("", "None", "False", "[]") for value in (row.a, row.b))
-    return row.origin != "resolved" or (is_set and None not in (row.a, row.b))
+    return row.origin not in ("resolved", "built") or (is_set and None not in (row.a, row.b))
 
 
 def known_causes(comparison: Comparison) -> Bullets:

@@ -6,13 +6,14 @@ import tempfile
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from stepdiff.measure.archive import unpack_runs
 from stepdiff.read.snapshot import reduce_snapshot
 from stepdiff.read.trace import reduce_trace
 from stepdiff.records.bisection import bisection_files, load_bisection
 from stepdiff.records.errors import InputError
-from stepdiff.records.run import RUN_FILE, load_runs
+from stepdiff.records.run import RUN_FILE, Run, StoredRun, load_runs, save_run
 from stepdiff.records.stored import save_record, written_whole
 
 
@@ -41,16 +42,31 @@ def _keep_folder(folder: Path, data: Path, shown_as: Path) -> Kept:
     unfit = {stored.folder for stored in runs if stored.run.lacked_devices}
     targets = {data / s.folder.relative_to(folder): s.folder for s in runs if s.folder not in unfit}
     added = [target for target in targets if not target.exists()]
+    repeats = _repeating_their_configuration([s for s in runs if s.folder not in unfit])
     try:
         for target in added:
             with written_whole(target) as unfinished:
                 copy_reduced(targets[target], unfinished)
+                if run := repeats.get(targets[target]):
+                    save_run(replace(run, built={}), unfinished)
         for path, bisection in bisections.items():
             if unfit.isdisjoint(path.parent / name for name in bisection.runs):
                 save_record(bisection, data / path.relative_to(folder))
     except OSError as error:
         raise InputError(f"{error.filename or data}: {error.strerror}") from error
     return Kept(added, sorted(run.relative_to(folder).as_posix() for run in unfit))
+
+
+def _repeating_their_configuration(runs: list[StoredRun]) -> dict[Path, Run]:
+    """It is most of a run.json, and the same in every round."""
+    first: dict[tuple[Path, str, bool], StoredRun] = {}
+    repeats = {}
+    for stored in (stored for stored in runs if stored.run.built):
+        run = stored.run
+        earlier = first.setdefault((stored.folder.parent, run.fingerprint, run.ok), stored)
+        if earlier is not stored and earlier.run.built == run.built:
+            repeats[stored.folder] = run
+    return repeats
 
 
 def copy_reduced(source: Path, target: Path) -> None:
