@@ -1,6 +1,7 @@
 """A default that changes in the source and makes a leak, from the run to data/ and the output."""
 
 import json
+import shutil
 
 import pytest
 from toy import commit, make_project, use_upstream
@@ -8,6 +9,7 @@ from toy import commit, make_project, use_upstream
 import stepdiff
 from stepdiff.cli import main
 from stepdiff.records.run import load_runs
+from stepdiff.workflows.keep import keep_runs
 
 pytest.importorskip("torch")
 
@@ -54,15 +56,12 @@ CASE = """
 question = "memory"
 script = "train.py"
 steps = 3
-rounds = 2
 gib = 0.5
 [arms.baseline]
 megatron = "old"
-purposes = ["snapshot", "timing"]
 [arms.candidate]
 megatron = "new"
 args = "--lr 0.2"
-purposes = ["snapshot"]
 """
 OUTPUTS = 2 * 1024 * 16 * 4  # bytes a step
 
@@ -76,7 +75,7 @@ def kept(tmp_path_factory):
             commit(repository, {"megatron/core/__init__.py": CORE.format(keeps=keeps)}, tag)
         project = make_project(root / "project", CASE, TRAIN)
         patch.chdir(project.root)
-        assert main(["run", "--world", "cpu", "--arm", "baseline", "--arm", "candidate"]) == 0
+        assert main(["run", "--world", "cpu", "--purpose", "snapshot"]) == 0
         assert main(["keep"]) == 0
     return project
 
@@ -112,11 +111,13 @@ def test_configuration_is_stored_without_secrets_places_or_addresses(kept):
     assert "zq-" not in (stored.folder / "run.json").read_text()
 
 
-def test_of_equal_rounds_only_the_first_keeps_its_configuration(kept):
-    def have_it(folder):
-        return [bool(s.run.built) for s in load_runs(folder / "toy") if s.run.purpose == "timing"]
-
-    assert (have_it(kept.local), have_it(kept.data)) == ([True, True], [True, False])
+def test_of_equal_rounds_only_the_first_keeps_its_configuration(kept, tmp_path):
+    for name in ("1", "2"):
+        shutil.copytree(snapshot_run(kept, "baseline").folder, tmp_path / "local/toy" / name)
+    shutil.copytree(snapshot_run(kept, "candidate").folder, tmp_path / "local/toy/3")
+    keep_runs(tmp_path / "local", tmp_path / "data")
+    have_it = {s.folder.name: bool(s.run.built) for s in load_runs(tmp_path / "data/toy")}
+    assert have_it == {"1": True, "2": False, "3": True}
 
 
 def test_memory_is_read_after_every_step(kept):
