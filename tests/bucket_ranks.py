@@ -21,17 +21,21 @@ SHARDINGS = {
 }
 
 
-def buckets():
-    """For each sharding, the elements that are reduced together."""
+def buckets(**options):
+    """For each sharding, the elements that are reduced together, and how many may be queued."""
     parallel_state.initialize_model_parallel(create_gloo_process_groups=False)
     model_parallel_cuda_manual_seed(0)
-    seen = {}
+    seen = {"queue": {}}
     for name, flags in SHARDINGS.items():
         args = parse_arguments(f"{MODEL} {flags}".split())
-        buffer = distribute(build_model(args), args).param_and_grad_buffer
+        vars(args).update(options)
+        model = distribute(build_model(args), args)
+        buffer = model.param_and_grad_buffer
         sizes = [sum(p.numel() for p in group.params) for group in buffer.parameter_groups]
         together = {tuple(group) for group in buffer.bucket_to_bucket_group.values()}
         seen[name] = sorted(sum(sizes[bucket] for bucket in group) for group in together)
+        seen["queue"][name] = model.module.suggested_RS_queue_capacity
+    parallel_state.destroy_model_parallel()
     return seen
 
 
@@ -54,4 +58,8 @@ def cross_entropy():
 
 
 def buckets_and_cross_entropy():
-    return buckets() | {"cross entropy": cross_entropy()}
+    return buckets() | {
+        "split": buckets(megatron_fsdp_split_units=True),
+        "own queue": buckets(suggested_communication_unit_size=12345)["queue"],
+        "cross entropy": cross_entropy(),
+    }

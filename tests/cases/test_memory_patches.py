@@ -7,37 +7,50 @@ from ranks import on_ranks
 from releases import patched
 
 FOLDER = Path(__file__).parents[2] / "cases/memory/patches"
+# A patch in mended/ stands in for its namesake.
+BY_NAME = {
+    patch.name: patch for patch in [*FOLDER.rglob("*.patch"), *FOLDER.glob("mended/**/*.patch")]
+}
 EXPERT = 3 * 16 * 64  # one expert's elements in the model of bucket_ranks.py
 BUCKET_SIZE = 2000
 
 
-def run(function, version, folder):
-    patches = sorted(FOLDER.glob(f"{version}-*.patch"))
-    return on_ranks(f"bucket_ranks:{function}", 2, path=[patched(f"{version}.0", patches, folder)])
+def run(function, version, series, folder):
+    patches = [BY_NAME[name] for name in sorted(BY_NAME) if name.startswith(series)]
+    return on_ranks(f"bucket_ranks:{function}", 2, path=[patched(version, patches, folder)])
 
 
 @pytest.fixture(scope="module")
 def latest(tmp_path_factory):
-    return run("buckets_and_cross_entropy", "0.21", tmp_path_factory.mktemp("latest"))
+    return run("buckets_and_cross_entropy", "0.21.0", "0.21-", tmp_path_factory.mktemp("latest"))
 
 
-@pytest.mark.parametrize("patch", sorted(FOLDER.rglob("*.patch")), ids=lambda patch: patch.stem)
-def test_a_patch_applies_alone(patch, tmp_path):
-    patched(f"{patch.name[:4]}.0", [patch], tmp_path)
+@pytest.mark.parametrize("name", sorted(BY_NAME))
+def test_a_patch_applies_alone(name, tmp_path):
+    patched(f"{name[:4]}.0", [BY_NAME[name]], tmp_path)
 
 
 def test_0_16_keeps_the_bucket_size_only_where_gradients_are_sharded(tmp_path):
-    seen, _ = run("buckets", "0.16", tmp_path)
+    seen, _ = run("buckets", "0.16.0", "0.16-keep", tmp_path)
     assert seen["posted"] == seen["with flag"]
     assert max(seen["posted"]) < BUCKET_SIZE + EXPERT
     assert max(seen["optim"]) == 16 * EXPERT
+    assert set(seen["queue"].values()) == {1_000_000_000}
 
 
-def test_0_21_splits_layers_only_where_weights_stay_whole(latest):
+def test_0_21_gets_the_buckets_and_the_queue_of_a_run_with_the_flag(latest):
     seen, _ = latest
     assert seen["posted"] == seen["with flag"]
-    assert max(seen["posted"]) < BUCKET_SIZE + EXPERT
-    assert max(seen["optim"]) == max(seen["sharded weights"]) == 8 * EXPERT
+    assert seen["queue"]["posted"] == seen["queue"]["with flag"] == BUCKET_SIZE
+    assert seen["own queue"]["posted"] == 12345
+
+
+def test_0_21_splits_layers_only_on_request_and_where_weights_stay_whole(latest):
+    seen, _ = latest
+    assert max(seen["posted"]) == 8 * EXPERT
+    assert max(seen["split"]["posted"]) < BUCKET_SIZE + EXPERT
+    for sharding in ("optim", "sharded weights"):
+        assert seen["split"][sharding] == seen[sharding]
 
 
 def test_chunked_cross_entropy_changes_no_bit(latest):
