@@ -62,6 +62,16 @@ def test_two_processes_of_one_code_blame_nothing(profile):
     assert not [row for a, b in pairs for row in time_ledger(a, b, 15.6, 17).suspects()]
 
 
+@pytest.mark.parametrize(("stalled_steps", "is_named"), [({0, 2}, False), ({0, 1, 2}, True)])
+def test_unchanged_calls_must_be_dearer_in_every_step(profile, stalled_steps, is_named):
+    def stalled(run, step):
+        calling("net.py:small", 100 + 4000 * (step in stalled_steps))(run, step)
+
+    a, b = profile(also=calling("net.py:small", 100)), profile(seed=1, also=stalled)
+    assert bool(time_ledger(a, b, 15.7, 15.7).suspects()) == is_named
+    assert bool(time_ledger(b, a, 15.7, 15.7).suspects(-1)) == is_named
+
+
 def test_one_step_gives_no_interval(profile):
     ledger = time_ledger(profile(steps=1), profile(steps=1))
     assert {row.interval_ms for row in ledger.rows} == {None}

@@ -72,6 +72,11 @@ def site_costs(
     factor = np.exp(reach * np.sqrt(variance / 2))
     below = np.hypot(after - after / factor, before * factor - before)
     above = np.hypot(after * factor - after, before - before / factor)
+    if by_host and not by_mean:
+        # A wait for a core is no share of a site's time, and may hit a small one in most steps.
+        alike = unchanged(a.profile, b.profile, sites)
+        below = np.hypot(below, alike * after * _over_fastest_step(b, sites))
+        above = np.hypot(above, alike * before * _over_fastest_step(a, sites))
     change = after - before
     is_clear = (abs(change) > smallest) & (abs(change) > np.where(change > 0, below, above))
     return SiteCosts(before, change, below, above, is_clear, all(s is not None for s in steps))
@@ -111,3 +116,12 @@ def _variance_over_steps(side: Estimate, sites: int, by_mean: bool) -> np.ndarra
         short = (1 - steps / counted.clip(min=1)).clip(min=0) * (counted > 0)
         variances.append(2 * (short**2).mean(axis=0) / len(steps))
     return np.mean(variances, axis=0) / len(variances) if variances else None
+
+
+def _over_fastest_step(side: Estimate, sites: int) -> np.ndarray:
+    """By site, the share of its typical step that its fastest one does without."""
+    shares = [
+        1 - steps.min(axis=0).clip(min=1) / np.median(steps, axis=0).clip(min=1)
+        for steps in side.profile.steps_by_site(sites)
+    ]
+    return np.mean(shares, axis=0) if shares else np.zeros(sites)

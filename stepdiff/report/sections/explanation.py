@@ -106,9 +106,10 @@ def _jinja() -> SandboxedEnvironment:
 def generated_cause(runs: Evidence) -> Paragraph:
     asked = runs.ask()
     if asked.direction == "unsure":
+        found = " ".join(asked.where()) or "Nothing is blamed."
         return Paragraph(
-            "These rounds cannot tell the gap from noise, so nothing is blamed. More rounds or a"
-            " quieter machine will narrow the interval."
+            f"These rounds cannot tell the gap from noise. {found} More rounds or a quieter machine"
+            " will narrow the interval."
         )
     if asked.direction != "up":
         return Paragraph("It is not shown to be worse, so there is nothing to explain.")
