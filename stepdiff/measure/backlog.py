@@ -44,10 +44,11 @@ class Backlog:
 
     @property
     def estimated_seconds(self) -> float:
-        """By this machine's runs, or else by the recorded ones."""
+        """By this machine's runs, or else by the recorded ones. CPUs differ too much for that."""
         recorded = Project(self._case.folder.parents[1]).data / self._case.name
-        earlier = map(_readable_runs, (self._folder, recorded))
-        return estimated_seconds([*self.retries, *self.batches], *earlier)
+        on_gpus = [run for run in _readable_runs(recorded) if run.where.devices != "none"]
+        batches = [*self.retries, *self.batches]
+        return estimated_seconds(batches, _readable_runs(self._folder), on_gpus)
 
 
 def _readable_runs(folder: Path) -> list[Run]:

@@ -9,7 +9,7 @@ from stepdiff.measure.schedule import Batch
 from stepdiff.records.run import Run
 
 # Without a like run to go by. Nearly all of it is start-up.
-_GUESSED_S = {"gpu": 100.0, "none": 30.0}
+_GUESSED_S = {"gpu": 100.0, "none": 15.0}
 
 
 def estimated_seconds(batches: Iterable[Batch], *earlier: Sequence[Run]) -> float:
