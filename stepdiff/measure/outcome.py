@@ -18,7 +18,7 @@ from stepdiff.measure.launch import Launch
 from stepdiff.measure.scrub import Scrubber
 from stepdiff.probe.plan import FACTS, GO, READY, SAVING
 from stepdiff.records.run import Rank, Run, Status
-from stepdiff.records.secrets import redact_args, redact_mapping
+from stepdiff.records.secrets import redact_args, redact_mapping, redact_value
 from stepdiff.records.stored import FORMAT
 
 _FEWEST_TIMED_STEPS = 3  # two give one duration, and that one is still warming up
@@ -41,6 +41,7 @@ class Facts(Struct):
     stand_ins: list[str]
     error: str
     ended: float
+    built: dict[str, str] = {}
 
 
 def unlaunched_run(job: Job, round_id: int, status: Status) -> Run:
@@ -102,6 +103,9 @@ def conclude(launch: Launch, round_id: int, hosts: Collection[str] = ()) -> Run:
         date=_stamp(launch.date),
         seconds=round(launch.seconds, 1),
         per_rank=[rank.rank for rank in facts],
+        built=redact_mapping(
+            {name: redact_value(scrub(text)) for rank in facts for name, text in rank.built.items()}
+        ),
     )
     warnings = list(_doubts(run, job))
     if launch.was_edited:

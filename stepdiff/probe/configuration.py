@@ -8,7 +8,7 @@ import gc
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import PurePath
 from types import FunctionType, MethodType
 from typing import Any
@@ -23,7 +23,7 @@ _PLAIN = (bool, int, float, type(None), enum.Enum, torch.dtype)
 
 def built_configuration() -> dict[str, str]:
     """By `Class.field`, of the objects that are alive. Where they disagree, all their values."""
-    is_wanted = functools.cache(_is_configuration)
+    is_wanted: Callable[[type], bool] = functools.cache(_is_configuration)
     values: dict[str, set[str]] = defaultdict(set)
     for one in gc.get_objects():
         # A metaclass may define hashing, and no class of configuration has one that does.

@@ -83,6 +83,9 @@ class Rank(Struct, omit_defaults=True):
     parameters_sha256: str = ""  # after the last step, likewise
     collectives: Counted | None = None  # in steps that were neither timed nor profiled
     device: str = ""  # a hash of its GPU's UUID
+    allocated_by_step: list[int] = []  # as each step ends, from step 1
+    peak_by_step: list[int] = []
+    reserved_by_step: list[int] = []
 
 
 class Run(Struct, kw_only=True):
@@ -122,6 +125,7 @@ class Run(Struct, kw_only=True):
     open_ended: bool = False  # its rounds were to go on until step time was decided
     fingerprint: str = ""  # equal for two runs that measure the same thing
     per_rank: list[Rank] = []
+    built: dict[str, str] = {}  # the fields of rank 0's configuration objects, by `Class.field`
 
     @property
     def ok(self) -> bool:
