@@ -1,4 +1,4 @@
-"""The configuration objects that the process built, which show a default that the source changed."""
+"""The configuration objects that the process built, which show a changed default."""
 
 import argparse
 import contextlib
