@@ -8,6 +8,7 @@ from pathlib import Path
 from stepdiff.case.model import Arm, Case, Setting
 from stepdiff.case.script_files import script_digest
 from stepdiff.case.versions import public_name
+from stepdiff.records.digest import digest
 from stepdiff.records.reuse import last_reused
 from stepdiff.records.run import Run, StoredRun
 from stepdiff.records.secrets import redact_args, redact_mapping
@@ -56,6 +57,22 @@ def patch_diff(patch: Path) -> bytes:
 
 def patch_sha256(patch: Path) -> str:
     return hashlib.sha256(patch_diff(patch)).hexdigest()
+
+
+def sides_digest(case: Case, setting: Setting) -> str:
+    """Of what the baseline and the candidate run there. The same on any machine."""
+    sides = [
+        [
+            public_name(arm_megatron(setting, arm)),
+            redact_args([*arm_args(setting, arm), *arm.pins]),
+            redact_mapping(arm_env(setting, arm)),
+            [patch_sha256(patch) for patch in arm.patches],
+        ]
+        for arm in (case.baseline, case.candidate)
+    ]
+    return digest(
+        sides, script_digest(case, setting), setting.bridge and public_name(setting.bridge)
+    )
 
 
 def is_run_of(run: Run, case: Case) -> bool:

@@ -16,6 +16,7 @@ from stepdiff.records.errors import InputError
 
 WorldChoice = Literal["auto", "node", "shared", "solo", "cpu", "recorded"]
 MAX_ROUNDS = 1000
+EXPLAIN_MINUTES = 15
 VERSION_PARAMETERS = ("version", "baseline", "candidate", "bridge_version")
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 

@@ -2,7 +2,7 @@
 
 import tarfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from stepdiff.records.errors import InputError
@@ -13,10 +13,15 @@ MAX_UNPACKED_BYTES = 64 * 2**30
 
 
 def pack_runs(runs: Iterable[StoredRun], archive: Path) -> None:
+    pack({stored.folder: f"{stored.run.case}/{stored.folder.name}" for stored in runs}, archive)
+
+
+def pack(names: Mapping[Path, str], archive: Path) -> None:
+    """Files and folders, each under its path from the data folder."""
     try:
         with written_whole(archive) as unfinished, tarfile.open(unfinished, "w:gz") as tar:
-            for stored in runs:
-                tar.add(stored.folder, f"{stored.run.case}/{stored.folder.name}", filter=_anonymous)
+            for path, name in names.items():
+                tar.add(path, name, filter=_anonymous)
     except OSError as error:
         raise InputError(f"{archive}: {error.strerror}") from error
 

@@ -28,7 +28,7 @@ def answer(found: Bisection) -> str:
 def bisection_blocks(found: Bisection, diff: str = "") -> Blocks:
     before, after = found.before.version, found.after.version
     yield Paragraph(joined([strong(answer(found)), link(after.subject, after.url)], " "))
-    yield Bullets([words("before: {}", _described(before)), words("after: {}", _described(after))])
+    yield Bullets([words("before: {}", described(before)), words("after: {}", described(after))])
     if found.between:
         names = ", ".join(_some([version.name for version in found.between]))
         yield Paragraph(f"The change may be in any of these, which could not be judged: {names}")
@@ -43,7 +43,7 @@ def bisection_blocks(found: Bisection, diff: str = "") -> Blocks:
         f" {world_words(found.world, found.hardware.name)} (setting {found.setting}).",
     )
     if found.ledger and found.change is not None:
-        yield _ledger(found, _change(found.change, found.interval))
+        yield _ledger(found, change_in_words(found.change, found.interval))
     if found.blamed:
         yield Paragraph(words("Blamed: {}", code(found.blamed)))
     if found.blamed and found.edited != found.blamed:
@@ -57,7 +57,7 @@ def bisection_blocks(found: Bisection, diff: str = "") -> Blocks:
     yield Bullets(found.warnings, "Doubts")
 
 
-def _described(version: Version) -> Text:
+def described(version: Version) -> Text:
     return joined([code(version.name), version.date, version.subject], " ")
 
 
@@ -65,10 +65,10 @@ def _outcome(trial: Trial) -> Text | str:
     if trial.change is None:
         return joined([trial.status, code(shorten(trial.error, MOST_ERROR_CHARS))], ": ")
     rounds = f" in {trial.rounds} rounds" if trial.rounds else ""
-    return _change(trial.change, trial.interval) + rounds + ", unsure" * trial.unsure
+    return change_in_words(trial.change, trial.interval) + rounds + ", unsure" * trial.unsure
 
 
-def _change(change: float, interval: tuple[float, float] | None) -> str:
+def change_in_words(change: float, interval: tuple[float, float] | None) -> str:
     ends = " to ".join(Share(end).signed for end in interval or ())
     return Share(change).signed + (f" (95% interval {ends})" if ends else "")
 

@@ -1,7 +1,9 @@
-"""Runs one arm of a case at any version, in one world, apart from the case's own series."""
+"""Runs a case's arms at any version, with any edits, in one world, apart from its own series."""
 
+import math
 import os
-from functools import cache
+import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,31 +12,51 @@ from stepdiff.analyze.comparison import Comparison
 from stepdiff.analyze.side import side_of_runs
 from stepdiff.case import Arm, Case, Project, Request
 from stepdiff.case.recipe import runs_in
+from stepdiff.measure.backlog import Backlog
 from stepdiff.measure.jobs import Job
+from stepdiff.measure.reuse import runs_of, set_aside
 from stepdiff.measure.sources.history import Revision
-from stepdiff.records.bisection import FOLDER, Measure
+from stepdiff.records.bisection import FOLDER
+from stepdiff.records.culprit import Explainable
 from stepdiff.records.errors import InputError
 from stepdiff.records.questions import NEEDS
 from stepdiff.records.run import Purpose, Role, StoredRun, load_runs
 from stepdiff.workflows.measure import Selection, plan_case, run_jobs
 
+Point = Revision | Arm  # the usual arm at a version, or another one, with a name of its own
 _ROLES: tuple[Role, ...] = ("baseline", "candidate")
+
+
+class OutOfTime(Exception):
+    """A run is needed, and the deadline has passed."""
 
 
 class ArmVersions:
     def __init__(
-        self, project: Project, case: Case, arm: Arm, request: Request, setting: str, data: Path
+        self,
+        project: Project,
+        case: Case,
+        arm: Arm,
+        request: Request,
+        setting: str,
+        data: Path,
+        offline: bool = False,
     ) -> None:
         self.folder = data / case.name / FOLDER
         self.used: dict[str, StoredRun] = {}
+        self.deadline = math.inf  # by time.monotonic; finished runs are still handed out after it
+        self.timeout_s = case.timeout_s
+        self.long_profiles = False
+        self.open_ended = False  # whether rounds go on until a verdict, which widens its interval
         self._project, self._case, self._arm = project, case, arm
-        self._request, self._data = request, data
+        self._request, self._data, self.offline = request, data, offline
         self._settings = (setting,) if setting else ()
-        self._plans: dict[tuple[object, ...], list[Job]] = {}
+        self._plans: dict[tuple[str, ...], list[Job]] = {}
+        self._singles: dict[tuple[str, str], StoredRun] = {}
+        self._asked_for: set[str] = set()  # fingerprints
         self._first: tuple[Job, str] | None = None  # with its fingerprint when the search began
-        self.run = cache(self._run)
 
-    def settle_on(self, on: Measure, point: Revision) -> Job:
+    def settle_on(self, on: Explainable, point: Point) -> Job:
         """Keeps to the first of the machine's settings and worlds that can answer."""
         purpose = NEEDS[on].verdict
         for job in (stage[0] for stage in self._plan([point], purpose) if stage):
@@ -45,64 +67,96 @@ class ArmVersions:
                 self._first = job, job.fingerprint
                 return job
         raise InputError(
-            f"{self._case.name}: the {on} of arm {self._arm.name} cannot be bisected in this world"
+            f"{self._case.name}: the {on} of arm {self._arm.name} cannot be measured in this world"
             " and setting; choose others with --world and --setting"
         )
 
-    def overlay(self, point: Revision) -> Path:
+    def overlay(self, point: Point) -> Path:
         """Raises InputError if the version cannot be had."""
         return self._jobs([point], "timing")[0].overlay.folder
 
+    def run(self, point: Point, purpose: Purpose) -> StoredRun:
+        return self.together([point], purpose)[0]
+
+    def together(self, points: Sequence[Point], purpose: Purpose) -> list[StoredRun]:
+        """One run of each. Those that are lacking start at once."""
+        keys = [(self._arm_at(point).name, purpose) for point in points]
+        lacking = {k: p for k, p in zip(keys, points, strict=True) if k not in self._singles}
+        for key, point in list(lacking.items()):
+            if stored := self._made_by_the_case(point, purpose):
+                self._singles[key] = stored
+                del lacking[key]
+        made = self.runs(list(lacking.values()), purpose) if lacking else []
+        self._singles |= {key: runs[0] for key, runs in zip(lacking, made, strict=True)}
+        found = [self._singles[key] for key in keys]
+        self.used |= {os.path.relpath(stored.folder, self.folder): stored for stored in found}
+        return found
+
     def runs(
-        self, points: list[Revision], purpose: Purpose, rounds: int = 1
+        self, points: Sequence[Point], purpose: Purpose, rounds: int = 1
     ) -> list[list[StoredRun]]:
-        """Each point's runs. Those made earlier are reused, which is how a bisection resumes."""
-        jobs = self._jobs(points, purpose)
-        case = replace(jobs[0].case, rounds=rounds)
+        """Each point's runs. Those made earlier are reused, which is how a search resumes."""
+        planned = self._jobs(points, purpose)
+        case = replace(planned[0].case, rounds=rounds, timeout_s=self.timeout_s)
+        is_long = self.long_profiles and purpose == "profile"
+        is_open = self.open_ended and purpose == "timing"
+        jobs = [replace(job, case=case, is_long=is_long, open_ended=is_open) for job in planned]
+        if self._request.remeasure:
+            new = [job for job in jobs if job.fingerprint not in self._asked_for]
+            set_aside(runs_of(new, self.folder), case, self._data)
+            self._asked_for.update(job.fingerprint for job in new)
+        is_late = time.monotonic() > self.deadline
+        if is_late and Backlog([jobs], case, self._data, False, FOLDER).jobs:
+            raise OutOfTime
         stored = run_jobs([jobs], case, self._data, remeasure=False, subfolder=FOLDER)
         if self._first and self._first[0].fingerprint != self._first[1]:
-            raise InputError(f"{jobs[0].script}: edited during the bisection; start it again")
+            raise InputError(f"{jobs[0].script}: edited during the search; start it again")
         return [[run for run in stored if run.run.arm == job.arm.name] for job in jobs]
 
-    def compare(self, a: Revision, b: Revision, *purposes: Purpose, rounds: int = 0) -> Comparison:
+    def compare(self, a: Point, b: Point, *purposes: Purpose, rounds: int = 0) -> Comparison:
         """On one run of each purpose, and on at least this many rounds that both were timed in."""
         timings = self.runs([a, b], "timing", rounds) if rounds else [[], []]
         shared = {s.run.round for s in timings[0]} & {s.run.round for s in timings[1]}
+        singles = [self.together([a, b], purpose) for purpose in purposes]
         sides = []
-        for point, timed in zip((a, b), timings, strict=True):
+        for point, timed, *others in zip((a, b), timings, *singles, strict=True):
             runs = [stored for stored in timed if stored.run.round in shared]
             self.used |= {stored.folder.name: stored for stored in runs}
-            runs += [self.run(point, purpose) for purpose in purposes]
-            sides.append(side_of_runs(point.version.name, runs))
+            name = point.title if isinstance(point, Arm) else point.version.name
+            sides.append(side_of_runs(name, [*runs, *others]))
         return Comparison(sides[0], sides[1])
 
-    def _run(self, point: Revision, purpose: Purpose) -> StoredRun:
-        stored = self._made_by_the_case(point, purpose) or self.runs([point], purpose)[0][0]
-        self.used[os.path.relpath(stored.folder, self.folder)] = stored
-        return stored
-
-    def _made_by_the_case(self, point: Revision, purpose: Purpose) -> StoredRun | None:
+    def _made_by_the_case(self, point: Point, purpose: Purpose) -> StoredRun | None:
         """An arm or a sweep may have made the same run under its own name. A timing is not
         borrowed, as it means something only within its round."""
         job = self._jobs([point], purpose)[0]
-        for stored in [] if job.is_timed else load_runs(self.folder.parent):
+        wants_its_own = job.is_timed or self._request.remeasure or isinstance(point, Arm)
+        for stored in [] if wants_its_own else load_runs(self.folder.parent):
             twin = replace(job, arm=replace(job.arm, name=stored.run.arm))
             if stored.run.purpose == purpose and twin.fingerprint == stored.run.fingerprint:
                 return stored
         return None
 
-    def _jobs(self, points: list[Revision], purpose: Purpose) -> list[Job]:
-        if (key := (purpose, *points)) not in self._plans:
+    def _arm_at(self, point: Point) -> Arm:
+        if isinstance(point, Arm):
+            return point
+        name = f"{self._arm.name}-{point.version.name.replace(' ', '-')}"
+        return self._arm.at(point.megatron, name, "timing")
+
+    def _jobs(self, points: Sequence[Point], purpose: Purpose) -> list[Job]:
+        if (key := (purpose, *(self._arm_at(point).name for point in points))) not in self._plans:
             (self._plans[key],) = self._plan(points, purpose)
         return self._plans[key]
 
-    def _plan(self, points: list[Revision], purpose: Purpose) -> list[list[Job]]:
+    def _plan(self, points: Sequence[Point], purpose: Purpose) -> list[list[Job]]:
         arms = [
             replace(
-                self._arm.at(point.megatron, name, purpose), role=role, depth="quick", settings=None
+                arm.at(arm.megatron, arm.name, purpose),
+                role=_ROLES[min(place, 1)],
+                depth="quick",
+                settings=None,
             )
-            for role, point in zip(_ROLES, points, strict=False)
-            for name in [f"{self._arm.name}-{point.version.name.replace(' ', '-')}"]
+            for place, arm in enumerate(map(self._arm_at, points))
         ]
         case = replace(
             self._case,
@@ -112,5 +166,5 @@ class ArmVersions:
                 for name, setting in self._case.settings.items()
             },
         )
-        selection = Selection(self._settings, purposes=(purpose,))
+        selection = Selection(self._settings, purposes=(purpose,), offline=self.offline)
         return plan_case(self._project, case, self._request, selection)

@@ -1,4 +1,4 @@
-"""Adds measured runs and finished bisections to the recorded ones, made small enough for git."""
+"""Adds runs, and what bisect and explain found, to the recorded ones, made small for git."""
 
 import gzip
 import shutil
@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from stepdiff.measure.archive import unpack_runs
 from stepdiff.read.snapshot import reduce_snapshot
 from stepdiff.read.trace import reduce_trace
-from stepdiff.records.bisection import bisection_files, load_bisection
+from stepdiff.records.bisection import FOLDER, bisection_files, load_bisection
+from stepdiff.records.culprit import culprit_files, load_culprit, patch_beside, save_culprit
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import RUN_FILE, Run, StoredRun, load_runs, save_run
 from stepdiff.records.stored import save_record, written_whole
@@ -37,6 +38,9 @@ def _keep_folder(folder: Path, data: Path, shown_as: Path) -> Kept:
     bisections = {path: load_bisection(path) for case in cases for path in bisection_files(case)}
     for path, bisection in bisections.items():
         runs += [s for s in load_runs(path.parent) if s.folder.name in bisection.runs]
+    culprits = {path: load_culprit(path) for case in cases for path in culprit_files(case)}
+    for path, culprit in culprits.items():
+        runs += [s for s in load_runs(path.parents[1] / FOLDER) if s.folder.name in culprit.runs]
     if not runs:
         raise InputError(f"{shown_as}: holds no CASE/RUN/{RUN_FILE}, and no finished bisection")
     unfit = {stored.folder for stored in runs if stored.run.lacked_devices}
@@ -52,6 +56,10 @@ def _keep_folder(folder: Path, data: Path, shown_as: Path) -> Kept:
         for path, bisection in bisections.items():
             if unfit.isdisjoint(path.parent / name for name in bisection.runs):
                 save_record(bisection, data / path.relative_to(folder))
+        for path, culprit in culprits.items():
+            if {run.name for run in unfit}.isdisjoint(Path(name).name for name in culprit.runs):
+                patch = patch_beside(path).read_bytes() if culprit.diff else b""
+                save_culprit(culprit, data / path.relative_to(folder), patch)
     except OSError as error:
         raise InputError(f"{error.filename or data}: {error.strerror}") from error
     return Kept(added, sorted(run.relative_to(folder).as_posix() for run in unfit))

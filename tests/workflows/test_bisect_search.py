@@ -21,7 +21,7 @@ from stepdiff.workflows.bisect.search import (
     nearer_end,
     time_until_decided,
 )
-from stepdiff.workflows.bisect.trials import MemoryTrials
+from stepdiff.workflows.bisect.trials import MemoryTrials, TimeTrials
 
 
 def search(count, culprit, broken=(), first=0):
@@ -74,6 +74,9 @@ def test_a_fall_is_judged_like_a_rise():
     assert [nearer_end(change, -0.4) for change in (0.3, -0.1, -0.3)] == ["good", "good", "bad"]
 
 
+ENDS = paired_difference([[100]] * 3, [[110]] * 3)
+
+
 def noisy_machine(change, noise, seed):
     """Each round has a pace of its own, and each process some noise on top."""
     generator, a, b = random.Random(seed), [], []
@@ -92,7 +95,7 @@ def test_noisy_timings_take_more_rounds_and_still_land_on_the_right_side():
     def outcomes(noise):
         for seed in range(100):
             change = 0.1 * (seed % 2)
-            found = time_until_decided(noisy_machine(change, noise, seed), 0.1, 10)
+            found = time_until_decided(noisy_machine(change, noise, seed), ENDS, 10)
             yield found.runs_b, nearer_end(found.change, 0.1) == ("bad" if change else "good")
 
     quiet_rounds, quiet_right = zip(*outcomes(0.001), strict=True)
@@ -102,13 +105,31 @@ def test_noisy_timings_take_more_rounds_and_still_land_on_the_right_side():
 
 
 def test_the_rounds_are_bounded():
-    found = time_until_decided(noisy_machine(0.05, 0.05, seed=1), 0.1, 4)
-    assert found.runs_b == 4 and not is_decided(found, 0.1)
+    found = time_until_decided(noisy_machine(0.05, 0.05, seed=1), ENDS, 4)
+    assert found.runs_b == 4 and not is_decided(found, ENDS)
 
 
 def test_equal_ends_are_seldom_taken_for_a_change():
     ends = [time_until_decided(noisy_machine(0, 0.03, seed), None, 10) for seed in range(200)]
     assert sum(found.verdict in ("slower", "faster") for found in ends) <= 16
+
+
+def test_seldom_slow_steps_are_followed_by_the_mean():
+    steady, stalling = [100] * 20, [100, 100, 100, 100, 300] * 4
+    steps = [steady, steady, stalling, stalling]
+    points = [Revision(at, Version(str(at))) for at in range(len(steps))]
+
+    def compare(a, b, rounds):
+        sides = ([steps[point.megatron]] * rounds for point in (a, b))
+        return SimpleNamespace(time=SimpleNamespace(difference=paired_difference(*sides)))
+
+    run = SimpleNamespace(run=SimpleNamespace(status="ok", error="", patches=[]))
+    versions = SimpleNamespace(
+        overlay=lambda point: None, run=lambda *_: run, runs=lambda *_: None, compare=compare
+    )
+    trials = TimeTrials(versions, points[0], points[-1], rounds=10)
+    assert [trials.side_of(point) for point in points[1:-1]] == ["good", "bad"]
+    assert trials.made[points[2]].change == pytest.approx(0.4) and versions.long_profiles
 
 
 def test_a_failure_is_known_by_its_words_and_not_its_numbers():

@@ -11,8 +11,9 @@ from stepdiff.case import Arm, Case, Project, Request
 from stepdiff.case.versions import is_release, public_name
 from stepdiff.measure.cluster.membership import cluster_from
 from stepdiff.measure.progress import say
+from stepdiff.measure.reaper import Nursery
 from stepdiff.measure.sources.git_and_uv import ToolError
-from stepdiff.measure.sources.history import History, Line, Revision, release_line
+from stepdiff.measure.sources.history import History, Revision, release_line
 from stepdiff.records.bisection import Bisection, Measure, Trial
 from stepdiff.records.digest import digest
 from stepdiff.records.errors import InputError
@@ -20,9 +21,9 @@ from stepdiff.records.questions import NEEDS
 from stepdiff.records.stored import save_record
 from stepdiff.workflows.arm_versions import ArmVersions
 from stepdiff.workflows.bisect.blame import blame
-from stepdiff.workflows.bisect.search import find_boundary
 from stepdiff.workflows.bisect.source_diff import source_change
-from stepdiff.workflows.bisect.trials import TRIALS, Trials
+from stepdiff.workflows.bisect.trials import TRIALS
+from stepdiff.workflows.bisect.walk import boundary_in
 
 MOST_OF_THE_GAP = 0.75
 
@@ -43,6 +44,7 @@ class Found(Struct, frozen=True):
     diff: str  # upstream's source, and so no part of the record
 
 
+@Nursery.kept()
 def bisect_case(
     project: Project, case: Case, search: Search, request: Request, data: Path
 ) -> Found:
@@ -63,10 +65,7 @@ def bisect_case(
     say(f"bisecting {len(line.points)} versions in the {job.world.name} world ({job.setting.name})")
 
     trials = TRIALS[search.on](versions, line.points[0], line.points[-1], search.max_rounds)
-    boundary = _boundary(line, trials)
-    while history and (inside := _boundary_inside_merge(history, boundary, trials)):
-        boundary = inside
-    before, *between, after = boundary
+    before, *between, after = boundary_in(line, history, trials.side_of)
 
     found = blame(_across(versions, search, before, after, case.rounds), search.on)
     source = source_change(versions.overlay(before), versions.overlay(after), found.sites)
@@ -112,29 +111,6 @@ def _arm(case: Case, name: str) -> Arm:
     if name and name not in case.arms:
         raise InputError(f"{case.name} has no arm {name}; allowed: {', '.join(case.arms)}")
     return case.arms[name] if name else case.candidate
-
-
-def _boundary(line: Line, trials: Trials) -> list[Revision]:
-    """Its two sides, the older first, with whatever had to be skipped between them."""
-    points = line.points
-    good, bad = find_boundary(len(points), lambda at: trials.side_of(points[at]), line.oldest)
-    return points[good : bad + 1][:: -1 if bad <= line.oldest else 1]
-
-
-def _boundary_inside_merge(
-    history: History, boundary: list[Revision], trials: Trials
-) -> list[Revision]:
-    """Empty unless the boundary is a merge, and the change came from the branch that it merged."""
-    before, *between, after = boundary
-    branch = [] if between else history.branch_merged(after, before)
-    if len(branch) < 2:
-        return []
-    for end, side in ((branch[-1], after), (branch[0], before)):
-        if trials.side_of(end) != trials.side_of(side):
-            return []
-    if trials.side_of(before) == "good":
-        return _boundary(Line(branch, 0), trials)
-    return _boundary(Line(branch[::-1], len(branch) - 1), trials)
 
 
 def _across(

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from itertools import pairwise
 
-from stepdiff.analyze.time.difference import TimeDifference
+from stepdiff.analyze.time.difference import Gap, TimeDifference
 from stepdiff.records.bisection import Likeness
 from stepdiff.records.run import Status
 
@@ -48,25 +48,30 @@ def nearer_end(change: float, gap: float) -> Likeness:
     return "bad" if change / gap > 0.5 else "good"
 
 
-def is_decided(difference: TimeDifference, gap: float | None) -> bool:
-    """Whether the interval is clear of halfway. Without `gap`, the difference is itself the gap."""
-    if difference.change_interval is None:
+def judged(difference: TimeDifference, ends: TimeDifference | None) -> Gap:
+    """By the estimator that decided between the ends: medians are blind to seldom slow steps.
+    Without `ends`, this is their own difference."""
+    return difference.means if (ends or difference).decided_by == "mean" else difference.medians
+
+
+def is_decided(difference: TimeDifference, ends: TimeDifference | None) -> bool:
+    """Whether the interval is clear of halfway between the ends."""
+    if (interval := judged(difference, ends).change_interval) is None:
         return False
-    low, high = difference.change_interval
-    if gap is None and difference.verdict == "same":
-        return True
-    return not low <= (difference.change if gap is None else gap) / 2 <= high
+    if ends is None and difference.verdict in ("same", "unsure"):
+        return difference.verdict == "same"
+    return not interval[0] <= (ends or difference).deciding.change / 2 <= interval[1]
 
 
 def time_until_decided(
-    timed_for: Callable[[int], TimeDifference | None], gap: float | None, most_rounds: int
+    timed_for: Callable[[int], TimeDifference | None], ends: TimeDifference | None, most_rounds: int
 ) -> TimeDifference | None:
     """Adds one round at a time. None if the version gives no step times."""
-    first = FIRST_ROUNDS_OF_ENDS if gap is None else FIRST_ROUNDS
+    first = FIRST_ROUNDS_OF_ENDS if ends is None else FIRST_ROUNDS
     difference = None
     for rounds in range(min(first, most_rounds), most_rounds + 1):
         difference = timed_for(rounds)
-        if difference is None or is_decided(difference, gap):
+        if difference is None or is_decided(difference, ends):
             break
     return difference
 

@@ -24,7 +24,7 @@ class SourceChange(Struct, frozen=True):
 
 
 def source_change(before: Path, after: Path, sites: Iterable[str]) -> SourceChange:
-    files = _changed_files(before, after)
+    files = changed_files(before, after, "*.py")
     for site in sites:
         path, function = Site(site).path, Site(site).function
         pairs = _namesakes(before / path, after / path, function) if path in files else {}
@@ -37,8 +37,9 @@ def source_change(before: Path, after: Path, sites: Iterable[str]) -> SourceChan
     return SourceChange(files, "", whole if whole.count("\n") <= SHORT_DIFF_LINES else "")
 
 
-def _changed_files(before: Path, after: Path) -> list[str]:
-    names = {str(file.relative_to(top)) for top in (before, after) for file in top.rglob("*.py")}
+def changed_files(before: Path, after: Path, pattern: str) -> list[str]:
+    found = ((top, file) for top in (before, after) for file in top.rglob(pattern))
+    names = {str(file.relative_to(top)) for top, file in found if file.is_file()}
     _, different, on_one_side = filecmp.cmpfiles(before, after, names, shallow=False)
     return sorted([*different, *on_one_side])
 
@@ -46,7 +47,7 @@ def _changed_files(before: Path, after: Path) -> list[str]:
 def _namesakes(before: Path, after: Path, function: str) -> _Pairs:
     """A site has no class, so every function of that name in the file is compared."""
     try:
-        old, new = (_functions(file, function.rpartition(".")[2]) for file in (before, after))
+        old, new = (functions_named(file, function.rpartition(".")[2]) for file in (before, after))
     except (SyntaxError, ValueError, RecursionError):
         return {}
     return {name: (old.get(name, _ABSENT), new.get(name, _ABSENT)) for name in old | new}
@@ -62,7 +63,7 @@ def _namesake_warning(site: str, pairs: _Pairs) -> tuple[str, ...]:
     )
 
 
-def _functions(file: Path, name: str) -> dict[str, _Numbered]:
+def functions_named(file: Path, name: str) -> dict[str, _Numbered]:
     lines = _lines(file)
     found: dict[str, _Numbered] = {}
 

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from msgspec.structs import replace
 
+from stepdiff.analyze.time.difference import TimeDifference
 from stepdiff.analyze.units import Change, Share
 from stepdiff.measure.progress import say
 from stepdiff.measure.sources.history import Revision
@@ -17,12 +18,13 @@ from stepdiff.workflows.arm_versions import ArmVersions
 from stepdiff.workflows.bisect.search import (
     failure_kind,
     is_decided,
+    judged,
     nearer_end,
     time_until_decided,
 )
 
 SMALLEST_MEMORY_GAP = 0.005
-_RAN_ITS_CODE = (
+RAN_ITS_CODE = (
     Status.OK,
     Status.CRASHED,
     Status.OUT_OF_MEMORY,
@@ -77,15 +79,17 @@ class Trials:
 
     def _outcome(self, point: Revision) -> Trial:
         run = self._versions.run(point, NEEDS[self.on].verdict).run
-        return Trial(version=point.version, side="skipped", status=_status(run), error=run.error)
+        return Trial(
+            version=point.version, side="skipped", status=status_in_search(run), error=run.error
+        )
 
 
 class StatusTrials(Trials):
     on = "status"
 
     def _try_ends(self, good: Revision, bad: Revision) -> tuple[Trial, Trial]:
-        first = _as_end(self._outcome(good), "good", _RAN_ITS_CODE)
-        last = _as_end(self._outcome(bad), "bad", _RAN_ITS_CODE)
+        first = _as_end(self._outcome(good), "good", RAN_ITS_CODE)
+        last = _as_end(self._outcome(bad), "bad", RAN_ITS_CODE)
         if first.status == last.status == Status.OK:
             raise InputError("nothing to bisect: both ends run")
         if Status.OK not in (first.status, last.status):
@@ -121,32 +125,38 @@ class MemoryTrials(Trials):
 
 class TimeTrials(Trials):
     on = "time"
+    _of_the_ends: TimeDifference | None = None
 
     def _try_ends(self, good: Revision, bad: Revision) -> tuple[Trial, Trial]:
         self._versions.runs([good, bad], "timing")  # so that the good end is not run alone
         return super()._try_ends(good, bad)
 
     def _measured(self, point: Revision) -> Trial:
+        ends = self._of_the_ends
         difference = time_until_decided(
             lambda rounds: self._versions.compare(self._good, point, rounds=rounds).time.difference,
-            self._gap,
+            ends,
             self._most_rounds,
         )
         trial = self._outcome(point)
         if difference is None or trial.status != Status.OK:
             return trial
-        if self._gap is None and difference.verdict in ("same", "unsure"):
+        if ends is None and difference.verdict in ("same", "unsure"):
             hint = "" if difference.verdict == "same" else "; --max-rounds allows more"
             raise InputError(
                 f"nothing to bisect: step time differs by {Change.of(difference)} between the ends,"
                 f" in {difference.runs_b} rounds{hint}"
             )
+        if ends is None:
+            self._of_the_ends = difference
+            self._versions.long_profiles = difference.decided_by == "mean"
+        gap = judged(difference, ends)
         return replace(
             trial,
-            change=difference.change,
-            interval=difference.change_interval,
+            change=gap.change,
+            interval=gap.change_interval,
             rounds=difference.runs_b,
-            unsure=not is_decided(difference, self._gap),
+            unsure=not is_decided(difference, ends),
         )
 
 
@@ -160,7 +170,7 @@ def _as_end(trial: Trial, side: Likeness, allowed: Collection[Status], hint: str
     return replace(trial, side=side)
 
 
-def _status(run: Run) -> Status:
+def status_in_search(run: Run) -> Status:
     """With only some of its patches, an arm would seem to change where one stops applying."""
     lacks_a_patch = any(patch.state == "does not apply" for patch in run.patches)
     return Status.PATCH_DOES_NOT_APPLY if lacks_a_patch else run.status

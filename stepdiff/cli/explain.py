@@ -1,0 +1,87 @@
+"""stepdiff explain CASE: find what makes the candidate worse, prove it, and write the patch."""
+
+from argparse import ArgumentParser, Namespace
+from typing import get_args
+
+import msgspec
+
+from stepdiff.case import Case, find_project, requested_cases
+from stepdiff.case.request import EXPLAIN_MINUTES, minutes
+from stepdiff.cli.options import add_measuring_arguments, add_request_arguments, request_from
+from stepdiff.cli.output import print_json, print_text
+from stepdiff.measure.archive import pack
+from stepdiff.records.culprit import Explainable
+from stepdiff.records.errors import InputError
+from stepdiff.records.questions import NEEDS
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_request_arguments(parser)
+    add_measuring_arguments(parser)
+    add = parser.add_argument
+    add("--on", choices=get_args(Explainable), help="what is worse; default: the case's question")
+    add(
+        "--minutes",
+        default=EXPLAIN_MINUTES,
+        metavar="N",
+        help=f"start no trial after this long; default: {EXPLAIN_MINUTES}",
+    )
+    add("--json", action="store_true", help="print one JSON object")
+
+
+def run(arguments: Namespace) -> int:
+    # Here, so that --help does not wait for numpy.
+    from stepdiff.report.culprit import answer_blocks
+    from stepdiff.report.formats.json import to_json
+    from stepdiff.report.formats.terminal import to_terminal
+    from stepdiff.workflows.explain import Inquiry, explain_case
+
+    project, request = find_project(), request_from(arguments)
+    case, *others = requested_cases(project, request)
+    if others:
+        raise InputError(f"explain takes one case; allowed: {', '.join(project.case_names)}")
+    inquiry = Inquiry(
+        on=arguments.on or case.question,
+        minutes=minutes("--minutes", arguments.minutes),
+        setting=next(iter(arguments.setting), ""),
+        offline=arguments.offline,
+    )
+    _refuse_narrowing(arguments, case, inquiry.on)
+    data = (arguments.data or project.local).resolve()
+    found = explain_case(project, case, inquiry, request, data)
+    culprit = found.culprit
+    if arguments.archive:
+        paths = filter(None, [*(stored.folder for stored in found.runs), found.record, found.patch])
+        pack({path: path.relative_to(data).as_posix() for path in paths}, arguments.archive)
+    if arguments.json:
+        settings = ((one.kind == "pin" and one.b) or one.name for one in culprit.settings)
+        in_short = {
+            "commit": culprit.commit and culprit.commit.commit,
+            "setting": ", ".join(settings) or None,
+            "closes": culprit.undone and culprit.undone.share,
+            "patch": found.patch and str(found.patch),
+            "comparison": to_json(found.comparison),
+            "record": str(found.record),
+        }
+        whole = msgspec.to_builtins(culprit)
+        print_json(in_short | {key: whole[key] for key in _AS_RECORDED})
+    else:
+        where = f"\n\nThe patch is {found.patch}" if found.patch else ""
+        print_text(to_terminal(answer_blocks(culprit)) + where)
+    return 0
+
+
+_AS_RECORDED = (
+    *("on", "worse", "sites", "confirmed", "verdict", "settings", "undone", "added", "notes"),
+    *("differences", "reached", "trials"),
+)
+
+
+def _refuse_narrowing(arguments: Namespace, case: Case, on: Explainable) -> None:
+    sides, needs = [case.baseline.name, case.candidate.name], NEEDS[on]
+    if len(set(arguments.setting)) > 1:
+        raise InputError("explain searches in one setting; give --setting once")
+    if arguments.arm and not set(sides) <= set(arguments.arm):
+        raise InputError(f"explain compares the arms {' and '.join(sides)}; leave out --arm")
+    if arguments.purpose and not {needs.verdict, needs.ledger} <= set(arguments.purpose):
+        raise InputError(f"explain chooses the runs that {on} needs; leave out --purpose")

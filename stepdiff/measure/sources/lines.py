@@ -1,0 +1,16 @@
+"""Reads which lines of its overlay a run reached."""
+
+import os
+
+from stepdiff.probe.plan import LINES
+from stepdiff.records.run import StoredRun
+
+
+def lines_run(stored: StoredRun) -> dict[str, set[int]]:
+    """By path, counted from 1, on any rank. Empty unless its arm `notes_lines`."""
+    lines: dict[str, set[int]] = {}
+    for listing in stored.folder.glob(LINES.format(rank="*")):
+        for entry in os.fsdecode(listing.read_bytes()).splitlines():
+            number, _, path = entry.partition(" ")
+            lines.setdefault(path, set()).add(int(number))
+    return lines

@@ -1,0 +1,153 @@
+"""The gauge for step time. It searches on profiles, and puts only the answer to the clock."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from stepdiff.analyze.comparison import Comparison
+from stepdiff.analyze.side import side_of_runs
+from stepdiff.analyze.time.blame import named_despite_the_clock
+from stepdiff.analyze.time.difference import FIRST_LOOK, TimeDifference
+from stepdiff.analyze.time.ledger import TimeLedger, time_ledger
+from stepdiff.analyze.time.question import TimeQuestion
+from stepdiff.case import Arm
+from stepdiff.records.culprit import Proof
+from stepdiff.records.run import StoredRun
+from stepdiff.workflows.arm_versions import ArmVersions, OutOfTime
+from stepdiff.workflows.bisect.search import is_decided, judged
+from stepdiff.workflows.explain.edits import A, B
+from stepdiff.workflows.explain.gauges import LEAST_TO_CONFIRM, Gauge, clues_in
+from stepdiff.workflows.explain.guide import Clues
+
+Timings = Callable[[], Sequence[Sequence[StoredRun]]]  # of the two sides, until they are decided
+Enough = Callable[[TimeDifference], bool]
+
+_ROUNDS_OF_A_TRIAL = range(3, 7)
+_ROUNDS_OF_A_VERDICT = range(FIRST_LOOK, 31)
+_MORE_CALLS = 1.5  # times as many, for a site to be judged by its calls alone
+_SEEN_IN_PROFILES = 0.3  # of the gap, for the search to go by them
+
+
+class TimeGauge(Gauge):
+    on, enough, runs_of_a_proof = "time", 0.3, 20
+
+    def __init__(self, versions: ArmVersions, a: Arm, b: Arm, timings: Timings) -> None:
+        super().__init__(versions, a, b)
+        self._timings = timings
+        self.by_profiles = False
+
+    def check(self) -> Comparison:
+        timed = self._timings()
+        self.shown = [stored for side in timed for stored in side]
+        self.sides = self._of(timed)
+        if self.worse is False or not self.sides.time.difference:
+            return self.sides
+        self._by_mean = self.versions.long_profiles = self.sides.time.is_by_mean
+        self.run_ends()
+        self.sides = self._with_profiles(timed)
+        self._profiled = self.sides.a
+        self._whole = self._ledger(self.ends[B])
+        seen = self._cost(self._whole) if self._whole else 0
+        self.by_profiles = seen > max(_SEEN_IN_PROFILES * self.sides.time.change, 0)
+        return self.sides
+
+    @property
+    def is_worth_a_search(self) -> bool:
+        """On a noisy machine, the profiles see sooner than the clock."""
+        is_open = self.worse is None and self.by_profiles
+        return bool(
+            self.worse or (is_open and self._whole and named_despite_the_clock(self._whole))
+        )
+
+    def check_again(self) -> None:
+        if self.worse is None and (time := self._decided(A, self.arms[B])).difference:
+            used = self.versions.used.values()
+            timed = ([s for s in used if s.run in side.runs] for side in (time.a, time.b))
+            self.sides = self._with_profiles(timed)
+
+    def try_another_way(self) -> bool:
+        had, self.by_profiles = self.by_profiles, False
+        return had and bool(self.worse)
+
+    def _of(self, runs: Sequence[Sequence[StoredRun]]) -> Comparison:
+        a, b = (side_of_runs(arm.title, own) for arm, own in zip(self.arms, runs, strict=True))
+        return Comparison(a, b, asked=self.on)
+
+    def _with_profiles(self, timed: Iterable[Sequence[StoredRun]]) -> Comparison:
+        return self._of([[*side, end] for side, end in zip(timed, self.ends, strict=True)])
+
+    def _ledger(self, stored: StoredRun) -> TimeLedger | None:
+        a, b = self._profiled, side_of_runs("", [stored])
+        if not (a.trace_files and b.trace_files):
+            return None
+        return time_ledger(a.traces, b.traces, by_mean=self._by_mean)
+
+    def _cost(self, ledger: TimeLedger) -> float:
+        """As a share of the baseline's step, in the sites where the two sides clearly differ."""
+        assert self._whole
+        rows, cost = {row.site: row for row in ledger.rows}, 0.0
+        for whole in self._whole.suspects():
+            if not (row := rows.get(whole.site)):
+                continue
+            if whole.calls_b > _MORE_CALLS * whole.calls_a and row.calls_b != whole.calls_b:
+                part = (row.calls_b - whole.calls_a) / (whole.calls_b - whole.calls_a)
+                cost += part * whole.cost_ms / self._whole.whole_a
+            else:
+                cost += row.cost_ms / ledger.whole_a
+        return cost
+
+    def left(self, arm: Arm) -> float | None:
+        if self.by_profiles:
+            return super().left(arm)
+        ends = self.sides.time.difference
+        time = self._timed(A, arm, _ROUNDS_OF_A_TRIAL, lambda found: is_decided(found, ends))
+        found = time.difference
+        return judged(found, ends).change / self.sides.time.change if found else None
+
+    def _left_in(self, stored: StoredRun) -> float | None:
+        assert self._whole
+        ledger = self._ledger(stored)
+        return max(self._cost(ledger) / self._cost(self._whole), 0) if ledger else None
+
+    def clues(self, stored: StoredRun) -> Clues:
+        return clues_in(self._ledger(stored))._replace(names=super().clues(stored).names)
+
+    def prove(self, arm: Arm, onto: int) -> Proof:
+        ends, wanted = self.sides.time.difference, "slower" if onto == A else "faster"
+        time = self._decided(onto, arm, lambda found: judged(found, ends).verdict != "unsure")
+        if not time.difference:
+            return Proof(outcome="fails")
+        gap, moved = float(self.sides.time.change), judged(time.difference, ends)
+        share = moved.change / gap if onto == A else -moved.change * (1 + gap) / gap
+        # The usual verdict has to agree, as it is not misled by one stalled run.
+        agree = moved.interval_ms and moved.verdict == time.difference.verdict == wanted
+        return Proof(
+            outcome="shown" if agree and share >= LEAST_TO_CONFIRM else "not shown",
+            share=share,
+            change=moved.change,
+            interval=moved.change_interval,
+            rounds=time.difference.runs_b,
+        )
+
+    def _decided(self, side: int, arm: Arm, also: Enough = lambda _: True) -> TimeQuestion:
+        """Each look at the rounds is a chance to be fooled, which the interval allows for."""
+        self.versions.open_ended = True
+        try:
+            time = self._timed(
+                side, arm, _ROUNDS_OF_A_VERDICT, lambda one: one.verdict != "unsure" and also(one)
+            )
+        finally:
+            self.versions.open_ended = False
+        counted = time.a.runs + time.b.runs
+        self.shown += [stored for stored in self.versions.used.values() if stored.run in counted]
+        return time
+
+    def _timed(self, side: int, arm: Arm, rounds: range, is_enough: Enough) -> TimeQuestion:
+        """Against that side, a round at a time."""
+        time = self.versions.compare(self.arms[side], arm, rounds=rounds[0]).time
+        for number in rounds[1:]:
+            if not time.difference or is_enough(time.difference):
+                break
+            try:
+                time = self.versions.compare(self.arms[side], arm, rounds=number).time
+            except OutOfTime:
+                break
+        return time

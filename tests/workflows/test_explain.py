@@ -1,0 +1,132 @@
+"""Real launches, on repositories with a planted regression of each kind."""
+
+import json
+import subprocess
+
+import pytest
+from toy import commit, git, make_project, publish_wheel, use_upstream
+
+from stepdiff.cli import main
+from stepdiff.records.run import load_runs
+
+CORE, CONFIG = "megatron/core/__init__.py", "megatron/core/config.py"
+CASE = """
+script = "train.py"
+question = "memory"
+steps = 5
+rounds = 3
+gib = 0.5
+[arms.baseline]
+{}
+[arms.candidate]
+{}
+"""
+TRAIN = """\
+import torch
+import megatron.core
+
+weight = torch.nn.Parameter(torch.ones(4))
+optimizer = torch.optim.SGD([weight], lr=0.1)
+while True:
+    megatron.core.forward(weight).backward()
+    optimizer.step()
+"""
+
+
+def source(keep=False, harmless=0, check="pass"):
+    helpers = "".join(
+        f"def helper{n}():\n    return {n}{' + 0' * (n < harmless)}\n\n" for n in range(40)
+    )
+    core = f"""\
+import os, sys
+import torch
+from megatron.core.config import Config
+
+KEPT = []
+
+{helpers}
+def validate():
+    {check}
+
+def forward(weight):
+    for n in range(40):
+        globals()[f"helper{{n}}"]()
+    validate()
+    scratch = torch.ones(10000)
+    if Config.keep_scratch:
+        KEPT.append(scratch)
+    return (weight.sum() * scratch).sum()
+"""
+    return {CORE: core, CONFIG: f"class Config:\n    name = 'toy'\n    keep_scratch = {keep}\n"}
+
+
+@pytest.fixture
+def upstream(tmp_path, monkeypatch):
+    return use_upstream(monkeypatch, tmp_path)
+
+
+@pytest.fixture
+def explain(tmp_path, monkeypatch, capfd):
+    def run(baseline, candidate, *more):
+        run.project = make_project(tmp_path / "my prøject", CASE.format(baseline, candidate), TRAIN)
+        monkeypatch.chdir(run.project.root)
+        status = main(["explain", "toy", "--world", "cpu", *more])
+        out, err = capfd.readouterr()
+        assert status == 0, err
+        return json.loads(out) if "--json" in more else out
+
+    return run
+
+
+def test_a_default_flipped_in_a_large_commit_then_resumed(explain, upstream):
+    repository = upstream[0]
+    base = commit(repository, source())
+    culprit = commit(repository, source(keep=True, harmless=30))
+    commit(repository, source(keep=True, harmless=40))
+    sides = f'megatron = "{base}"', 'megatron = "main"'
+
+    early = explain(*sides, "--minutes", "0", "--json")
+    assert (early["worse"], early["confirmed"], early["patch"]) == (True, False, None)
+    assert early["trials"] == 0 and "minutes ran out" in early["notes"][0]
+
+    found = explain(*sides, "--json")
+    assert (found["commit"], found["sites"], found["setting"]) == (culprit, [CONFIG], None)
+    assert found["confirmed"] and found["closes"] == pytest.approx(1)
+    assert found["added"]["outcome"] == "shown" and found["trials"] <= 4
+    assert found["comparison"]["memory"]["change"] > 0.5
+    subprocess.run(["git", "-C", repository, "apply", found["patch"]], check=True)
+    assert git(repository, "diff", "--numstat") == f"1\t1\t{CONFIG}"
+
+    made = load_runs(explain.project.local / "toy/bisect")
+    text = explain(*sides)
+    assert load_runs(explain.project.local / "toy/bisect") == made
+    assert "Confirmed." in text and "+    keep_scratch = False" in text and culprit[:10] in text
+
+
+def test_a_failure_between_two_releases_is_explained_whatever_was_asked(explain, upstream):
+    publish_wheel(upstream[1], "0.1", source())
+    publish_wheel(upstream[1], "0.2", source(harmless=40, check="assert not sys.argv, 'planted'"))
+    found = explain('megatron = "0.1"', 'megatron = "0.2"', "--json")
+    assert (found["on"], found["commit"], found["closes"]) == ("status", None, None)
+    assert found["confirmed"] and found["sites"] == [f"{CORE}:validate"]
+
+
+def test_a_variable_is_blamed_and_not_the_uncommitted_edits(explain, upstream):
+    repository, by_variable = upstream[0], "'KEEP' in os.environ"
+    files = source(keep=by_variable)
+    commit(repository, files | {CONFIG: "import os\n" + files[CONFIG]})
+    (repository / CORE).write_text(source(harmless=40)[CORE])
+    before = git(repository, "status", "--porcelain", "--ignored")
+    candidate = f'megatron = "{repository}"\nenv = {{ KEEP = 1 }}'
+    found = explain('megatron = "main"', candidate, "--json")
+    assert (found["setting"], found["sites"], found["patch"]) == ("KEEP", [], None)
+    assert found["confirmed"] and found["commit"] is None
+    assert git(repository, "status", "--porcelain", "--ignored") == before
+
+
+def test_nothing_is_blamed_if_the_candidate_is_no_worse(explain, upstream):
+    base = commit(upstream[0], source(keep=True))
+    commit(upstream[0], source(harmless=40))
+    found = explain(f'megatron = "{base}"', 'megatron = "main"', "--json")
+    assert found["worse"] is found["confirmed"] is False
+    assert (found["sites"], found["commit"], found["patch"], found["trials"]) == ([], None, None, 0)

@@ -1,0 +1,260 @@
+"""The edits and the search, with a function of the source in place of the runs."""
+
+import ast
+import json
+import math
+import subprocess
+from base64 import b64decode
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from lab import SLOW_SITE, Lab
+
+from stepdiff.analyze.time.difference import paired_difference
+from stepdiff.case import Arm
+from stepdiff.records.run import load_runs
+from stepdiff.workflows.explain.clock import TimeGauge
+from stepdiff.workflows.explain.differences import Differences
+from stepdiff.workflows.explain.edits import A, B, File, file_edits, mixed, undoing_patch
+from stepdiff.workflows.explain.gauges import Gauge
+from stepdiff.workflows.explain.guide import Clues
+from stepdiff.workflows.explain.narrow import Crash, Narrowing
+from stepdiff.workflows.explain.search import Search
+
+OLD = '''\
+import os
+
+class Layer(Base):
+    """Old words."""
+    width = 1
+
+    def forward(self, x, scale=1):
+        y = x * scale  # why
+        if y:
+            return y
+        elif x:
+            y += 1; y += 2
+        try:
+            del x
+        except NameError:
+            pass
+        return None
+
+def gone():
+    return 1'''
+NEW = '''\
+import sys
+
+@cached
+def come():
+    return 1
+
+class Layer(Base):
+    """New words."""
+    width = 2
+
+    def forward(self, x: int, scale=2):
+        y = x * scale
+        self.kept = y
+        if y > 0:
+            return y
+        else:
+            y += 1; y += 3
+        try:
+            del x
+        finally:
+            pass
+        return (
+            None
+        )
+'''
+
+
+def edits_of(old, new):
+    return list(file_edits(File("a b.py", old.encode()), File("a b.py", new.encode())))
+
+
+def meaning(source):
+    return ast.unparse(ast.parse(source)).replace("New words", "Old words").replace(": int", "")
+
+
+def test_all_the_edits_together_turn_each_side_into_the_other():
+    edits = edits_of(OLD, NEW)
+    assert len(edits) >= 8
+    assert {"a b.py", "a b.py:forward", "a b.py:gone", "a b.py:come"} == {e.site for e in edits}
+    assert meaning(mixed(edits, A)["a b.py"]) == meaning(NEW)
+    assert meaning(mixed(edits, B)["a b.py"]) == meaning(OLD)
+
+
+def test_comments_docstrings_and_layout_are_no_edits():
+    assert edits_of(OLD, OLD.replace("# why", "").replace("Old", "New").replace(" * ", "*")) == []
+
+
+@pytest.mark.parametrize("sides", [(OLD, NEW), (NEW, OLD), (OLD, NEW.replace("\n", "\r\n"))])
+def test_git_takes_the_patch_of_any_edit(tmp_path, sides):
+    for edit in edits_of(*sides):
+        (tmp_path / "a b.py").write_bytes(sides[B].encode())
+        subprocess.run(["git", "apply"], input=undoing_patch([edit]), cwd=tmp_path, check=True)
+        assert (tmp_path / "a b.py").read_bytes() == mixed([edit], B)["a b.py"]
+
+
+def narrowed(count, measure):
+    nothing = Crash(frozenset(), frozenset())
+    narrowing = Narrowing([1] * count, range(count), {}, measure, lambda _: nothing, 0.1)
+    *_, found = narrowing.causes()
+    return found, len(narrowing.known) - 2
+
+
+@settings(derandomize=True, deadline=None, max_examples=25)
+@given(st.integers(0, 150))
+def test_one_edit_among_150_is_found_by_halving(culprit):
+    found, trials = narrowed(151, lambda moved: float(culprit not in moved))
+    assert found == {culprit} and trials <= math.log2(151) + 2
+
+
+@settings(derandomize=True, deadline=None, max_examples=25)
+@given(st.lists(st.integers(0, 39), min_size=4, max_size=4, unique=True))
+def test_a_second_cause_is_found_and_a_crash_blames_nothing(changes):
+    first, second, *pair = changes
+
+    def measure(moved):
+        crashes = (pair[0] in moved) != (pair[1] in moved)
+        return None if crashes else 1 - 0.6 * (first in moved) - 0.4 * (second in moved)
+
+    assert narrowed(40, measure)[0] == {first, second}
+
+
+class Executing(Gauge):
+    """A run is the source's `cost()`."""
+
+    on = "memory"
+
+    def __init__(self, folder, old, new):
+        self.sources = {"old": old, "new": new}
+        for name, source in self.sources.items():
+            (folder / name).mkdir()
+            (folder / name / "m.py").write_text(source)
+        versions = SimpleNamespace(
+            overlay=lambda arm: folder / arm.megatron, offline=True, deadline=math.inf
+        )
+        super().__init__(
+            versions, *(Arm(name=n, role="", label=n, megatron=n) for n in self.sources)
+        )
+        self.ends = [None, None]
+
+    def cost(self, arm):
+        source, names = self.sources[arm.megatron], {}
+        if arm.edits:
+            source = b64decode(json.loads((arm.edits / "edits.json").read_text())["m.py"])
+        exec(source, names)
+        return names["cost"]()
+
+    def left(self, arm):
+        a, b = map(self.cost, self.arms)
+        return max((self.cost(arm) - a) / (b - a), 0)
+
+    def run(self, arm):
+        return None
+
+    def clues(self, stored):
+        return Clues()
+
+
+def undone(folder, old, new):
+    gauge = Executing(folder, old, new)
+    differences = Differences(gauge.versions, SimpleNamespace(args=(), env={}), *gauge.arms, folder)
+    search = Search(gauge, differences, folder)
+    search.narrow(0)
+    search.prove()
+    assert search.is_confirmed and search.added.outcome == "shown" and search.causes == 1
+    return differences.sites_of(search.to_undo)
+
+
+SWITCHED = """\
+def options():
+    return {{"{key}": True}}
+
+def is_on():
+    return options().get("{key}")
+
+def size():
+    return {size}
+
+def cost():
+    return size() if is_on() else 0
+"""
+
+
+def test_half_of_a_renaming_is_not_taken_for_the_cause(tmp_path):
+    old, new = SWITCHED.format(key="fuse", size=1), SWITCHED.format(key="use_fusion", size=9)
+    assert undone(tmp_path, old, new) == ["m.py:size"]
+
+
+def test_a_statement_that_moved_is_put_back_and_not_left_out(tmp_path):
+    source = """\
+def cost():
+    made = []
+    {}
+    for _ in range(9):
+        len(made)
+        {}
+    return len(made)
+"""
+    old, new = source.format("made.append(1)", ""), source.format("", "made.append(1)")
+    assert undone(tmp_path, old, new) == ["m.py:cost"]
+    made = [b64decode(json.loads(f.read_text())["m.py"]) for f in tmp_path.glob("edits/*/*.json")]
+    assert made and all(source.count(b"made.append") == 1 for source in made)
+
+
+def test_a_trial_on_time_is_judged_by_its_profile(tmp_path):
+    lab = Lab(tmp_path)
+    lab.slow({"old": 0, "new": 1000, "fixed": 0, "rival": 500})
+    arms, stored = lab.findings().case.arms, load_runs(lab.project.data / "toy")
+
+    def runs(arm, purpose):
+        return [
+            s for s in stored if (s.run.arm, s.run.purpose) == (arm.removesuffix("-lines"), purpose)
+        ]
+
+    versions = SimpleNamespace(run=lambda arm, purpose: runs(arm.name, purpose)[0])
+    versions.together = lambda some, purpose: [versions.run(arm, purpose) for arm in some]
+    timings = [runs(name, "timing") for name in ("old", "new")]
+    gauge = TimeGauge(versions, arms["old"], arms["new"], lambda: timings)
+    gauge.check()
+    assert gauge.worse and gauge.by_profiles and SLOW_SITE in gauge.clues(gauge.ends[B]).places
+    left = [gauge.left(arms[name]) for name in ("fixed", "rival", "new")]
+    assert left == pytest.approx([0, 0.5, 1], abs=0.05)
+
+
+STEADY, STALLING = [100] * 20, [100, 100, 100, 100, 300] * 4
+
+
+def clock_proof(candidate, rounds_undone):
+    """Of a candidate against a steady baseline."""
+
+    def asked(a, b, open_ended=False):
+        found, side = paired_difference(a, b, open_ended), SimpleNamespace(runs=[])
+        return SimpleNamespace(difference=found, change=found.deciding.change, a=side, b=side)
+
+    def compare(a, b, rounds):
+        made = [rounds_undone[at % len(rounds_undone)] for at in range(rounds)]
+        return SimpleNamespace(time=asked([candidate] * rounds, made, versions.open_ended))
+
+    versions = SimpleNamespace(compare=compare, used={})
+    gauge = TimeGauge(versions, None, None, None)
+    gauge.sides = SimpleNamespace(time=asked([STEADY] * 5, [candidate] * 5))
+    return gauge.prove(None, B)
+
+
+def test_the_clock_proves_by_the_estimator_that_gave_the_verdict():
+    proof = clock_proof(STALLING, [STEADY])
+    assert (proof.outcome, proof.share, proof.rounds) == ("shown", pytest.approx(1), 5)
+    assert clock_proof(STALLING, [STALLING]).outcome == "not shown"
+
+
+def test_the_clock_confirms_neither_noise_nor_a_sliver_of_the_gap():
+    assert clock_proof([120] * 20, [[116] * 20]).outcome == "not shown"
+    noisy = clock_proof([120] * 20, [[80] * 20, [150] * 20])
+    assert (noisy.outcome, noisy.rounds) == ("not shown", 30)
