@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import get_args
 
 from stepdiff.analyze.comparison import Comparison
+from stepdiff.analyze.culprits import StoredCulprit, current_culprits
 from stepdiff.analyze.evidence import Evidence, attempt
 from stepdiff.analyze.explanation import Explanation, check_explanation
 from stepdiff.analyze.question import Question
@@ -31,8 +32,10 @@ class Findings:
         self.request = request
         recorded = load_runs(project.data / case.name)
         self.bisections = load_bisections(project.data / case.name)
+        self._folders = [project.data / case.name]
         local = []
         if request.world != "recorded":
+            self._folders.append(project.local / case.name)
             local = load_runs(project.local / case.name)
             own = load_bisections(project.local / case.name)
             self.bisections += [found for found in own if found not in self.bisections]
@@ -46,6 +49,10 @@ class Findings:
     @cached_property
     def explanation(self) -> Explanation:
         return check_explanation(self.case.folder, self.evidence)
+
+    @cached_property
+    def culprits(self) -> list[StoredCulprit]:
+        return current_culprits(self.case, self._folders, self.sets)
 
     @property
     def file_prefix(self) -> str:

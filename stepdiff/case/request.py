@@ -26,6 +26,7 @@ class Request(Struct, frozen=True, kw_only=True):
     world: WorldChoice = "auto"
     rounds: int = 0  # 0 means each case's own number
     timing_minutes: float = TIMING_MINUTES  # for all the rounds, where nobody gave their number
+    explain_minutes: float = EXPLAIN_MINUTES  # for a report's own search for each case's cause
     depth: Depth = "quick"
     version: str = ""
     baseline: str = ""
@@ -58,6 +59,7 @@ def parse_request(**raw: Any) -> Request:
         world=_choice("world", given.get("world", "auto"), get_args(WorldChoice)),
         rounds=_rounds(given.get("rounds", 0)),
         timing_minutes=minutes("timing_minutes", given.get("timing_minutes", TIMING_MINUTES)),
+        explain_minutes=minutes("explain_minutes", given.get("explain_minutes", EXPLAIN_MINUTES)),
         depth=_choice("depth", given.get("depth", "quick"), get_args(Depth)),
         remeasure=_TRUTH[_choice("remeasure", given.get("remeasure", False), tuple(_TRUTH))],
         **{name: _version(name, given.get(name, "")) for name in VERSION_PARAMETERS},

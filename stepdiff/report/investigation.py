@@ -75,7 +75,7 @@ def whole_report(cases: Sequence[Findings], notices: Sequence[str] = ()) -> Docu
     for number, findings in enumerate(cases, 1):
         title, told = prose(findings.case.title), explanation.written(findings)
         front.append(Heading(3, link(words("Case {}. {}", number, title), f"#{anchor(title)}")))
-        front += answer(findings, told)
+        front += answer(findings, told, with_culprits=True)
         own = [Heading(2, title), *brief(findings, told)]
         asked = _ABOUT[findings.case.question]
         names = dict.fromkeys([*asked, "interventions", *SECTIONS])

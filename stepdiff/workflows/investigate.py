@@ -21,8 +21,9 @@ class Investigation:
         self.notices: list[str] = []  # for the top of the report
 
     def measure(self) -> None:
-        """Makes the runs that this machine still lacks."""
+        """Makes the runs that this machine still lacks, and looks for the causes that are open."""
         # These need the `run` extra.
+        from stepdiff.workflows.explain.unasked import explain_if_open
         from stepdiff.workflows.measure import measure_case, notices_of, plan_case
 
         request = self.request
@@ -32,6 +33,8 @@ class Investigation:
                 plan_case(self.project, case, request)
         measured = [measure_case(self.project, case, request) for case in self.cases]
         self.notices = notices_of(measured)
+        for case, one in zip(self.cases, measured, strict=True):
+            self.notices += explain_if_open(self.project, case, request, one.runs)
         vars(self).pop("findings", None)
 
     @cached_property

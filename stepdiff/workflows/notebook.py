@@ -92,7 +92,7 @@ class Notebook:
         """Made anew when a parameter, a case or the stored runs have changed."""
         project, request = _project(), self._request()
         watched = [*project.cases.rglob("*"), *project.data.glob("*"), *project.local.glob("*/")]
-        watched += project.local.glob("*/bisect")
+        watched += [*project.local.glob("*/bisect"), *project.local.glob("*/explain")]
         state = project, request, [path.lstat().st_mtime_ns for path in watched]
         if not self._latest or self._latest[0] != state:
             self._latest = state, Investigation(project, request)

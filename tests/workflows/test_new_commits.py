@@ -63,6 +63,7 @@ def test_an_edited_checkout_is_measured_alone_and_reported(tmp_path, monkeypatch
     text = report.read_text()
     assert "train.py:work" in text and "local checkout" in text and "(does not apply)" in text
     assert str(tmp_path) not in text
+    assert "**Confirmed.**" in text and "+ANSWER = 100" in text  # it looked for the cause unasked
 
     with pytest.raises(InputError, match="nowhere"):
         investigate(project, parse_request(version="nowhere"))

@@ -10,23 +10,37 @@ from stepdiff.case.load import CONTROL
 from stepdiff.records.world import Quantity
 from stepdiff.report.blocks import Blocks, Bullets, Paragraph
 from stepdiff.report.labels import place, title
+from stepdiff.report.sections import culprit
 from stepdiff.report.sections.explanation import Written, generated_cause, passages
 from stepdiff.report.text import Text, code, joined, prose, strong, words
 
 _UNDECIDED: dict[str | None, str] = {"unsure": "; that could be noise", "none": ": no difference"}
 
 
-def answer(findings: Findings, told: list[Written]) -> Blocks:
+def answer(findings: Findings, told: list[Written], with_culprits: bool = False) -> Blocks:
+    """A culprit quotes source and settings, so a public comment has none."""
     case, sets = findings.case, findings.answering()
     lead = sets[0] if sets else None
+    found = culprit.of_the_gap(findings) if with_culprits else None
+    if lead and (told or lead.ask().direction in ("none", "down")):
+        found = None
+    others = culprit.folded(findings, but=found) if with_culprits else ()
     yield from map(Paragraph, _failed_sides(findings, lead))
     if not lead:
         sides = f"{case.candidate.title} with {case.baseline.title}"
         why = f": no runs that are valid for {case.question} compare {sides}."
         yield Paragraph(words("{}{}", strong("Not measured"), prose(why)))
+        yield from culprit.shown(findings, found, found.culprit.on != "status") if found else ()
+        yield from others
         return
     yield Paragraph(joined([strong(prose(next(lead.ask().verdict()))), *_others(findings)], " "))
-    yield from passages(told[:1], lead) if told else [generated_cause(lead)]
+    if found:
+        is_the_leads = found.culprit.on == case.question and lead.ask().direction == "up"
+        if is_the_leads and not found.culprit.confirmed:
+            yield generated_cause(lead)
+        yield from culprit.shown(findings, found, with_verdict=not is_the_leads)
+    else:
+        yield from passages(told[:1], lead) if told else [generated_cause(lead)]
     if not told and (written := findings.explanation.passages):
         failed = any(claim.state == "no longer holds" for claim in written[0].claims)
         why = "contradict" if failed else "could not test"
@@ -38,6 +52,7 @@ def answer(findings: Findings, told: list[Written]) -> Blocks:
         list(_measurements(sets)),
         f"Every measurement of the gap, on Megatron {' and '.join(versions)}",
     )
+    yield from others
 
 
 def _others(findings: Findings) -> Iterator[Text]:

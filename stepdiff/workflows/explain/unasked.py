@@ -1,0 +1,61 @@
+"""The report explains by itself a candidate that is worse for no confirmed cause."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from stepdiff.analyze.evidence import Evidence, attempt
+from stepdiff.analyze.findings import Findings
+from stepdiff.analyze.interventions import confirmed_sites
+from stepdiff.case import Case, Project, Request
+from stepdiff.measure.progress import say
+from stepdiff.records.culprit import Explainable
+from stepdiff.records.errors import InputError
+from stepdiff.records.run import StoredRun
+from stepdiff.report.sections.culprit import of_the_gap
+from stepdiff.report.sections.explanation import written
+from stepdiff.workflows.explain import Inquiry, explain_case
+
+
+def explain_if_open(
+    project: Project, case: Case, request: Request, runs: Sequence[StoredRun]
+) -> list[str]:
+    """`runs` are this machine's. Returns notices: the report is written whatever happens here."""
+    if not (request.explain_minutes and runs):
+        return []
+    worse = _worse(Findings(project, case, request, only=runs))
+    if not worse or _has_a_cause(Findings(project, case, request)):
+        return []
+    on, where = worse[0], worse[1].set
+    say(f"{case.name}: looking for the cause, for up to {request.explain_minutes:g} minutes")
+    inquiry = Inquiry(
+        on=on, minutes=request.explain_minutes, setting=where.setting, sides_are_fresh=True
+    )
+    try:
+        explain_case(
+            project, case, inquiry, replace(request, world=where.world.name), project.local
+        )
+    except InputError as error:
+        say(str(error))  # it may name this machine's paths, which a report does not
+        return [f"The search for the cause of {case.name} stopped; stepdiff explain says why."]
+    return []
+
+
+def _worse(here: Findings) -> tuple[Explainable, Evidence] | None:
+    """What is worse, and in which runs."""
+    for runs in here.answering()[:1]:
+        return (here.case.question, runs) if runs.ask().direction == "up" else None
+    for runs in here.evidence[:1]:
+        if runs.set.failures(runs.candidate) and not runs.set.failures(runs.baseline):
+            ran = runs.set.of(runs.candidate, "timing")
+            return here.case.question if ran else "status", runs
+    return None
+
+
+def _has_a_cause(findings: Findings) -> bool:
+    stored = None if findings.request.remeasure else of_the_gap(findings)
+    return bool(
+        (stored and stored.culprit.confirmed)
+        or any(one.passage.claims for one in written(findings)[:1])
+        or any(attempt(confirmed_sites, runs) for runs in findings.answering())
+    )
