@@ -1,0 +1,115 @@
+"""Names modules and parameters alike under any wrapper, sharding or copy of the weights."""
+
+import inspect
+import sys
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary, ref
+
+import torch
+from torch.nn import Module
+from torch.nn.modules.module import register_module_module_registration_hook
+
+# What DDP, FSDP, mixed precision, torch.compile and checkpointing call the module that they wrap.
+WRAPPED = frozenset({"module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"})
+
+Owner = tuple[str, str]  # a module's name, and its parameter's
+
+
+class Names:
+    """As in `named_modules`, less the wrappers. A second model's begin with its class."""
+
+    def __init__(self) -> None:
+        self._names: WeakKeyDictionary[Module, str | None] = WeakKeyDictionary()
+        self._parents: WeakKeyDictionary[Module, ref[Module]] = WeakKeyDictionary()
+        self._models: Counter[str] = Counter()
+        # A script may call a model's parts, and never the model.
+        register_module_module_registration_hook(self._registered)
+
+    def of(self, module: Module) -> str | None:
+        """None for a wrapper."""
+        if module not in self._names:
+            self._name_all(self._top(module))
+            if module not in self._names:  # its parent has dropped it since
+                self._name_all(module)
+        return self._names[module]
+
+    def owners(self) -> Callable[[torch.Tensor], Owner | None]:
+        """Of an optimizer's tensor: a parameter, its copy in fp32, or a view of part of it."""
+        same: dict[int, Owner] = {}
+        spans = []
+        for owner, parameter in self._parameters():
+            for tensor in (parameter, getattr(parameter, "main_param", parameter)):
+                same.setdefault(id(tensor), owner)
+            if type(parameter) is torch.nn.Parameter and parameter.numel():
+                spans.append((parameter.data_ptr(), parameter.nbytes, owner))
+        spans.sort(key=lambda span: span[0])
+
+        def owner_of(tensor: torch.Tensor) -> Owner | None:
+            if id(tensor) in same or hasattr(tensor, "_local_tensor"):
+                return same.get(id(tensor))
+            at = bisect_right(spans, tensor.data_ptr(), key=lambda span: span[0])
+            start, size, owner = spans[at - 1] if at else (0, 0, None)
+            return owner if tensor.data_ptr() < start + size else None
+
+        return owner_of
+
+    def _parameters(self) -> Iterator[tuple[Owner, Any]]:
+        for module, name in list(self._names.items()):
+            for slot, parameter in module._parameters.items():
+                if parameter is not None:
+                    yield (name or "", slot), parameter
+
+    def _registered(self, parent: Module, _name: str, child: Module | None) -> None:
+        if child is not None:
+            self._parents.setdefault(child, ref(parent))
+
+    def _top(self, module: Module) -> Module:
+        seen = {module}
+        while module in self._parents and (parent := self._parents[module]()) is not None:
+            if parent in seen:
+                break
+            seen.add(module := parent)
+        return module
+
+    def _name_all(self, top: Module) -> None:
+        modules = list(top.named_modules())
+        core = next(module for _, module in modules if not _is_wrapper(module))
+        prefix = self._names[core] if core in self._names else self._prefix(core)
+        for path, module in modules:
+            parts = [part for part in (prefix, *path.split(".")) if part and part not in WRAPPED]
+            self._names.setdefault(module, None if _is_wrapper(module) else ".".join(parts))
+
+    def _prefix(self, model: Module) -> str:
+        kind = type(model).__name__.removeprefix("FSDP")  # torch's fully_shard renames the class
+        if next(model.parameters(), None) is None:  # such as a loss, perhaps made in every step
+            return kind
+        self._models[kind] += 1
+        if self._models.total() == 1:
+            return ""
+        return kind if self._models[kind] == 1 else f"{kind}#{self._models[kind]}"
+
+
+def _is_wrapper(module: Module) -> bool:
+    return len(module._modules) == 1 and not WRAPPED.isdisjoint(module._modules)
+
+
+@cache
+def source_of(kind: type[Module]) -> tuple[str, str, int]:
+    """Its name, and the site and line of its `forward`, with no path of this machine."""
+    code = getattr(inspect.unwrap(kind.forward), "__code__", Module.forward.__code__)
+    file = Path(code.co_filename).absolute()
+    roots = [root for entry in sys.path if file.is_relative_to(root := Path(entry).absolute())]
+    path = file.relative_to(max(roots, key=lambda root: len(root.parts), default=file.parent))
+    return kind.__name__, f"{path.as_posix()}:{code.co_name}", code.co_firstlineno
+
+
+@cache
+def argument_names(kind: type[Module]) -> tuple[str, ...]:
+    """Those of `forward` that may be given by position."""
+    code = getattr(inspect.unwrap(kind.forward), "__code__", None)
+    return code.co_varnames[1 : code.co_argcount] if code else ()

@@ -1,0 +1,77 @@
+"""Takes fingerprints of the reduced gradients, and of the weights that the optimizers hold."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch.optim import Optimizer
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
+
+from stepdiff.probe.fingerprints.names import Names, Owner
+from stepdiff.probe.fingerprints.notes import Call, Notes
+from stepdiff.probe.imports import after_import
+
+
+class UpdateWatcher:
+    def __init__(self, notes: Notes, names: Names, steps_taken: Callable[[], int]) -> None:
+        self.notes, self.names, self.steps_taken = notes, names, steps_taken
+        self._owners: dict[int, Owner] = {}
+
+    def install(self) -> None:
+        register_optimizer_step_pre_hook(self._before_step)
+        register_optimizer_step_post_hook(self._after_step)
+        # Clipping would hide a wrong scale, and spread one parameter's fault over all.
+        for module in (torch.nn.utils, torch.nn.utils.clip_grad):
+            self._look_before(module, "clip_grad_norm_")
+        after_import(
+            "megatron.core.optimizer.clip_grads",
+            lambda module: self._look_before(module, "clip_grad_by_total_norm_fp32"),
+        )
+
+    def _look_before(self, module: Any, name: str) -> None:
+        if clip := getattr(module, name, None):
+
+            @functools.wraps(clip)
+            def looking(parameters: Any, *args: Any, **kwargs: Any) -> Any:
+                parameters = [parameters] if torch.is_tensor(parameters) else list(parameters)
+                self._take("reduced", self.notes.step, parameters)
+                return clip(parameters, *args, **kwargs)
+
+            setattr(module, name, looking)
+
+    def _before_step(self, optimizer: Optimizer, *_: object) -> None:
+        self.notes.begin_step(self.steps_taken())  # if the script has no modules
+        self._take("held", 0, _tensors_of(optimizer))
+        self._take("reduced", self.notes.step, _tensors_of(optimizer))
+
+    def _after_step(self, optimizer: Optimizer, *_: object) -> None:
+        self._take("held", self.notes.step, _tensors_of(optimizer))
+
+    def _take(self, role: str, step: int, tensors: Iterable[Any]) -> None:
+        if not self.notes.is_open:
+            return
+        owner_of = functools.cache(self.names.owners)
+        for tensor in tensors:
+            if not getattr(tensor, "_local_tensor", tensor).numel():
+                continue
+            if id(tensor) not in self._owners:
+                self._owners[id(tensor)] = owner_of()(tensor) or ("", f"#{len(self._owners)}")
+            module, slot = self._owners[id(tensor)]
+            call = Call(step, 0, module, 0)
+            value = tensor if role == "held" else _gradient_of(tensor)
+            if value is not None and (call, role, slot) not in self.notes.places:
+                self.notes.take(call, role, slot, value)
+
+
+def _tensors_of(optimizer: Optimizer) -> list[Any]:
+    return [tensor for group in optimizer.param_groups for tensor in group["params"]]
+
+
+def _gradient_of(tensor: Any) -> Any:
+    """Transformer Engine's optimizer takes one of another dtype under another name."""
+    decoupled = getattr(tensor, "decoupled_grad", None)
+    return tensor.grad if decoupled is None else decoupled
