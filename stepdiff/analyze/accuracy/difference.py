@@ -9,37 +9,59 @@ from numpy.typing import NDArray
 from stepdiff.analyze.series import Series
 from stepdiff.records.log import Floats
 
-DIVERGED_BEYOND = 1e-3  # of the loss; a change in the order of sums moves early steps by less
+DIVERGED_BEYOND = 1e-3  # a change in the order of sums moves early steps by less
+BEYOND_THE_FLOOR = 10  # times what a copy of the reference shows that is off in its last bits
+_PRINTED_TO = {"loss": 0.0, "grad norm": 1.001e-3}  # Megatron gives a grad norm three decimals
 _BLOCK_ROWS = 2**17  # so that millions of lines need no full-length temporaries
 
 
 class Deviation(Struct, frozen=True):
     """Relative to the reference, over the iterations that both runs logged."""
 
-    max_loss_deviation: float | None
+    max_loss_deviation: float | None  # where both are numbers
     max_grad_norm_deviation: float | None
-    first_divergence: int | None  # where the loss first strays, or only one side has none
+    first_divergence: int | None  # where either first strays, or only one side has a number
     iterations: int
+    parts: dict[str, int] = {}  # the same for "loss" and for "grad norm"
+    first_nan: dict[str, int] = {}  # where each is first no number, on either side
+
+    @property
+    def largest(self) -> dict[str, float | None]:
+        return {"loss": self.max_loss_deviation, "grad norm": self.max_grad_norm_deviation}
 
 
-def deviation(reference: Series, other: Series) -> Deviation | None:
+def deviation(reference: Series, other: Series, floor: Deviation | None = None) -> Deviation | None:
     """None if the runs have no loss or grad norm at the same iteration."""
-    losses, norms, diverged, count = [], [], [], 0
-    both_print_loss = not (np.isnan(reference.loss).all() or np.isnan(other.loss).all())
+    largest: dict[str, float] = {}
+    parts: dict[str, int] = {}
+    first_nan: dict[str, int] = {}
+    count, columns = 0, list(_columns(reference, other))
     for mine, theirs in _common_rows(reference, other):
         count += len(mine)
-        norms += _largest(_relative(reference.grad_norm[mine], other.grad_norm[theirs]))
-        alike = _means_alike(reference, other, mine)
-        a, b = reference.loss[mine[alike]], other.loss[theirs[alike]]
-        relative = _relative(a, b)
-        losses += _largest(relative)
-        strays = (relative > DIVERGED_BEYOND) | (both_print_loss & (np.isnan(a) != np.isnan(b)))
-        diverged += reference.iteration[mine[alike]][strays][:1].tolist()
-    if not (losses or norms or diverged):
+        for name, x, y in columns:
+            rows = _means_alike(reference, other, mine) if name == "loss" else slice(None)
+            a, b, iteration = x[mine[rows]], y[theirs[rows]], reference.iteration[mine[rows]]
+            for most in _largest(_relative(a, b)):
+                largest[name] = max(most, largest.get(name, 0))
+            allowed = max(DIVERGED_BEYOND, BEYOND_THE_FLOOR * (floor and floor.largest[name] or 0))
+            with np.errstate(invalid="ignore"):
+                strays = np.abs(b - a) > np.maximum(allowed * np.abs(a), _PRINTED_TO[name])
+            known_a, known_b = np.isfinite(a), np.isfinite(b)
+            for firsts, at in ((parts, strays | (known_a != known_b)), (first_nan, ~(known_a & known_b))):
+                if at.any():
+                    firsts.setdefault(name, int(iteration[at.argmax()]))
+    if not (largest or parts or first_nan):
         return None
-    return Deviation(
-        max(losses, default=None), max(norms, default=None), min(diverged, default=None), count
-    )
+    first = min(parts.values(), default=None)
+    return Deviation(largest.get("loss"), largest.get("grad norm"), first, count, parts, first_nan)
+
+
+def _columns(a: Series, b: Series) -> Iterator[tuple[str, Floats, Floats]]:
+    """Those that both runs measure. One that takes no grad norm prints 0 or -1 on every line."""
+    if all(one.log.nan_steps or not np.isnan(one.loss).all() for one in (a, b)):
+        yield "loss", a.loss, b.loss
+    if all((one.grad_norm > 0).any() for one in (a, b)):
+        yield "grad norm", a.grad_norm, b.grad_norm
 
 
 def _common_rows(a: Series, b: Series) -> Iterator[tuple[NDArray, NDArray]]:

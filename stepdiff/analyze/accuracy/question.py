@@ -1,41 +1,177 @@
 """Does B compute the same?"""
 
+import math
 from collections.abc import Collection, Iterator
 from functools import cached_property
+from typing import Any
 
 from stepdiff.analyze import units
+from stepdiff.analyze.accuracy import words
 from stepdiff.analyze.accuracy.difference import Deviation, deviation
-from stepdiff.analyze.question import Question, Reading
+from stepdiff.analyze.accuracy.gaps import Gap
+from stepdiff.analyze.accuracy.numbers import Numbers, Verdict, tensor_name
+from stepdiff.analyze.accuracy.runs import fingerprinted
+from stepdiff.analyze.question import Caveat, Direction, Question, Reading
+from stepdiff.analyze.series import Series
+from stepdiff.analyze.side import Side
+from stepdiff.records.fingerprints import Role
 
-GRAD_NORM_STRAYS_BEYOND = 0.1
+_DIRECTIONS: dict[Verdict, Direction] = {"differs": "up", "unsure": "unsure"}
+
+
+def logged(side: Side) -> Series | None:
+    """The run whose losses stand for the side."""
+    own = (one for one in side.series if not one.run or one.run.purpose != "perturbed")
+    return max(own, key=lambda series: len(series.iteration), default=None)
 
 
 class AccuracyQuestion(Question):
     name, quantity = "accuracy", "Accuracy"
 
     @cached_property
-    def difference(self) -> Deviation | None:
-        a, b = self.a.longest, self.b.longest
-        return deviation(a, b) if a and b else None
+    def logs(self) -> Deviation | None:
+        a, b = logged(self.a), logged(self.b)
+        return deviation(a, b, self._floor_of_logs) if a and b else None
+
+    @cached_property
+    def _floor_of_logs(self) -> Deviation | None:
+        a, perturbed = logged(self.a), fingerprinted(self.a).series.get("perturbed")
+        return deviation(a, perturbed) if a and perturbed and self.numbers else None
+
+    @cached_property
+    def numbers(self) -> Numbers | None:
+        a, b = fingerprinted(self.a), fingerprinted(self.b)
+        if not (a.series and b.series and a.own and b.own):
+            return None
+        found = Numbers(a.own, b.own, a.floor, a.has_fake_peers or b.has_fake_peers)
+        return found if (a.is_whole and b.is_whole) or found.first_difference else None
+
+    @property
+    def difference(self) -> Numbers | Deviation | None:
+        return self.numbers or self.logs
+
+    @cached_property
+    def answer(self) -> Verdict | None:
+        """Fingerprints decide the first steps, and logs can only add that the later ones part."""
+        numbers, logs = self.numbers, self.logs
+        parts = bool(logs and logs.parts)
+        if not numbers:
+            return logs and ("differs" if parts else "unsure")
+        if parts and numbers.verdict in ("identical", "rounding"):
+            has_floor = self._floor_of_logs or numbers.verdict == "identical"
+            return "differs" if has_floor else "unsure"
+        if numbers.verdict == "identical" and logs and any(logs.largest.values()):
+            return "rounding"
+        return numbers.verdict
+
+    @property
+    def direction(self) -> Direction | None:
+        """Logs that do not part decide nothing."""
+        if not (self.answer and (self.numbers or self.answer == "differs")):
+            return None
+        return _DIRECTIONS.get(self.answer, "none")
+
+    @property
+    def first_difference(self) -> Gap | None:
+        found = self.numbers and self.numbers.first_difference
+        return found.gap if found else None
+
+    @property
+    def change(self) -> units.Share:
+        """The size of the first difference; 1 where the two cannot be subtracted."""
+        if gap := self.first_difference:
+            return units.Share(gap.relative if math.isfinite(gap.relative) else 1)
+        if self.answer == "differs" and self.logs:
+            return units.Share(max(filter(None, self.logs.largest.values()), default=1))
+        return units.Share(0)
+
+    @property
+    def gap(self) -> float:
+        return float(self.change)
+
+    @property
+    def change_in_words(self) -> str:
+        gap = self.first_difference
+        return f"differs {words.size(gap)}" if gap else self.answer or "not compared"
 
     def verdict(self) -> Iterator[str]:
-        if self.difference and self.difference.first_divergence is not None:
-            yield f"The losses part at iteration {self.difference.first_divergence}."
+        numbers, logs = self.numbers, self.logs
+        if logs and logs.parts and not self.first_difference:
+            yield f"{words.parting(logs)}."
+        if numbers:
+            yield from words.verdict(numbers, self.a.name, self.b.name)
 
     def readings(self) -> Iterator[Reading]:
-        if found := self.difference:
-            largest = {"loss": found.max_loss_deviation, "grad norm": found.max_grad_norm_deviation}
-            for name, share in largest.items():
-                if share is not None:
-                    change = f"up to {units.Deviation(share)}" if share else "equal"
-                    yield Reading(name, "", "", change)
+        if self.numbers:
+            yield Reading("numbers", "", "", self.change_in_words)
+        for name, share in self.logs.largest.items() if self.logs else ():
+            change = [] if share is None else [f"up to {units.Deviation(share)}" if share else "equal"]
+            if self.logs and (at := self.logs.first_nan.get(name)) is not None:
+                change = [f"NaN or missing at iteration {at}", *(change if share else ())]
+            if change:
+                yield Reading(name, "", "", ", otherwise ".join(change))
+
+    def caveats(self) -> Iterator[Caveat]:
+        if not self.numbers:
+            return
+        yield from map(Caveat, words.caveats(self.numbers, self.a.name, self.b.name))
+        if fingerprinted(self.a).has_fake_peers and not self.numbers.doubt:
+            yield Caveat(
+                "The numbers were compared with simulated ranks that mirror rank 0. A fault that"
+                " needs ranks with different data takes real ranks."
+            )
+
+    def gate_failures(self, limit: float) -> Iterator[str]:
+        if self.answer == "differs":
+            yield next(self.verdict()).rstrip(".").replace("The ", "the ", 1)
 
     def symptom(self, sign: int) -> Collection[str] | None:
-        found, side = self.difference, self.b if sign > 0 else self.a
-        norm = (found and found.max_grad_norm_deviation) or 0
-        if not (found.first_divergence or norm > GRAD_NORM_STRAYS_BEYOND if found else sign > 0):
+        side = self.b if sign > 0 else self.a
+        if not (self.answer == "differs" if self.answer else sign > 0):
             return None
         snapshots = map(side.snapshot, list(side.snapshot_files)[:1])
         frames = (f for one in snapshots for held in one.at_peak.holdings for f in held.stack)
         sites: set[str] = {frame.site for frame in frames}
         return sites.union(*(trace.names[: trace.sites] for trace in side.traces))
+
+    def blamed(self) -> list[str]:
+        """The module's `forward`, then those around it. No module's code is to blame for the data,
+        the loss, a reduction or an update."""
+        gap = self.first_difference
+        if not (gap and self.numbers) or gap.phase not in ("forward", "backward"):
+            return []
+        sources = self.numbers.callers(gap.place.call.module)
+        sites = (one.site for one in sources if not one.site.startswith("torch/"))
+        return [] if gap.place.role == Role.LOSS_GRADIENT else list(dict.fromkeys(sites))
+
+    def as_json(self) -> Any:
+        if not self.answer:
+            return None
+        numbers, logs = self.numbers, self.logs or Deviation(None, None, None, 0)
+        found = numbers and numbers.first_difference
+        return {
+            "verdict": self.answer,
+            "first_difference": found and self._place(found.gap) | {"floor": found.floor},
+            "bits_first_differ": numbers and numbers.first_inexact and self._place(numbers.first_inexact),
+            "steps": numbers.steps if numbers else 0,
+            "only_in": numbers and dict(zip("ab", numbers.only_in, strict=True)),
+            "ledger": numbers and [row._asdict() for row in numbers.ledger],
+            "max_loss_deviation": logs.max_loss_deviation,
+            "max_grad_norm_deviation": logs.max_grad_norm_deviation,
+            "first_divergence": logs.first_divergence,
+            "iterations": logs.iterations,
+        }
+
+    def _place(self, gap: Gap) -> dict[str, Any]:
+        step, microbatch, module, _ = gap.place.call
+        source = self.numbers and self.numbers.source(module)
+        return {
+            "step": step,
+            "microbatch": microbatch,
+            "rank": gap.rank,
+            "phase": gap.phase,
+            "module": module,
+            "tensor": tensor_name(gap),
+            "relative": gap.relative,
+            "source": source and source._asdict(),
+        }

@@ -1,0 +1,97 @@
+"""How far rounding moves each tensor: what the baseline shows against itself, and against a copy
+whose every module is off in its last bits."""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable
+from statistics import median
+from typing import NamedTuple
+
+from stepdiff.analyze.accuracy.gaps import Gap
+from stepdiff.records.fingerprints import Role
+
+FEW_NUMBERS, MANY_NUMBERS = 16, 256
+NORM_IS_STEADIER = 3  # rounding has no direction, so it moves a long tensor's norm far less
+BETAS_IN_FP32 = 3e-5  # 1 - 0.999 is no more exact than this
+LAST_BIT_OF_BF16 = 2**-8
+NOT_A_LAST_BIT = 100  # times the last bit
+
+
+class Limit(NamedTuple):
+    relative: float
+    scale: float
+
+    def times_exceeded_by(self, gap: Gap) -> float:
+        if gap.is_exact or math.isinf(self.relative):
+            return 0.0
+        pairs = ((gap.relative, self.relative), (abs(gap.scale), self.scale))
+        return max(seen / limit if limit else math.inf if seen else 0.0 for seen, limit in pairs)
+
+
+class Floor:
+    def __init__(self, repeated: list[Gap], perturbed: list[Gap]) -> None:
+        self.repeated = repeated
+        self._measured: dict[Hashable, Limit] = {}
+        self._held_bits = {
+            _parameter(gap): gap.last_bit for gap in perturbed if gap.place.role == Role.HELD
+        }
+        updates = defaultdict(list)
+        for gap in (*repeated, *perturbed):
+            most = self._measured.get(key := _alike(gap), Limit(0, 0))
+            self._measured[key] = Limit(max(most[0], gap.relative), max(most[1], abs(gap.scale)))
+        for gap in perturbed:
+            if gap.phase == "update":
+                updates[gap.place.call.step, gap.place.role].append(gap.relative)
+        self._usual_update = {key: median(values) for key, values in updates.items()}
+
+    @property
+    def first_unrepeated(self) -> Gap | None:
+        """Where the baseline parts from itself by more than last bits: something is unseeded."""
+        real = [gap for gap in self.repeated if gap.place.role not in (Role.SCORES, Role.CHOICE)]
+        first = next((gap for gap in real if not gap.is_exact), None)
+        coarsest = max((gap.last_bit for gap in real), default=0)
+        return first if first and first.relative > NOT_A_LAST_BIT * min(coarsest, 1e-3) else None
+
+    def measured(self, gap: Gap) -> float:
+        return self._measured.get(_alike(gap), Limit(0, 0)).relative
+
+    def limit(self, gap: Gap, rerouted: float = 0.0, same_gradients: bool = False) -> Limit:
+        """`rerouted` is how much tokens that changed their expert add. `same_gradients` says that
+        every gradient so far was bit-identical, which leaves an update little excuse."""
+        is_given = gap.phase in ("weights", "input")
+        measured = self._measured.get(_alike(gap), Limit(0 if is_given else math.inf, 0))
+        relative = max(measured.relative, 0 if is_given else rerouted)
+        least = gap.last_bit
+        if gap.phase == "update":
+            relative = self._of_update(gap, relative, rerouted, same_gradients)
+            least = self._last_bit_of_update(gap)
+        if gap.size < FEW_NUMBERS:  # its floor is a single draw
+            relative *= 4
+        relative = max(relative, least)
+        if gap.size < MANY_NUMBERS:
+            return Limit(relative, relative)
+        return Limit(relative, min(relative, max(measured.scale, relative / NORM_IS_STEADIER, least)))
+
+    def _of_update(self, gap: Gap, measured: float, rerouted: float, same_gradients: bool) -> float:
+        """Adam's first steps go by a gradient's sign, which a last bit turns in a number or two."""
+        usual = self._usual_update.get((gap.place.call.step, gap.place.role), 0)
+        if same_gradients:
+            return min(max(measured, usual), LAST_BIT_OF_BF16)
+        return max(measured, usual, rerouted**0.5, gap.size**-0.5)
+
+    def _last_bit_of_update(self, gap: Gap) -> float:
+        """A master's last bit tips a few numbers of its coarser copy over."""
+        master = self._held_bits.get(_parameter(gap), gap.last_bit)
+        tipped = max((master * gap.last_bit) ** 0.5, 2 * gap.last_bit / gap.size**0.5)
+        return max(BETAS_IN_FP32, tipped * gap.weight_over_update)
+
+
+def _alike(gap: Gap) -> Hashable:
+    """The most over ranks and microbatches is taken, and for a short tensor over steps."""
+    call, role, slot = gap.place
+    is_short = gap.size < FEW_NUMBERS and role != Role.REDUCED  # a shard's size tells nothing
+    return 0 if is_short else call.step, call.module, role, slot, gap.phase
+
+
+def _parameter(gap: Gap) -> tuple[str, str]:
+    return gap.place.call.module, gap.place.slot

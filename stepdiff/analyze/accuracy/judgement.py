@@ -1,0 +1,178 @@
+"""Finds the first place, in order of execution, whose inputs agree and whose output does not."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from stepdiff.analyze.accuracy.floor import Floor
+from stepdiff.analyze.accuracy.gaps import Gap
+from stepdiff.records.fingerprints import Call, Role
+
+# Times the floor. Two roundings differ by about the floor, and fingerprints blur that.
+AGREES_WITHIN, DIFFERS_BEYOND = 3, 6
+UNRELATED = 0.5  # a relative difference that another order or meaning of the numbers would give
+A_KINK = 4  # numbers' worth: what a ReLU or a clamp that tips over does to a gradient
+
+_GIVEN = (Role.BATCH, Role.INPUT, Role.LOSS_GRADIENT, Role.OUTPUT_GRADIENT)
+_NEVER_BLAMED = (Role.INPUT, Role.OUTPUT_GRADIENT, Role.SCORES, Role.CHOICE)
+
+
+class Judged(NamedTuple):
+    gap: Gap
+    floor: float
+    times: float  # the floor, by distance or by norm
+    inputs_agree: bool
+    may_be_a_kink: bool = False
+
+    @property
+    def agrees(self) -> bool:
+        return self.times <= AGREES_WITHIN
+
+    @property
+    def is_beyond_doubt(self) -> bool:
+        return self.times > DIFFERS_BEYOND and not self.may_be_a_kink
+
+
+class Judgement:
+    def __init__(self, gaps: list[Gap], floor: Floor) -> None:
+        self.floor = floor
+        self.flips: list[Gap] = []  # choices of experts that rounding changed
+        self.widened = 0.0  # the most that they raised the floor to
+        self._unlike: set[tuple[int, Call, str]] = set()  # calls whose inputs differ, by phase
+        self._inexact: set[tuple[int, Call]] = set()
+        self._scores: dict[tuple[int, Call, str], Judged] = {}
+        self._flipped: dict[tuple[int, int, int], list[Gap]] = defaultdict(list)
+        self._rerouted: dict[tuple[int, int, int], float] = {}
+        self._experts: set[str] = set()  # modules that were given other tokens
+        self._same_gradients = True
+        self._outputs: dict[tuple[int, Call], list[Gap]] = defaultdict(list)
+        for gap in gaps:
+            if gap.place.role == Role.OUTPUT:
+                self._outputs[gap.rank, gap.place.call].append(gap)
+        self.all = list(map(self._judge, gaps))
+        suspects = [
+            one
+            for one in self.all
+            if one.inputs_agree and not one.agrees and one.gap.place.role not in _NEVER_BLAMED
+        ]
+        self.suspects: list[Judged] = []
+        self.without_trace: list[Judged] = []
+        for one in suspects:
+            (self.without_trace if self._leaves_no_trace(one) else self.suspects).append(one)
+
+    def _judge(self, gap: Gap) -> Judged:
+        call, role, slot = gap.place
+        key, forward = (gap.rank, call), (gap.rank, call, "forward")
+        if role == Role.CHOICE:
+            self._note_choice(gap, self._scores.get((*key, slot)))
+        elif role == Role.OUTPUT and (*key, "1") not in self._scores:
+            self._note_fused_choice(key)
+        limit = self.floor.limit(gap, self._allowance(gap), self._same_gradients)
+        if limit.times_exceeded_by(gap) > AGREES_WITHIN and self._allow_for_flips(gap):
+            limit = self.floor.limit(gap, self._allowance(gap), self._same_gradients)
+        inputs_agree = self._unlike.isdisjoint([forward, (*key, gap.phase)])
+        if gap.phase in ("reduction", "update"):
+            inputs_agree = call.module not in self._experts
+        is_kink = (
+            gap.phase == "backward"
+            and key in self._inexact
+            and call[:2] != (1, 0)  # a fault would have shown at its first chance
+            and gap.relative**2 * gap.size < A_KINK**2
+        )
+        judged = Judged(gap, limit.relative, limit.times_exceeded_by(gap), inputs_agree, is_kink)
+        if role == Role.SCORES:
+            self._scores[*key, slot] = judged
+        if role in _GIVEN:
+            self._note_input(judged)
+        if role == Role.REDUCED and (gap.by_norm or not gap.is_exact):
+            self._same_gradients = False
+        return judged
+
+    def _note_input(self, judged: Judged) -> None:
+        gap, call = judged.gap, judged.gap.place.call
+        if not gap.is_exact:
+            self._inexact.add((gap.rank, call))
+        # An expert's tokens are unrelated in the floor's runs too, so that proves no agreement.
+        is_unrelated = gap.relative > UNRELATED and gap.phase == "forward"
+        if is_unrelated or not judged.agrees:
+            self._unlike.add((gap.rank, call, "backward" if gap.phase == "backward" else "forward"))
+        # With experts on other ranks, the choice that sent it other tokens was not made here.
+        if (is_unrelated or not judged.agrees) and self.flips:
+            self._experts.add(call.module)
+
+    def _note_choice(self, gap: Gap, scores: Judged | None) -> None:
+        is_rounded = scores and scores.agrees and not scores.gap.is_exact
+        if is_rounded and not gap.is_exact and gap.size == gap.size_b and not gap.scale:
+            self.flips.append(gap)
+            self._flipped[_microbatch(gap)].append(gap)
+
+    def _note_fused_choice(self, key: tuple[int, Call]) -> None:
+        """A router that chooses inside one kernel shows only its map of tokens to experts."""
+        for gap in self._outputs.pop(key, []):
+            is_map = not gap.last_bit and not gap.is_exact and gap.relative < UNRELATED
+            if is_map and key in self._inexact and (*key, "forward") not in self._unlike:
+                self.flips.append(gap)
+                self._flipped[_microbatch(gap)].append(gap)
+
+    def _allow_for_flips(self, gap: Gap) -> bool:
+        """Once a changed choice has had an effect, in the router's parent, the floor is raised to
+        the share that changed. With many tokens the floor's own runs have as many flips."""
+        near = [
+            flip.relative
+            for flip in self._flipped.get(_microbatch(gap), ())
+            if is_within(gap.place.call.module, parent_of(flip.place.call.module))
+            and flip.relative > 2 * self.floor.measured(flip)
+        ]
+        if near:
+            self._rerouted[_microbatch(gap)] = max(self._allowance(gap), *near)
+            self.widened = max(self.widened, *near)
+        return bool(near)
+
+    def _allowance(self, gap: Gap) -> float:
+        own, step = _microbatch(gap), gap.place.call.step
+        is_shared = gap.phase in ("reduction", "update")
+        shares = self._rerouted.items()
+        return max((s for at, s in shares if at == own or at[0] < step or is_shared), default=0.0)
+
+    def _leaves_no_trace(self, suspect: Judged) -> bool:
+        """Unrelated numbers, and yet the parent's output and its weights' gradients agree: the work
+        is only divided or laid out in another way. Likewise a loss scaled at another point."""
+        gap, (step, _, module, _) = suspect.gap, suspect.gap.place.call
+        if gap.phase not in ("forward", "backward") or not gap.is_finite:
+            return False
+        outputs, reduced = (self._agreeing[role, step] for role in (Role.OUTPUT, Role.REDUCED))
+        if gap.place.role == Role.LOSS_GRADIENT:
+            return bool(reduced) and all(reduced.values())
+        parent = next((name for name in ancestors(module) if name in outputs), None)
+        if parent is None or gap.relative <= UNRELATED or not outputs[parent]:
+            return False
+        return all(agrees for name, agrees in reduced.items() if is_within(name, parent))
+
+    @cached_property
+    def _agreeing(self) -> dict[tuple[Role, int], dict[str, bool]]:
+        """By role and step, whether all of a module's tensors agree."""
+        found: dict[tuple[Role, int], dict[str, bool]] = defaultdict(dict)
+        for one in self.all:
+            call, role, _ = one.gap.place
+            modules = found[role, call.step]
+            modules[call.module] = modules.get(call.module, True) and one.agrees
+        return found
+
+
+def _microbatch(gap: Gap) -> tuple[int, int, int]:
+    return gap.place.call.step, gap.place.call.microbatch, gap.rank
+
+
+def parent_of(module: str) -> str:
+    return module.rpartition(".")[0]
+
+
+def ancestors(module: str) -> Iterator[str]:
+    """The nearest first."""
+    while module:
+        yield (module := parent_of(module))
+
+
+def is_within(module: str, outer: str) -> bool:
+    return not outer or module == outer or module.startswith(f"{outer}.")

@@ -1,0 +1,148 @@
+"""The verdict on two sides' numbers, and its doubts, in words."""
+
+import math
+from collections.abc import Iterator
+
+from stepdiff.analyze.accuracy.difference import Deviation
+from stepdiff.analyze.accuracy.gaps import Gap
+from stepdiff.analyze.accuracy.judgement import Judged
+from stepdiff.analyze.accuracy.numbers import Numbers, tensor_name
+from stepdiff.analyze.units import Deviation as Relative
+from stepdiff.records.fingerprints import Role
+
+MOST_NAMED = 5
+_PLURAL = {"loss": "losses", "grad norm": "grad norms"}
+
+
+def verdict(numbers: Numbers, a: str, b: str) -> Iterator[str]:
+    steps = f"the first {numbers.steps} steps" if numbers.steps > 1 else "the first step"
+    if found := numbers.first_difference:
+        yield from _difference(numbers, found, a, b)
+    elif numbers.doubt:
+        yield f"Whether {b} computes the same as {a} is not known: {_doubt(numbers, a)}."
+    elif first := numbers.first_inexact:
+        yield f"{b} differs from {a} by rounding only, in {steps}."
+        yield f"Their bits first differ in {what(first)} ({when(first, numbers)}), {size(first)}."
+    else:
+        yield f"{b} computes the same as {a}, bit for bit, in {steps}."
+
+
+def _difference(numbers: Numbers, found: Judged, a: str, b: str) -> Iterator[str]:
+    gap, at = found.gap, when(found.gap, numbers)
+    if gap.phase == "weights":
+        yield f"{b} starts from other weights than {a}, first in {what(gap)}, {size(gap)}."
+        yield "Nothing after that can be compared."
+    elif gap.phase == "input":
+        yield f"{b} is given other data than {a}, first in {what(gap)} ({at})."
+        yield "Nothing after that can be compared."
+    else:
+        yield f"{b} computes something else than {a}, first in {what(gap)} ({at})."
+        floor = f", where rounding gives {Relative(found.floor)}" * math.isfinite(gap.relative)
+        yield f"It differs {size(gap)}{floor}. {_where_to_look(numbers, gap)}"
+
+
+def _where_to_look(numbers: Numbers, gap: Gap) -> str:
+    if gap.phase in ("reduction", "update"):
+        step, role = gap.place.call.step, gap.place.role
+        alike = [one for one in numbers.judgement.all if one.gap.phase == gap.phase]
+        alike = [one for one in alike if (one.gap.place.call.step, one.gap.place.role) == (step, role)]
+        every, off = (
+            len({(one.gap.place.call.module, one.gap.place.slot) for one in some})
+            for some in (alike, [one for one in alike if not one.agrees])
+        )
+        share = f"In {off} of {every} parameters it is beyond rounding."
+        if gap.phase == "reduction":
+            return f"{share} The backward pass agrees, so look at how gradients are added up, scaled and reduced."
+        return f"{share} The gradients agree, so look at clipping, the optimizer, and the copy of the weights that modules see."
+    if gap.place.role == Role.LOSS_GRADIENT:
+        return "The model's output agrees, so look at the loss, its scale and its labels."
+    source = numbers.source(gap.place.call.module)
+    code = f", so look at {source.kind} ({source.site}, line {source.line})" if source else ""
+    return f"Its inputs agree{code}."
+
+
+def _doubt(numbers: Numbers, a: str) -> str:
+    if numbers.doubt == "real ranks":
+        return "they shard the weights differently, so this takes real ranks"
+    if numbers.doubt == "no floor" and (first := numbers.first_inexact):
+        lacking = f"{a} has no `repeat` and `perturbed` run to show what rounding does"
+        return f"they first differ in {what(first)}, {size(first)}, and {lacking}"
+    if numbers.doubt == "unseeded" and numbers.floor and (own := numbers.floor.first_unrepeated):
+        return f"{a} differs from itself in {what(own)}, {size(own)}, so seed what is drawn there"
+    if found := numbers.suspect:
+        return (
+            f"{what(found.gap)} ({when(found.gap, numbers)}) differs {size(found.gap)}, where"
+            f" rounding gives {Relative(found.floor)}, which is too close to call"
+        )
+    return "their fingerprints have no tensor in common"
+
+
+def what(gap: Gap) -> str:
+    module = gap.place.call.module
+    if gap.phase in ("weights", "reduction", "update"):
+        name = ".".join(filter(None, (module, gap.place.slot)))
+        name = f"`{name}`" if name[0] != "#" else f"the optimizer's tensor {name}"
+        return {"reduction": "the reduced gradient of ", "update": "the update of "}.get(gap.phase, "") + name
+    owner = f"`{module}`" if module else "the model"
+    if gap.place.role == Role.LOSS_GRADIENT:
+        return f"the gradient that the loss gives {owner}"
+    if gap.phase == "backward":
+        return f"the backward pass of {owner}, in the {tensor_name(gap)}"
+    return f"{'the ' * (gap.place.slot == '0')}{tensor_name(gap)} of {owner}"
+
+
+def when(gap: Gap, numbers: Numbers) -> str:
+    step, microbatch = gap.place.call[:2]
+    parts = [f"step {step}"]
+    parts += [f"microbatch {microbatch}"] * (gap.phase in ("input", "forward", "backward"))
+    parts += [f"rank {gap.rank}"] * (len(numbers.a) > 1 and not gap.by_norm)
+    return ", ".join(parts)
+
+
+def size(gap: Gap) -> str:
+    if not gap.is_finite:
+        return "by a NaN or an infinity on one side"
+    if gap.size != gap.size_b:
+        return f"in size, with {gap.size_b:,} numbers against {gap.size:,}"
+    if math.isinf(gap.relative):
+        return "from a baseline that is all zero"
+    if abs(gap.scale) > 0.5 and abs(gap.scale) > 0.9 * gap.relative:
+        return f"by a factor of {1 + gap.scale:.3g}"
+    return f"by {'at least ' * gap.by_norm}{Relative(gap.relative)}"
+
+
+def caveats(numbers: Numbers, a: str, b: str) -> Iterator[str]:
+    for side, modules in zip((a, b), numbers.only_in, strict=True):
+        if modules:
+            yield f"Only {side} runs these modules, so they were not compared: {_some(modules)}."
+    if numbers.doubt in ("real ranks", "no floor"):
+        return
+    judgement = numbers.judgement
+    if flips := judgement.flips:
+        raised = f" After it, the floor is {Relative(judgement.widened)}." * bool(judgement.widened)
+        yield (
+            f"Rounding changed a choice such as a token's expert, first in {_some([flips[0].place.call.module])}"
+            f" ({when(flips[0], numbers)}). That is no fault, and modules that then got other"
+            f" tokens are judged only by the layer around them.{raised}"
+        )
+    if modules := [one.gap.place.call.module for one in judgement.without_trace]:
+        yield (
+            "These hold other numbers on the two sides, which leaves no trace in the results and so"
+            f" is taken for another layout: {_some(modules)}."
+        )
+    if any(gap.by_norm for gap in numbers.gaps):
+        yield "The sides shard their gradients differently, so reduced ones were compared by norm."
+    ranks = [*numbers.a.values(), *numbers.b.values()]
+    for kind in sorted({kind for one in ranks for kind in one.left_out}):
+        yield f"The fingerprints leave out {kind}. A fault there shows only further on."
+
+
+def parting(logs: Deviation) -> str:
+    names = [_PLURAL[name] for name, at in logs.parts.items() if at == logs.first_divergence]
+    return f"The {names[0]} part at iteration {logs.first_divergence}"
+
+
+def _some(modules: list[str]) -> str:
+    names = [f"`{name}`" if name else "the model" for name in dict.fromkeys(modules)]
+    more = len(names) - MOST_NAMED
+    return ", ".join(names[:MOST_NAMED]) + f" and {more} more" * (more > 0)

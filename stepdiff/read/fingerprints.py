@@ -1,0 +1,71 @@
+"""Reads the fingerprints that the probe took."""
+
+import gzip
+import zlib
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import numpy as np
+from msgspec import Meta, Struct
+
+from stepdiff.records.errors import InputError
+from stepdiff.records.fingerprints import Call, Fingerprints, ModuleSource, Place, Role
+from stepdiff.records.site import Site
+from stepdiff.records.stored import FORMAT
+
+MAX_BYTES = 256 * 2**20  # unpacked
+Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+
+
+class _File(Struct):
+    format: int
+    places: list[tuple[Count, Count, str, Count, Role, str, Count, Count]]
+    sources: dict[str, tuple[str, str, int]]
+    left_out: list[str]
+    width: Annotated[int, Meta(ge=2, le=1024)]
+    numbers: bytes
+    hashes: bytes
+    sizes: list[Count]
+    last_bits: list[float]
+
+
+def read_fingerprints(path: Path) -> Fingerprints:
+    try:
+        with gzip.open(path) as packed:
+            text = packed.read(MAX_BYTES + 1)
+        if len(text) > MAX_BYTES:
+            raise InputError(f"{path}: larger than {MAX_BYTES // 2**20} MiB when unpacked")
+        file = msgspec.json.decode(text, type=_File)
+        if file.format > FORMAT:
+            raise InputError(f"{path}: format {file.format} needs a newer stepdiff")
+        return _record(file)
+    except InputError:
+        raise
+    except (OSError, EOFError, zlib.error, ValueError) as error:
+        raise InputError(f"{path}: not a whole file of fingerprints ({error})") from error
+
+
+def _record(file: _File) -> Fingerprints:
+    count = len(file.sizes)
+    numbers = np.frombuffer(file.numbers, "<f4").reshape(count, file.width).astype(np.float64)
+    rows, clock = {}, {}
+    for step, microbatch, module, number, role, slot, row, at in file.places:
+        place = Place(Call(step, microbatch, module, number), role, slot)
+        rows[place], clock[place] = row, at
+    if max(rows.values(), default=-1) >= count:
+        raise ValueError("a place names a tensor that is not there")
+    return Fingerprints(
+        rows=rows,
+        clock_us=clock,
+        norms=numbers[:, 0],
+        projections=numbers[:, 1:],
+        hashes=np.frombuffer(file.hashes, "<u4").reshape(count),
+        sizes=np.array(file.sizes, np.int64),
+        last_bits=np.array(file.last_bits).reshape(count),
+        sources={
+            name: ModuleSource(kind, Site(site), line)
+            for name, (kind, site, line) in file.sources.items()
+        },
+        left_out=file.left_out,
+    )
