@@ -13,7 +13,8 @@ from functools import cache, cached_property
 from statistics import fmean, median
 from typing import NoReturn, ParamSpec, Self, TypeVar, cast
 
-from stepdiff.analyze.accuracy import difference as accuracy
+from stepdiff.analyze.accuracy import difference
+from stepdiff.analyze.accuracy.question import AccuracyQuestion
 from stepdiff.analyze.comparison import Comparison
 from stepdiff.analyze.memory.difference import last_reading
 from stepdiff.analyze.memory.ledger import MemoryLedger
@@ -87,6 +88,8 @@ class Evidence:
 
     def runs_for(self, arm: str, quantity: Quantity, purpose: Purpose | None = None) -> list[Run]:
         """By default, the runs that decide it."""
+        if quantity == "accuracy" and not purpose and (found := self._with_numbers(arm)):
+            return found
         purpose = purpose or (self._peak_from if quantity == "memory" else "timing")
         title = self.title(arm)
         if not self.set.world.valid_for(quantity):
@@ -98,6 +101,13 @@ class Evidence:
         if failures := self.set.failures(arm):
             raise NotTested(f"{title}: {failures[-1].status}")
         self._lacks(arm, f"{purpose} run")
+
+    def _with_numbers(self, arm: str) -> list[Run]:
+        """Fingerprints serve with fake peers too, and up to a failure."""
+        runs = (stored.run for stored in self.set.runs if stored.run.arm == arm)
+        if self._needs_every_patch and self._patches_left_out(arm):
+            return []
+        return [run for run in runs if run.purpose == "fingerprints"]
 
     def _side(self, arm: str) -> Side:
         runs = [stored for stored in self.set.runs if stored.run.arm == arm]
@@ -289,8 +299,11 @@ class Evidence:
 
     # Accuracy
 
-    def deviation(self, arm: str, against: str = "") -> accuracy.Deviation:
-        return self.ask(arm, against, "accuracy").difference
+    def deviation(self, arm: str, against: str = "") -> difference.Deviation:
+        return self.accuracy(arm, against).logs or self._lacks(arm, "loss to compare")
+
+    def accuracy(self, arm: str = "", against: str = "") -> AccuracyQuestion:
+        return cast(AccuracyQuestion, self.ask(arm, against, "accuracy"))
 
     def loss_deviation(self, arm: str, against: str = "") -> Deviation:
         """The largest relative one, as the logs print the loss."""
@@ -326,7 +339,8 @@ class Evidence:
         return [_relative(x, y) for x, y in zip(a, b, strict=False)]
 
     def _ranks(self, arm: str) -> list[Rank]:
-        run = self.runs_for(arm, "accuracy")[0]
+        timed = attempt(self.runs_for, arm, "accuracy", "timing")
+        run = (timed or self.runs_for(arm, "accuracy", "fingerprints"))[0]
         return sorted(run.per_rank, key=lambda rank: rank.rank)
 
 

@@ -64,7 +64,10 @@ class Findings:
 
     def answering(self, question: str = "", a: str = "", b: str = "") -> list[Evidence]:
         """The sets that compare two arms, by default the case's sides. The first leads."""
-        return self.having(lambda runs: runs.ask(b, a or runs.baseline, question))
+        sets = self.having(lambda runs: runs.ask(b, a or runs.baseline, question))
+        if (question or self.case.question) == "accuracy":
+            sets.sort(key=lambda runs: _numbers_tell_less(runs, a, b))
+        return sets
 
     def compare(self, a: str = "", b: str = "") -> Comparison | None:
         """Each question is answered by the most faithful set that can. None without any run."""
@@ -117,3 +120,8 @@ class Findings:
             for name in dict.fromkeys(runs.set.setting for runs in self.evidence)
         }
         return {name: arms for name, arms in lacking.items() if arms}
+
+
+def _numbers_tell_less(runs: Evidence, a: str, b: str) -> tuple[bool, ...]:
+    """Real ranks come first, and on one kind of device, fingerprints before logs."""
+    return runs.set.world.peers == "fake", not runs.on_gpu, not runs.compare(a, b).accuracy.numbers

@@ -38,6 +38,8 @@ def interventions(runs: Evidence) -> list[Arm]:
 
 
 def effects(runs: Evidence) -> list[Effect]:
+    if runs.case.question == "accuracy":  # no gap to close: its section has each arm's verdict
+        return []
     found = (attempt(_effect, runs, arm.name) for arm in interventions(runs))
     return [effect for effect in found if effect]
 

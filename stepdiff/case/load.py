@@ -133,6 +133,7 @@ class _Loader:
             depth=table.depth,
             note=table.note,
             check_full_args=checks and not table.script,
+            fingerprints=table.fingerprints,
             fallback=table.fallback,
         )
 

@@ -45,6 +45,7 @@ class SettingTable(Struct, forbid_unknown_fields=True):
     peers: Literal["real", "fake"] | None = None
     backend: Literal["nccl", "gloo"] | None = None
     check_full_args: bool | None = None
+    fingerprints: bool = False
     fallback: str | None = None
     needs: tuple[str, ...] | None = None
     gib: Positive | None = None

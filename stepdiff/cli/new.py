@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("folder", type=Path, metavar="DIR", help="with --script, this may be an existing project")
     add("--script", type=Path, metavar="FILE", help="add a case from this launch script")
     add("--name", default="", help="of that case; default: the launch script's")
-    add("--question", choices=("time", "memory"), default="time", help="default: time")
+    add("--question", choices=("time", "memory", "accuracy"), default="time", help="default: time")
     add("--baseline", default="", metavar="VERSION", help="the Megatron of its baseline")
     add("--candidate", default="", metavar="VERSION", help="the Megatron of its candidate")
     add("--json", action="store_true", help="print one JSON object")

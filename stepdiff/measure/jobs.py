@@ -14,6 +14,7 @@ from stepdiff.measure.probe_digest import probe_digest
 from stepdiff.measure.sources.overlays import Overlay
 from stepdiff.measure.worlds import Stage
 from stepdiff.records.digest import digest, digest_files
+from stepdiff.records.questions import FINGERPRINTED
 from stepdiff.records.run import Purpose
 from stepdiff.records.world import World
 
@@ -47,7 +48,7 @@ class Job(Struct, frozen=True):
     @property
     def needs_quiet(self) -> bool:
         """Whether another process at work would disturb what it measures."""
-        return self.purpose != "snapshot" and self.world.valid_for("time")
+        return self.purpose in ("timing", "profile") and self.world.valid_for("time")
 
     @property
     def interleaves(self) -> bool:
@@ -146,10 +147,22 @@ def arms_of(case: Case, stage: Stage, depth: Depth, only: Collection[str] = ()) 
 
 
 def purposes_of(arm: Arm, stage: Stage) -> tuple[Purpose, ...]:
-    """Real ranks give every arm a log, for its loss. Where time means nothing, that is all."""
+    """Real ranks give every arm a log, for its loss. Where time means nothing, that is all, but
+    for fingerprints, whose runs have a log of their own."""
+    usual = tuple(purpose for purpose in arm.purposes if purpose not in FINGERPRINTED)
+    numbers = _fingerprinted(arm, stage.setting)
+    if not usual and (numbers or arm.role == "control"):
+        return numbers
     if not stage.world.valid_for("time"):
         is_invited = arm.name in (stage.setting.arms or ())
-        return ("timing",) if is_invited or arm.role != "control" else ()
-    if stage.world.valid_for("accuracy") and not arm.timed:
-        return ("timing", *arm.purposes)
-    return arm.purposes
+        usual = ("timing",) if is_invited or arm.role != "control" else ()
+    elif stage.world.valid_for("accuracy") and not arm.timed:
+        usual = ("timing", *usual)
+    return (*usual, *numbers)
+
+
+def _fingerprinted(arm: Arm, setting: Setting) -> tuple[Purpose, ...]:
+    own = [purpose for purpose in arm.purposes if purpose in FINGERPRINTED]
+    if "fingerprints" in own or (setting.fingerprints and arm.role in ("baseline", "candidate")):
+        return FINGERPRINTED if arm.role == "baseline" else ("fingerprints",)
+    return tuple(own)

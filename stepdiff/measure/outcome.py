@@ -158,7 +158,8 @@ def _judge(launch: Launch, facts: list[Facts]) -> tuple[Status, str]:
             Status.WRONG_VERSION,
             "the arm names a Megatron version, but the script imported none",
         )
-    steps, needed = facts[0].steps, _FEWEST_TIMED_STEPS if job.purpose == "timing" else job.steps
+    records_the_last = job.purpose in ("profile", "snapshot")
+    steps, needed = facts[0].steps, job.steps if records_the_last else _FEWEST_TIMED_STEPS
     if steps < needed:
         return (
             Status.TOO_FEW_STEPS,

@@ -5,6 +5,7 @@ import functools
 from pathlib import Path
 
 from stepdiff.records.digest import digest
+from stepdiff.records.questions import FINGERPRINTED
 from stepdiff.records.run import Purpose
 from stepdiff.records.world import World
 
@@ -18,6 +19,7 @@ def probe_digest(world: World, purpose: Purpose) -> str:
         "no_gpu": world.devices == "none",
         "shared_gpu": world.devices == "shared",
         "fake_peers": world.peers == "fake",
+        "fingerprints": purpose in FINGERPRINTED,
         "profile": purpose == "profile",
         "collectives": purpose != "timing" or not world.valid_for("time"),
         **dict.fromkeys(("memory", "memory_holders", "memory_walk"), purpose == "snapshot"),

@@ -56,6 +56,10 @@ def main() -> None:
     if plan.notes_lines:
         lines.install(plan)
     set_up_world(plan)
+    if plan.purpose in ("fingerprints", "repeat", "perturbed"):
+        from stepdiff.probe import fingerprints
+
+        fingerprints.install(plan)
     observer = StepObserver(plan)
     failure = ""
     try:

@@ -4,7 +4,11 @@ from typing import Literal, NamedTuple
 
 from stepdiff.records.run import Purpose
 
-Asked = Literal["time", "memory"]  # the questions that a case may ask
+Asked = Literal["time", "memory", "accuracy"]  # the questions that a case may ask
+
+# Fingerprints of the baseline again, and with its last bits moved: they show what rounding does.
+FLOOR: tuple[Purpose, ...] = ("repeat", "perturbed")
+FINGERPRINTED: tuple[Purpose, ...] = ("fingerprints", *FLOOR)
 
 
 class Needs(NamedTuple):
@@ -14,6 +18,7 @@ class Needs(NamedTuple):
     others: tuple[Purpose, ...]
     control: tuple[Purpose, ...]
     in_rounds: bool = False
+    floor: tuple[Purpose, ...] = ()  # side A needs these too, or a difference stays undecided
 
 
 NEEDS = {
@@ -31,6 +36,14 @@ NEEDS = {
         sides=("timing", "snapshot"),
         others=("snapshot",),
         control=("timing",),
+    ),
+    "accuracy": Needs(
+        verdict="fingerprints",
+        ledger="fingerprints",
+        sides=("fingerprints",),
+        others=("fingerprints",),
+        control=(),
+        floor=FLOOR,
     ),
     "status": Needs(
         verdict="timing", ledger="timing", sides=("timing",), others=("timing",), control=()

@@ -13,7 +13,7 @@ from stepdiff.records.world import USUAL_WORLDS, Devices, ModelSize, Peers, Worl
 RUN_FILE = "run.json"
 
 Role = Literal["baseline", "candidate", "reference", "intervention", "control"]
-Purpose = Literal["timing", "profile", "snapshot"]
+Purpose = Literal["timing", "profile", "snapshot", "fingerprints", "repeat", "perturbed"]
 PatchState = Literal["applied", "already merged", "does not apply"]
 
 
@@ -152,7 +152,7 @@ class StoredRun(Struct, frozen=True):
     run: Run
     folder: Path
 
-    def recordings(self, kind: Literal["trace", "snapshot"]) -> dict[int, Path]:
+    def recordings(self, kind: Literal["trace", "snapshot", "fingerprints"]) -> dict[int, Path]:
         """By rank, ascending."""
         prefix = f"{kind}.rank"
         files = self.folder.glob(f"{prefix}*")

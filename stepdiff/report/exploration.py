@@ -6,6 +6,8 @@ from typing import Any
 import pandas as pd
 from msgspec.structs import astuple
 
+from stepdiff.analyze.accuracy.numbers import LedgerRow
+from stepdiff.analyze.accuracy.question import logged
 from stepdiff.analyze.collectives import CollectiveRow
 from stepdiff.analyze.comparison import Comparison
 from stepdiff.analyze.findings import Findings
@@ -23,6 +25,7 @@ from stepdiff.report.labels import place
 from stepdiff.report.sections import ledgers
 from stepdiff.report.sections.accuracy import losses
 from stepdiff.report.sections.cause import pair_in
+from stepdiff.report.sections.numbers import along_the_model
 from stepdiff.report.sections.timing import Timed, steps
 from stepdiff.report.summary import readings, verdict
 from stepdiff.report.text import prose
@@ -33,6 +36,7 @@ _FIGURES: dict[str, tuple[str, Callable[[Any, ledgers.Pair], Iterable[Block]]]] 
     "time ledger": ("time", lambda q, pair: [ledgers.waterfall(q, pair)] if q.ledger else []),
     "memory ledger": ("memory", lambda q, pair: [ledgers.waterfall(q, pair)] if q.ledger else []),
     "memory over a step": ("memory", ledgers.memory_over_a_step),
+    "numbers": ("accuracy", lambda q, pair: along_the_model(q, pair.b, pair.where)),
     "losses": ("accuracy", lambda q, pair: losses(pair.a, [(pair.b, q)], pair.where)),
 }
 
@@ -156,10 +160,16 @@ class Exploration:
         rows = [
             (side.name, *values)
             for side in (asked.a, asked.b)
-            if asked.difference and (run := side.longest)
+            if asked.logs and (run := logged(side))
             for values in zip(run.iteration, run.loss, run.grad_norm, strict=True)
         ]
         return self._of(asked, _frame(rows, "arm iteration loss grad_norm"))
+
+    @property
+    def accuracy_ledger(self) -> pd.DataFrame:
+        asked = self._comparison().accuracy
+        rows = asked.numbers.ledger if asked.numbers else []
+        return self._of(asked, _frame(rows, " ".join(LedgerRow._fields)))
 
     @property
     def config(self) -> pd.DataFrame:

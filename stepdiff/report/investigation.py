@@ -46,6 +46,7 @@ _IN_THE_BRIEF: dict[str, tuple[str, Callable[[Findings], Blocks]]] = {
 _ABOUT = {
     "time": ("timing", "ranks", "time ledger"),
     "memory": ("memory", "memory ledger", "expected bytes"),
+    "accuracy": ("accuracy",),
 }
 _WORDS = {
     "Arm": "One variant of the training: the baseline, the candidate, or a change to one of them.",

@@ -43,11 +43,15 @@ def deviation(reference: Series, other: Series, floor: Deviation | None = None) 
             a, b, iteration = x[mine[rows]], y[theirs[rows]], reference.iteration[mine[rows]]
             for most in _largest(_relative(a, b)):
                 largest[name] = max(most, largest.get(name, 0))
-            allowed = max(DIVERGED_BEYOND, BEYOND_THE_FLOOR * (floor and floor.largest[name] or 0))
+            rounding = (floor and floor.largest[name]) or 0
+            allowed = max(DIVERGED_BEYOND, BEYOND_THE_FLOOR * rounding)
             with np.errstate(invalid="ignore"):
                 strays = np.abs(b - a) > np.maximum(allowed * np.abs(a), _PRINTED_TO[name])
             known_a, known_b = np.isfinite(a), np.isfinite(b)
-            for firsts, at in ((parts, strays | (known_a != known_b)), (first_nan, ~(known_a & known_b))):
+            for firsts, at in (
+                (parts, strays | (known_a != known_b)),
+                (first_nan, ~(known_a & known_b)),
+            ):
                 if at.any():
                     firsts.setdefault(name, int(iteration[at.argmax()]))
     if not (largest or parts or first_nan):

@@ -70,7 +70,9 @@ class Floor:
         relative = max(relative, least)
         if gap.size < MANY_NUMBERS:
             return Limit(relative, relative)
-        return Limit(relative, min(relative, max(measured.scale, relative / NORM_IS_STEADIER, least)))
+        return Limit(
+            relative, min(relative, max(measured.scale, relative / NORM_IS_STEADIER, least))
+        )
 
     def _of_update(self, gap: Gap, measured: float, rerouted: float, same_gradients: bool) -> float:
         """Adam's first steps go by a gradient's sign, which a last bit turns in a number or two."""

@@ -56,7 +56,7 @@ class AccuracyQuestion(Question):
         numbers, logs = self.numbers, self.logs
         parts = bool(logs and logs.parts)
         if not numbers:
-            return logs and ("differs" if parts else "unsure")
+            return "differs" if parts else "unsure" if logs else None
         if parts and numbers.verdict in ("identical", "rounding"):
             has_floor = self._floor_of_logs or numbers.verdict == "identical"
             return "differs" if has_floor else "unsure"
@@ -95,17 +95,21 @@ class AccuracyQuestion(Question):
         return f"differs {words.size(gap)}" if gap else self.answer or "not compared"
 
     def verdict(self) -> Iterator[str]:
-        numbers, logs = self.numbers, self.logs
-        if logs and logs.parts and not self.first_difference:
-            yield f"{words.parting(logs)}."
-        if numbers:
-            yield from words.verdict(numbers, self.a.name, self.b.name)
+        if self.logs and self.logs.parts and not self.first_difference:
+            yield words.parting(self.logs)
+        yield from self.verdict_on_numbers()
+
+    def verdict_on_numbers(self) -> Iterator[str]:
+        if self.numbers:
+            yield from words.verdict(self.numbers, self.a.name, self.b.name)
 
     def readings(self) -> Iterator[Reading]:
         if self.numbers:
             yield Reading("numbers", "", "", self.change_in_words)
         for name, share in self.logs.largest.items() if self.logs else ():
-            change = [] if share is None else [f"up to {units.Deviation(share)}" if share else "equal"]
+            change = (
+                [] if share is None else [f"up to {units.Deviation(share)}" if share else "equal"]
+            )
             if self.logs and (at := self.logs.first_nan.get(name)) is not None:
                 change = [f"NaN or missing at iteration {at}", *(change if share else ())]
             if change:
@@ -152,7 +156,9 @@ class AccuracyQuestion(Question):
         return {
             "verdict": self.answer,
             "first_difference": found and self._place(found.gap) | {"floor": found.floor},
-            "bits_first_differ": numbers and numbers.first_inexact and self._place(numbers.first_inexact),
+            "bits_first_differ": numbers
+            and numbers.first_inexact
+            and self._place(numbers.first_inexact),
             "steps": numbers.steps if numbers else 0,
             "only_in": numbers and dict(zip("ab", numbers.only_in, strict=True)),
             "ledger": numbers and [row._asdict() for row in numbers.ledger],

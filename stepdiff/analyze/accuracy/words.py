@@ -5,13 +5,18 @@ from collections.abc import Iterator
 
 from stepdiff.analyze.accuracy.difference import Deviation
 from stepdiff.analyze.accuracy.gaps import Gap
-from stepdiff.analyze.accuracy.judgement import Judged
+from stepdiff.analyze.accuracy.judgement import UNRELATED, Judged
 from stepdiff.analyze.accuracy.numbers import Numbers, tensor_name
 from stepdiff.analyze.units import Deviation as Relative
 from stepdiff.records.fingerprints import Role
 
 MOST_NAMED = 5
 _PLURAL = {"loss": "losses", "grad norm": "grad norms"}
+_BEHIND = {
+    "reduction": "The backward pass agrees, so look at how gradients are summed and scaled.",
+    "update": "The gradients agree, so look at clipping, the optimizer, and how its weights reach"
+    " the model.",
+}
 
 
 def verdict(numbers: Numbers, a: str, b: str) -> Iterator[str]:
@@ -22,7 +27,9 @@ def verdict(numbers: Numbers, a: str, b: str) -> Iterator[str]:
         yield f"Whether {b} computes the same as {a} is not known: {_doubt(numbers, a)}."
     elif first := numbers.first_inexact:
         yield f"{b} differs from {a} by rounding only, in {steps}."
-        yield f"Their bits first differ in {what(first)} ({when(first, numbers)}), {size(first)}."
+        if first.relative < UNRELATED:
+            at = when(first, numbers)
+            yield f"Their bits first differ in {what(first)} ({at}), {size(first)}."
     else:
         yield f"{b} computes the same as {a}, bit for bit, in {steps}."
 
@@ -45,15 +52,15 @@ def _where_to_look(numbers: Numbers, gap: Gap) -> str:
     if gap.phase in ("reduction", "update"):
         step, role = gap.place.call.step, gap.place.role
         alike = [one for one in numbers.judgement.all if one.gap.phase == gap.phase]
-        alike = [one for one in alike if (one.gap.place.call.step, one.gap.place.role) == (step, role)]
+        alike = [
+            one for one in alike if (one.gap.place.call.step, one.gap.place.role) == (step, role)
+        ]
         every, off = (
             len({(one.gap.place.call.module, one.gap.place.slot) for one in some})
             for some in (alike, [one for one in alike if not one.agrees])
         )
         share = f"In {off} of {every} parameters it is beyond rounding."
-        if gap.phase == "reduction":
-            return f"{share} The backward pass agrees, so look at how gradients are added up, scaled and reduced."
-        return f"{share} The gradients agree, so look at clipping, the optimizer, and the copy of the weights that modules see."
+        return f"{share} {_BEHIND[gap.phase]}"
     if gap.place.role == Role.LOSS_GRADIENT:
         return "The model's output agrees, so look at the loss, its scale and its labels."
     source = numbers.source(gap.place.call.module)
@@ -82,7 +89,9 @@ def what(gap: Gap) -> str:
     if gap.phase in ("weights", "reduction", "update"):
         name = ".".join(filter(None, (module, gap.place.slot)))
         name = f"`{name}`" if name[0] != "#" else f"the optimizer's tensor {name}"
-        return {"reduction": "the reduced gradient of ", "update": "the update of "}.get(gap.phase, "") + name
+        return {"reduction": "the reduced gradient of ", "update": "the update of "}.get(
+            gap.phase, ""
+        ) + name
     owner = f"`{module}`" if module else "the model"
     if gap.place.role == Role.LOSS_GRADIENT:
         return f"the gradient that the loss gives {owner}"
@@ -106,6 +115,8 @@ def size(gap: Gap) -> str:
         return f"in size, with {gap.size_b:,} numbers against {gap.size:,}"
     if math.isinf(gap.relative):
         return "from a baseline that is all zero"
+    if gap.scale == -1:
+        return "by being all zero"
     if abs(gap.scale) > 0.5 and abs(gap.scale) > 0.9 * gap.relative:
         return f"by a factor of {1 + gap.scale:.3g}"
     return f"by {'at least ' * gap.by_norm}{Relative(gap.relative)}"
@@ -121,7 +132,8 @@ def caveats(numbers: Numbers, a: str, b: str) -> Iterator[str]:
     if flips := judgement.flips:
         raised = f" After it, the floor is {Relative(judgement.widened)}." * bool(judgement.widened)
         yield (
-            f"Rounding changed a choice such as a token's expert, first in {_some([flips[0].place.call.module])}"
+            "Rounding changed a choice such as a token's expert, first in"
+            f" {_some([flips[0].place.call.module])}"
             f" ({when(flips[0], numbers)}). That is no fault, and modules that then got other"
             f" tokens are judged only by the layer around them.{raised}"
         )
@@ -139,7 +151,7 @@ def caveats(numbers: Numbers, a: str, b: str) -> Iterator[str]:
 
 def parting(logs: Deviation) -> str:
     names = [_PLURAL[name] for name, at in logs.parts.items() if at == logs.first_divergence]
-    return f"The {names[0]} part at iteration {logs.first_divergence}"
+    return f"The {names[0]} part at iteration {logs.first_divergence}."
 
 
 def _some(modules: list[str]) -> str:

@@ -61,7 +61,7 @@ class ModuleWatcher:
         if is_recomputed:
             call = self._first_made_as(name, inputs)
         elif call := self._next_call(name, module):
-            self.notes.sources.setdefault(name, source_of(type(module)))
+            self.notes.sources.setdefault(name, source_of(module.__class__))
             for slot, tensor in inputs.items():
                 self.notes.take(call, "batch" if is_outermost else "input", slot, tensor, True)
             if not torch.is_grad_enabled():
@@ -201,7 +201,7 @@ class ModuleWatcher:
 
 def _arguments(module: Module, args: Any, kwargs: Any) -> Iterator[tuple[str, torch.Tensor]]:
     """By name, however they were passed. The first has many names, and so goes by none."""
-    names = argument_names(type(module))
+    names = argument_names(module.__class__)
     for position, value in enumerate(args):
         yield from _tensors(value, names[position] if 0 < position < len(names) else str(position))
     for name, value in kwargs.items():

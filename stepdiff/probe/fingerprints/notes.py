@@ -23,8 +23,8 @@ class Call(NamedTuple):
 
 
 class Notes:
-    def __init__(self) -> None:
-        self.step = 1
+    def __init__(self, steps: int) -> None:
+        self.step, self.last_step = 1, min(steps, STEPS)
         self.sketches = Sketches()
         self.places: dict[tuple[Call, str, str], tuple[int, int]] = {}
         self.sources: dict[str, tuple[str, str, int]] = {}
@@ -34,7 +34,7 @@ class Notes:
 
     @property
     def is_open(self) -> bool:
-        return self.step <= STEPS
+        return self.step <= self.last_step
 
     def begin_step(self, step: int) -> None:
         if step > self.step:
@@ -56,7 +56,7 @@ class Notes:
             self.places[call, role, slot] = index, time.time_ns() // 10**3
 
     def index_of(self, tensor: Any) -> int | None:
-        if isinstance(tensor, torch.nn.Parameter) or tensor.is_inference():
+        if issubclass(type(tensor), torch.nn.Parameter) or tensor.is_inference():
             return self._read(tensor)
         known = self._known.get(id(tensor))
         if not (known and known[0]() is tensor and known[1] == tensor._version):

@@ -1,7 +1,7 @@
 """Takes fingerprints of the reduced gradients, and of the weights that the optimizers hold."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -17,8 +17,8 @@ from stepdiff.probe.imports import after_import
 
 
 class UpdateWatcher:
-    def __init__(self, notes: Notes, names: Names, steps_taken: Callable[[], int]) -> None:
-        self.notes, self.names, self.steps_taken = notes, names, steps_taken
+    def __init__(self, notes: Notes, names: Names) -> None:
+        self.notes, self.names = notes, names
         self._owners: dict[int, Owner] = {}
 
     def install(self) -> None:
@@ -44,7 +44,6 @@ class UpdateWatcher:
             setattr(module, name, looking)
 
     def _before_step(self, optimizer: Optimizer, *_: object) -> None:
-        self.notes.begin_step(self.steps_taken())  # if the script has no modules
         self._take("held", 0, _tensors_of(optimizer))
         self._take("reduced", self.notes.step, _tensors_of(optimizer))
 

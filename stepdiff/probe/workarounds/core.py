@@ -33,7 +33,8 @@ def install(plan: Plan) -> None:
         workarounds.append((f"{FSDP}.uneven_dtensor", _skip_shard_validation))
         workarounds.append((f"{FSDP}.param_and_grad_buffer", _zero_padding))
         workarounds.append((f"{FSDP}.experimental.parameter_group", _zero_padding))
-        workarounds.append(("megatron.core.transformer.moe.router", _route_alike))
+        if plan.purpose in ("timing", "profile", "snapshot"):  # it would hide a router's fault
+            workarounds.append(("megatron.core.transformer.moe.router", _route_alike))
     elif plan.devices == "none" or plan.backend == "gloo":
         workarounds.append((f"{FSDP}.param_and_grad_buffer", _scale_before_reducing))
     if plan.devices == "none":

@@ -24,12 +24,18 @@ def loss_chart(arms: Sequence[tuple[Label, Series]]) -> Axes:
     for axes, values in ((top, losses), (bottom, [loss / losses[0] - 1 for loss in losses])):
         lines = []
         for n, ((arm, _), width, marker, dashes) in enumerate(looks):
-            shown = values[n].dropna().iloc[:: len(values[n]) // MOST_POINTS + 1]
+            logged = (
+                losses[n].index if axes is top else losses[n].index.intersection(losses[0].index)
+            )
+            shown = values[n][logged].iloc[:: len(logged) // MOST_POINTS + 1]
             turn = len(shown) // 24 + 1
             style = {"color": arm.colour, "lw": width, "ls": dashes, "marker": marker, "mew": 0}
             every = (n % 3 * turn, 3 * turn) if len(shown) > 3 else None
             lines.append((shown, style | {"ms": 4 + 2 * width, "markevery": every}))
         samples = curves(axes, lines)
+        drawn = (shown for shown, _ in lines if np.isfinite(shown).any())
+        for line, shown in zip(axes.lines, drawn, strict=True):
+            line.set_data(shown.index, shown.where(np.isfinite(shown)))  # seaborn joins across NaN
     top.set_ylabel("Loss")
     bottom.yaxis.set_major_formatter(lambda x, _: f"{x:.1e}".replace(".0e", "e") if x else "0")
     bottom.locator_params(axis="x", integer=True)

@@ -1,21 +1,27 @@
 """Whether the arms still compute the same thing."""
 
 from collections.abc import Sequence
+from itertools import chain
 
-from stepdiff.analyze.accuracy.question import AccuracyQuestion
+from stepdiff.analyze.accuracy.question import AccuracyQuestion, logged
 from stepdiff.analyze.evidence import Evidence, attempt
 from stepdiff.analyze.findings import Findings
 from stepdiff.analyze.units import Deviation
-from stepdiff.report.blocks import Blocks, Paragraph, Table
+from stepdiff.report.blocks import Blocks, Bullets, Figure, Paragraph, Table
 from stepdiff.report.charts.curves import loss_chart
 from stepdiff.report.labels import Label, arms_in_order, label, title, where
+from stepdiff.report.sections.numbers import along_the_model, ledger
 from stepdiff.report.sections.sets import each_set
+from stepdiff.report.text import prose
 
 
 def accuracy(findings: Findings) -> Blocks:
+    printed = [runs for runs in findings.answering("accuracy") if runs.accuracy().numbers]
+    yield from each_set(printed, lambda runs: _numbers(findings, runs), lambda runs: [runs])
     sets = [runs for runs in findings.evidence if _pairs(runs)]
     if not sets:
-        yield Paragraph("Not measured: that takes real ranks and a log with the loss in it.")
+        lacking = "Not measured: that takes fingerprints, or real ranks and a log with the loss."
+        yield from [] if printed else [Paragraph(lacking)]
         return
     runs, reference = sets[0], reference_in(sets[0])
     arms = [arm for arm in arms_in_order(runs) if arm != reference]
@@ -24,28 +30,59 @@ def accuracy(findings: Findings) -> Blocks:
     yield from each_set(sets, _deviations, lambda runs: [runs])
 
 
+def _numbers(findings: Findings, runs: Evidence) -> Blocks:
+    asked = runs.accuracy()
+    yield Paragraph(prose(" ".join(asked.verdict())))
+    yield from along_the_model(asked, label(findings, runs, runs.candidate), where(runs.set))
+    yield from ledger(asked)
+    yield from other_arms(runs)
+    yield Bullets([prose(caveat.text) for caveat in asked.caveats()])
+
+
+def figure(findings: Findings, runs: Evidence) -> Figure | None:
+    """For a case that asks about accuracy."""
+    a, b = (label(findings, runs, arm) for arm in (runs.baseline, runs.candidate))
+    asked, source = runs.accuracy(), where(runs.set)
+    drawn = chain(along_the_model(asked, b, source), losses(a, [(b, asked)], source))
+    return next((block for block in drawn if isinstance(block, Figure)), None)
+
+
+def other_arms(runs: Evidence) -> Blocks:
+    """Against the baseline, which has the floor: a fix is an arm that no longer differs from it."""
+    arms = [arm for arm in arms_in_order(runs) if arm not in (runs.baseline, runs.candidate)]
+    found = ((arm, attempt(runs.accuracy, arm, runs.baseline)) for arm in arms)
+    rows = [
+        [title(runs, arm), asked.answer, prose(next(asked.verdict()))]
+        for arm, asked in found
+        if asked and asked.numbers
+    ]
+    if rows:
+        yield Table(["Other arms", "Verdict", ""], rows)
+
+
 def losses(
     reference: Label, others: Sequence[tuple[Label, AccuracyQuestion]], where: str
 ) -> Blocks:
     found = [
-        (arm, asked, asked.difference)
+        (arm, asked, asked.logs)
         for arm, asked in others
-        if asked.difference and asked.difference.max_loss_deviation is not None
+        if asked.logs and asked.logs.max_loss_deviation is not None
     ]
     if not found:
         return
     worst, asked, most = max(
-        found, key=lambda one: (bool(one[2].first_divergence), one[2].max_loss_deviation)
+        found, key=lambda one: ("loss" in one[2].parts, one[2].max_loss_deviation)
     )
     whose = "Every loss" if len(found) > 1 else f"The loss of {worst.title}"
     title = (
         f"{whose} is within {Deviation(most.max_loss_deviation or 0)} of that of {reference.title}"
     )
-    if most.first_divergence:
-        step = most.first_divergence
+    if step := most.first_nan.get("loss"):
+        title = f"A loss is NaN or missing at step {step}"
+    if step := most.parts.get("loss"):
         title = f"The loss of {worst.title} parts from {reference.title} at step {step}"
     sides = [(reference, asked.a), *((arm, asked.b) for arm, asked, _ in found)]
-    yield loss_chart([(arm, side.longest) for arm, side in sides if side.longest], title, where)
+    yield loss_chart([(arm, run) for arm, side in sides if (run := logged(side))], title, where)
 
 
 def reference_in(runs: Evidence) -> str:
@@ -79,7 +116,7 @@ def _deviations(runs: Evidence) -> Blocks:
         ]
 
     header = ["", "Against", "Loss", "Grad norm", "Grad norm in step 1"]
-    header += ["Loss parts at step", "Parameters at the end"]
+    header += ["Either parts at step", "Parameters at the end"]
     steps = runs.deviation(*_pairs(runs)[0]).iterations
     yield Table(
         header,

@@ -33,7 +33,8 @@ def answer(findings: Findings, told: list[Written], with_culprits: bool = False)
         yield from culprit.shown(findings, found, found.culprit.on != "status") if found else ()
         yield from others
         return
-    yield Paragraph(joined([strong(prose(next(lead.ask().verdict()))), *_others(findings)], " "))
+    verdict = next(lead.ask().verdict(), "The losses and the grad norms do not part.")
+    yield Paragraph(joined([strong(prose(verdict)), *_others(findings)], " "))
     if found:
         is_the_leads = found.culprit.on == case.question and lead.ask().direction == "up"
         if is_the_leads and not found.culprit.confirmed:
@@ -59,6 +60,8 @@ def _others(findings: Findings) -> Iterator[Text]:
     """What the case does not ask about, if that has gone wrong."""
     for name in (name for name in get_args(Quantity) if name != findings.case.question):
         sets = findings.answering(name)
+        if name == "accuracy":  # logs cannot tell a fault from rounding, where fingerprints have
+            sets = [runs for runs in sets if runs.compare().accuracy.numbers] or sets
         worse = (
             words(
                 "Also{}: {}", f", with {place(runs.set)}" * (runs is not sets[0]), prose(sentence)

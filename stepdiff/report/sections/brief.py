@@ -15,6 +15,7 @@ from stepdiff.report.commands import report_command
 from stepdiff.report.labels import arms_in_order, label, place, where
 from stepdiff.report.ledger_table import ledger_table
 from stepdiff.report.public import public_caveat
+from stepdiff.report.sections import accuracy, numbers
 from stepdiff.report.sections.cause import pair_in
 from stepdiff.report.sections.explanation import Written, passages
 from stepdiff.report.sections.fix import patches
@@ -38,8 +39,8 @@ def brief(findings: Findings, told: list[Written]) -> Blocks:
         source = link(prose(upstream.name), upstream.url)
         yield Paragraph(words("Reported in {}. {}", source, prose(upstream.summary)))
     if lead:
-        figure = _FIGURES[findings.case.question](findings, lead)
-        yield replace(figure, name=f"{findings.file_prefix}-answer")
+        if figure := _FIGURES[findings.case.question](findings, lead):
+            yield replace(figure, name=f"{findings.file_prefix}-answer")
         yield from under(3, "Why", part("why") or _largest_rows(findings, lead))
         yield from under(3, "The fix", [*patches(lead), *part("fix")])
     if comparison:
@@ -75,11 +76,13 @@ def _memory_figure(findings: Findings, runs: Evidence) -> Figure:
     return next((one for one in drawn if isinstance(one, Figure)), None) or peaks(findings, runs)
 
 
-_FIGURES = {"time": _time_figure, "memory": _memory_figure}
+_FIGURES = {"time": _time_figure, "memory": _memory_figure, "accuracy": accuracy.figure}
 
 
 def _largest_rows(findings: Findings, runs: Evidence) -> list[Block]:
     asked = runs.ask()
+    if asked.name == "accuracy":
+        return [*numbers.ledger(runs.accuracy()), *accuracy.other_arms(runs)]
     if asked.direction != "up" or not asked.ledger:
         return []
     confirmed = pair_in(findings, runs, asked.name).confirmed

@@ -105,6 +105,11 @@ def _jinja() -> SandboxedEnvironment:
 
 def generated_cause(runs: Evidence) -> Paragraph:
     asked = runs.ask()
+    if asked.name == "accuracy":
+        lacking = "Only fingerprints can show where the numbers differ, and these runs have none."
+        return Paragraph(
+            prose(" ".join(list(asked.verdict())[1:]) or lacking * (asked.direction != "none"))
+        )
     if asked.direction == "unsure":
         found = " ".join(asked.where()) or "Nothing is blamed."
         return Paragraph(

@@ -23,7 +23,9 @@ def tested(findings: Findings) -> Blocks:
 
 
 def _effects(runs: Evidence) -> Blocks:
-    found = effects(runs)
+    if not (found := effects(runs)):
+        yield Bullets(_mishaps(runs))
+        return
     unit = shown_in(runs).unit_for(max([0, *(abs(effect.delta) for effect in found)]))
     rows = [
         [
