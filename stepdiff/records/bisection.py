@@ -11,7 +11,7 @@ from stepdiff.records.world import World
 
 FOLDER = "bisect"  # inside a case's data: NAME.json for each bisection, and the runs of them all
 
-Measure = Literal["memory", "time", "status"]
+Measure = Literal["memory", "time", "accuracy", "status"]
 Likeness = Literal["good", "bad", "skipped"]
 
 

@@ -1,0 +1,137 @@
+"""Where the numbers first differ, on real runs of a small model with planted faults."""
+
+import gzip
+import json
+import shutil
+
+import pytest
+from fingerprinting import Runs
+
+from stepdiff.read.fingerprints import read_fingerprints
+from stepdiff.records.errors import InputError
+
+PLACE = ("step", "microbatch", "rank", "phase", "module")
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    made = Runs(tmp_path_factory.mktemp("fingerprints"))
+    yield made
+    made.close()
+
+
+def said(asked):
+    return " ".join([*asked.verdict(), *(caveat.text for caveat in asked.caveats())])
+
+
+@pytest.mark.parametrize(
+    ("both", "fault", "place", "relative"),
+    [
+        ("", "forward", (1, 0, 0, "forward", "blocks.1.mlp"), 0.1),
+        ("", "backward", (1, 0, 0, "backward", "blocks.1.mlp"), 0.25),
+        ("", "reentrant backward", (1, 0, 0, "backward", "blocks.1.mlp"), 0.25),
+        ("", "late", (2, 1, 0, "forward", "blocks.1.mlp"), None),
+        ("", "nan", (2, 0, 0, "forward", "blocks.1.mlp"), float("inf")),
+        ("", "weights forward", (1, 0, 0, "weights", "blocks.1.mix"), 0.1),
+        ("", "data", (1, 0, 0, "input", ""), None),
+        ("", "sum", (1, 0, 0, "backward", ""), 1),
+        ("", "reduction", (1, 0, 0, "reduction", "embed"), 2),  # which clipping would hide
+        ("", "lr", (1, 0, 0, "update", "embed"), 1),
+        ("bf16", "rounding forward", (1, 0, 0, "forward", "blocks.1.mlp"), 0.1),
+        ("bf16", "rounding stale", (1, 0, 0, "update", "blocks.0.mix"), 1),
+        ("bf16 experts", "rounding wrong-expert", (1, 0, 0, "forward", "blocks.0.mlp"), None),
+        ("ddp", "on-rank-1", (1, 0, 1, "forward", "blocks.1.mlp"), 0.1),
+    ],
+)
+def test_a_fault_is_found_where_it_was_planted(runs, both, fault, place, relative):
+    asked = runs.ask(both, fault)
+    found = asked.as_json()
+    assert (found["verdict"], asked.direction) == ("differs", "up")
+    assert tuple(found["first_difference"][key] for key in PLACE) == place
+    assert relative in (None, pytest.approx(found["first_difference"]["relative"], rel=0.1))
+    assert len(list(asked.gate_failures(0.05))) == 1
+
+
+def test_the_code_to_blame_is_the_module_and_those_around_it(runs):
+    asked = runs.ask("", "forward")
+    assert asked.blamed() == ["faulty.py:forward"] and "look at Mlp (faulty.py" in said(asked)
+    assert runs.ask("", "reduction").blamed() == []
+
+
+@pytest.mark.parametrize("change", ["again", "recompute", "reentrant"])
+def test_the_same_sums_are_identical(runs, change):
+    asked = runs.ask("", change)
+    assert (asked.answer, asked.direction) == ("identical", "none")
+    assert len(asked.numbers.gaps) == len(runs.ask("", "again").numbers.gaps)
+
+
+@pytest.mark.parametrize("both", ["", "bf16"])
+def test_rounding_is_located_and_not_blamed(runs, both):
+    asked = runs.ask(both, "rounding")
+    found = asked.as_json()
+    assert (found["verdict"], found["first_difference"]) == ("rounding", None)
+    assert found["bits_first_differ"]["module"] == "blocks.0.norm"
+    assert not list(asked.gate_failures(0)) and not asked.blamed()
+
+
+def test_a_token_that_rounding_sends_elsewhere_is_no_fault(runs):
+    asked = runs.ask("bf16 experts", "rounding")
+    assert asked.numbers.judgement.flips and asked.answer == "rounding"
+
+
+def test_a_loss_that_is_scaled_at_another_point_is_no_fault(runs):
+    assert runs.ask("", "divide-later").answer == "rounding"
+
+
+def test_another_sharding_is_compared_through_whole_weights_and_norms(runs):
+    assert runs.ask("", "fsdp", a="ddp").answer in ("identical", "rounding")
+    first = runs.ask("", "fsdp reduction", a="ddp").as_json()["first_difference"]
+    assert (first["phase"], first["relative"]) == ("reduction", pytest.approx(2, rel=1e-4))
+
+
+def test_fake_peers_serve_only_under_one_sharding(runs):
+    assert runs.ask("", "fsdp forward", a="fsdp", peers="fake").answer == "differs"
+    asked = runs.ask("", "unsharded", a="fsdp", peers="fake")
+    assert asked.answer == "unsure" and "takes real ranks" in said(asked)
+
+
+def test_modules_of_one_side_are_listed(runs):
+    found = runs.ask("", "extra").as_json()
+    assert found["only_in"] == {"a": [], "b": ["blocks.0.extra", "blocks.1.extra"]}
+    assert found["verdict"] == "identical"
+
+
+def test_a_baseline_that_does_not_repeat_gives_no_verdict(runs):
+    asked = runs.ask("unseeded", "again")
+    assert asked.answer == "unsure" and "itself in the output of `blocks.0.drop`" in said(asked)
+
+
+def test_without_a_floor_a_difference_is_not_judged(runs):
+    asked = runs.ask("", "forward", floor=())
+    assert asked.answer == "unsure" and "`blocks.1.mlp`, by 10%" in said(asked)
+    assert runs.ask("", "again", floor=()).answer == "identical"
+
+
+def test_logs_that_part_after_the_last_fingerprint_differ(runs):
+    found = runs.ask("", "much-later").as_json()
+    assert (found["verdict"], found["first_difference"]) == ("differs", None)
+    assert (found["steps"], found["first_divergence"]) == (4, 6)
+
+
+def test_taking_fingerprints_changes_no_result(runs):
+    plain, watched, perturbed = (
+        (runs.run("bf16", purpose).folder / "train.log").read_text()
+        for purpose in ("timing", "fingerprints", "perturbed")
+    )
+    assert plain == watched != perturbed
+
+
+def test_a_damaged_file_is_refused_by_name(runs, tmp_path):
+    whole = runs.run("", "fingerprints").recordings("fingerprints")[0]
+    record = json.loads(gzip.decompress(whole.read_bytes()))
+    damaged = shutil.copy(whole, tmp_path / "cut.json.gz")
+    short = gzip.compress(json.dumps(record | {"sizes": record["sizes"][1:]}).encode())
+    for content in (whole.read_bytes()[:-100], b"", gzip.compress(b"[]"), short):
+        damaged.write_bytes(content)
+        with pytest.raises(InputError, match=r"cut\.json\.gz: not a whole file of fingerprints"):
+            read_fingerprints(damaged)
