@@ -1,4 +1,4 @@
-"""stepdiff bisect: find the version at which memory, time or status changes."""
+"""stepdiff bisect: find the version at which memory, time, accuracy or status changes."""
 
 import argparse
 from pathlib import Path

@@ -6,6 +6,7 @@ from typing import get_args
 
 from stepdiff.case import Request, parse_request
 from stepdiff.cli import VERSION_HELP
+from stepdiff.records.questions import FLOOR
 from stepdiff.records.run import Purpose
 from stepdiff.workflows.measure import Selection
 
@@ -40,6 +41,6 @@ def request_from(arguments: argparse.Namespace) -> Request:
 
 
 def selection_from(arguments: argparse.Namespace, offline: bool = False) -> Selection:
-    return Selection(
-        tuple(arguments.setting), tuple(arguments.arm), tuple(arguments.purpose), offline
-    )
+    """Fingerprints come with the runs that they are judged by."""
+    purposes = (*arguments.purpose, *(FLOOR if "fingerprints" in arguments.purpose else ()))
+    return Selection(tuple(arguments.setting), tuple(arguments.arm), purposes, offline)

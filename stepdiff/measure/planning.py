@@ -97,6 +97,8 @@ class _Planner:
         ):
             self._leave_out(obstacle, stage)
             return None
+        if "fingerprints" in self.selection.purposes:  # of any case, whatever it asks
+            stage = replace(stage, setting=replace(stage.setting, fingerprints=True))
         jobs: list[Job] = []
         for arm in arms_of(self.case, stage, self.request.depth, self.selection.arms):
             own = self._jobs_of(arm, stage)

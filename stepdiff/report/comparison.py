@@ -8,7 +8,7 @@ from stepdiff.report import summary
 from stepdiff.report.blocks import Block, Bullets, Figure, Heading, small, under
 from stepdiff.report.document import Document
 from stepdiff.report.labels import Label, world_words
-from stepdiff.report.sections import communication, ledgers
+from stepdiff.report.sections import communication, ledgers, numbers
 from stepdiff.report.sections.accuracy import losses
 from stepdiff.report.sections.timing import Timed, steps
 from stepdiff.report.text import prose
@@ -37,7 +37,9 @@ def comparison_report(comparison: Comparison) -> Document:
     blocks += under(2, "Collectives", communication.counts(comparison.collectives))
     held = [*ledgers.memory_over_a_step(memory, pair), *ledgers.memory_ledger(memory, pair)]
     blocks += under(2, "Where the memory goes", held)
-    blocks += under(2, "Accuracy", losses(pair.a, [(pair.b, comparison.accuracy)], pair.where))
+    asked = comparison.accuracy
+    along = [*numbers.along_the_model(asked, pair.b, pair.where), *numbers.ledger(asked)]
+    blocks += under(2, "Accuracy", [*along, *losses(pair.a, [(pair.b, asked)], pair.where)])
     blocks += under(2, "To learn more", [Bullets(list(map(prose, comparison.to_collect())))])
     named = [replace(b, name=f"{NAME}-{b.name}") if isinstance(b, Figure) else b for b in blocks]
     return Document(named, subjects=[NAME])

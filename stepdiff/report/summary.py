@@ -9,7 +9,7 @@ from stepdiff.records.launch import Value
 from stepdiff.report.blocks import Blocks, Bullets, Paragraph, Table
 from stepdiff.report.ledger_table import ledger_table
 from stepdiff.report.public import public_caveat, public_row
-from stepdiff.report.sections import communication
+from stepdiff.report.sections import communication, numbers
 from stepdiff.report.sections.holders import holders
 from stepdiff.report.text import code, joined, link, prose, strong, words
 
@@ -24,6 +24,7 @@ def summary(comparison: Comparison, public: bool = False) -> Blocks:
     for question in comparison.questions:
         if question.ledger and question.ledger.rows:
             yield ledger_table(question, LEDGER_ROWS, full_paths=True)
+    yield from numbers.ledger(comparison.accuracy)
     yield from holders(comparison.memory, LEDGER_ROWS)
     yield from communication.time_in_short(comparison.time, LEDGER_ROWS)
     yield from communication.changes(comparison.collectives, LEDGER_ROWS)

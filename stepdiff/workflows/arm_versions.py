@@ -19,7 +19,7 @@ from stepdiff.measure.sources.history import Revision
 from stepdiff.records.bisection import FOLDER
 from stepdiff.records.culprit import Explainable
 from stepdiff.records.errors import InputError
-from stepdiff.records.questions import NEEDS
+from stepdiff.records.questions import FLOOR, NEEDS
 from stepdiff.records.run import Purpose, Role, StoredRun, load_runs
 from stepdiff.workflows.measure import Selection, plan_case, run_jobs
 
@@ -59,8 +59,11 @@ class ArmVersions:
     def settle_on(self, on: Explainable, point: Point) -> Job:
         """Keeps to the first of the machine's settings and worlds that can answer."""
         purpose = NEEDS[on].verdict
-        for job in (stage[0] for stage in self._plan([point], purpose) if stage):
-            can_answer = on == "status" or job.world.valid_for(on)
+        jobs = [stage[0] for stage in self._plan([point], purpose) if stage]
+        if on == "accuracy":  # fake peers can be compared too, but hide some faults
+            jobs.sort(key=lambda job: job.world.peers == "fake")
+        for job in jobs:
+            can_answer = on in ("status", "accuracy") or job.world.valid_for(on)
             if can_answer and runs_in(self._case.settings[job.setting.name], self._arm):
                 self._settings = (job.setting.name,)
                 self._request = replace(self._request, world=job.world.name)
@@ -122,6 +125,8 @@ class ArmVersions:
         for point, timed, *others in zip((a, b), timings, *singles, strict=True):
             runs = [stored for stored in timed if stored.run.round in shared]
             self.used |= {stored.folder.name: stored for stored in runs}
+            if point is a and "fingerprints" in purposes:
+                runs += [self.run(point, purpose) for purpose in FLOOR]
             name = point.title if isinstance(point, Arm) else point.version.name
             sides.append(side_of_runs(name, [*runs, *others]))
         return Comparison(sides[0], sides[1])

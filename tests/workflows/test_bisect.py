@@ -179,3 +179,47 @@ def test_a_wrong_question_is_refused_before_anything_runs(project, upstream, cap
     assert bisect(*words) == 2
     assert message in capfd.readouterr().err
     assert not project.local.exists()
+
+
+LAYERS = """\
+import torch
+
+class Scale(torch.nn.Module):
+    def forward(self, x):
+        return {scaled}
+
+class Shift(torch.nn.Module):
+    def forward(self, x):
+        return x + {shift}
+"""
+TRAIN_LAYERS = """\
+import torch
+from megatron.core import Scale, Shift
+
+torch.manual_seed(0)
+model = torch.nn.Sequential(torch.nn.Linear(32, 32), Shift(), Scale())
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+while True:
+    optimizer.zero_grad()
+    model(torch.randn(16, 32)).square().mean().backward()
+    optimizer.step()
+"""
+
+
+def test_accuracy_passes_over_rounding_and_tells_of_a_later_fault(project, upstream, capfd):
+    def layers(scaled, shift=1):
+        return commit(upstream[0], {CORE: LAYERS.format(scaled=scaled, shift=shift)})
+
+    make_project(project.root, CASE, TRAIN_LAYERS)
+    good, rounded, culprit = map(layers, ("x / 3", "x * (1 / 3)", "x * 0.3"))
+    layers("x * 0.3", shift=2)
+    assert bisect(good, "main", "accuracy", "--json") == 0
+    found = json.loads(capfd.readouterr().out)
+    assert found["answer"] == f"The numbers change at {culprit[:10]}."
+    assert (found["before"]["numbers"], found["change"]) == ("rounding", pytest.approx(0.1, 1e-3))
+    assert found["blamed"] == f"{CORE}:forward" and "+        return x * 0.3" in found["diff"]
+    assert "first in the output of `2`" in found["numbers"][0]
+    assert any(f"with {culprit[:10]} as the good end" in text for text in found["warnings"])
+
+    assert bisect(good, rounded, "accuracy") == 2
+    assert "by rounding only" in capfd.readouterr().err

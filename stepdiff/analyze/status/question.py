@@ -36,8 +36,10 @@ class StatusQuestion(Question):
 
 
 def status_of(side: Side) -> Status | None:
-    """Its worst. A log that shows no failure does not show that its run ended well."""
-    found = filter(None, map(_status, side.series))
+    """Its worst. A log that shows no failure does not show that its run ended well.
+    A run that stepdiff perturbed may fail through no fault of the script."""
+    own = (one for one in side.series if not one.run or one.run.purpose != "perturbed")
+    found = filter(None, map(_status, own))
     return max(found, key=lambda one: (one == Status.OUT_OF_MEMORY, one != Status.OK), default=None)
 
 

@@ -1,7 +1,8 @@
-"""Finds the version at which peak memory, step time, or whether the run works, changes."""
+"""Finds the version at which peak memory, step time, the numbers or the status change."""
 
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec import Struct
@@ -84,12 +85,14 @@ def bisect_case(
         change=found.change,
         interval=found.interval,
         ledger=list(found.ledger),
+        numbers=list(found.numbers),
         blamed=next(iter(found.sites), ""),
         edited=source.edited,
         changed_files=source.files,
         warnings=[
             *_caveats(made, trials.made[before], trials.made[after]),
             *found.warnings,
+            *(_other_faults(versions, line.points, before, after) if found.numbers else ()),
             *source.warnings,
         ],
         trials=made,
@@ -122,12 +125,29 @@ def _across(
     return versions.compare(before, after, needs.ledger, rounds=rounds)
 
 
+def _other_faults(
+    versions: ArmVersions, line: list[Revision], before: Revision, after: Revision
+) -> Iterator[str]:
+    """The first version to differ from the good end need not have all of the bad end's faults."""
+    good, bad = line[0], line[-1]
+    ends, *sides = (
+        versions.compare(good, point, "fingerprints").accuracy for point in (bad, before, after)
+    )
+    here = next(side for side in sides if side.answer == "differs")
+    a, b = ends.first_difference, here.first_difference
+    if (a and (a.phase, a.place.call.module)) != (b and (b.phase, b.place.call.module)):
+        yield (
+            f"The ends first differ in another place than this. {next(ends.verdict())} For that,"
+            f" bisect again with {here.b.name} as the good end."
+        )
+
+
 def _caveats(trials: list[Trial], before: Trial, after: Trial) -> list[str]:
     caveats = []
     if unsure := [trial.version.name for trial in trials if trial.unsure]:
         caveats.append(f"The rounds ran out before the timing was sure for {', '.join(unsure)}.")
     gap = trials[1].change
-    if gap and before.change is not None and after.change is not None:
+    if gap and not trials[1].numbers and before.change is not None and after.change is not None:
         share = abs((after.change - before.change) / gap)
         if share < MOST_OF_THE_GAP:
             caveats.append(

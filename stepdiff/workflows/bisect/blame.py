@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from stepdiff.analyze.accuracy.question import AccuracyQuestion
 from stepdiff.analyze.comparison import Comparison
 from stepdiff.analyze.ledger import REMAINDER, Ledger
 from stepdiff.analyze.status.question import status_of
@@ -19,12 +20,15 @@ class Blame(Struct, frozen=True):
     ledger: Sequence[Row] = ()
     sites: Sequence[str] = ()  # the blamed one, then the next best places to look for the edit
     warnings: Sequence[str] = ()
+    numbers: Sequence[str] = ()
 
 
 def blame(boundary: Comparison, on: Measure) -> Blame:
     question = boundary.ask(on)
     if question is boundary.status:
         return Blame(sites=question.blamed())
+    if question is boundary.accuracy:
+        return _of_numbers(boundary.accuracy)
     statuses = map(status_of, (boundary.a, boundary.b))
     why = next((status for status in statuses if status != Status.OK), "a run recorded nothing")
     warnings = (
@@ -41,6 +45,18 @@ def blame(boundary: Comparison, on: Measure) -> Blame:
     change = float(question.change)
     rows = _rows(question.ledger, change) if question.ledger else []
     return Blame(change, question.interval, rows, list(map(str, question.blamed())), warnings)
+
+
+def _of_numbers(asked: AccuracyQuestion) -> Blame:
+    warnings = [caveat.text for caveat in asked.caveats()]
+    if asked.answer != "differs":
+        warnings.insert(
+            0,
+            "Set against each other, the two sides of the boundary do not differ for sure. The"
+            " difference from the good end may have built up over several versions.",
+        )
+    change = float(asked.change) if asked.answer == "differs" else None
+    return Blame(change, sites=asked.blamed(), warnings=warnings, numbers=list(asked.verdict()))
 
 
 def _rows(ledger: Ledger, change: float) -> list[Row]:

@@ -160,7 +160,30 @@ class TimeTrials(Trials):
         )
 
 
-TRIALS = {kind.on: kind for kind in (StatusTrials, MemoryTrials, TimeTrials)}
+class AccuracyTrials(Trials):
+    """Bad is whatever differs from the good end by more than rounding, in any place."""
+
+    on = "accuracy"
+
+    def _try_ends(self, good: Revision, bad: Revision) -> tuple[Trial, Trial]:
+        first, last = super()._try_ends(good, bad)
+        return replace(first, numbers="the reference"), last
+
+    def _measured(self, point: Revision) -> Trial:
+        trial = self._outcome(point)
+        if trial.status != Status.OK:
+            return trial
+        asked = self._versions.compare(self._good, point, "fingerprints").accuracy
+        if self._gap is None and asked.answer not in ("differs", None):
+            raise InputError(f"nothing to bisect: {' '.join(asked.verdict())}".replace("`", ""))
+        change = float(asked.change) if asked.direction in ("up", "none") else None
+        return replace(trial, change=change, numbers=asked.change_in_words)
+
+    def _side(self, trial: Trial) -> Likeness:
+        return "skipped" if trial.change is None else "bad" if trial.change else "good"
+
+
+TRIALS = {kind.on: kind for kind in (StatusTrials, MemoryTrials, TimeTrials, AccuracyTrials)}
 
 
 def _as_end(trial: Trial, side: Likeness, allowed: Collection[Status], hint: str = "") -> Trial:
