@@ -49,7 +49,7 @@ class Runs:
 
 def _train(folder, words, purpose, ranks, peers, rank):
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(ranks), MEETING=f"file://{folder}/.meeting")
-    sys.stdout = sys.stderr = open(Path(folder, "train.log"), "a", buffering=1)  # noqa: SIM115
+    sys.stdout = sys.stderr = Path(folder, "train.log").open("a", buffering=1)  # noqa: SIM115
     plan = Plan(folder, "none", peers, ranks, steps=6, purpose=purpose)
     try:
         if peers == "fake":

@@ -56,7 +56,8 @@ def _of_numbers(asked: AccuracyQuestion) -> Blame:
             " difference from the good end may have built up over several versions.",
         )
     change = float(asked.change) if asked.answer == "differs" else None
-    return Blame(change, sites=asked.blamed(), warnings=warnings, numbers=list(asked.verdict()))
+    sites = list(map(str, asked.blamed()))
+    return Blame(change, sites=sites, warnings=warnings, numbers=list(asked.verdict()))
 
 
 def _rows(ledger: Ledger, change: float) -> list[Row]:
