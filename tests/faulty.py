@@ -130,7 +130,7 @@ def train(asked):
     data = torch.Generator().manual_seed(seed + rank + 100 * ("data" in ASKED))
     if "unseeded" in ASKED:
         torch.seed()
-    for step in range(1, 7):
+    for step in range(1, 1 if "idle" in ASKED else 7):
         model.zero_grad()
         for _ in range(2):
             text = torch.randint(WORDS, (TOKENS + 1,), generator=data)

@@ -118,6 +118,11 @@ def test_logs_that_part_after_the_last_fingerprint_differ(runs):
     assert (found["steps"], found["first_divergence"]) == (4, 6)
 
 
+def test_a_run_that_recorded_nothing_gives_no_verdict(runs):
+    asked = runs.ask("", "idle")
+    assert asked.answer == "unsure" and "no tensor in common" in said(asked)
+
+
 def test_taking_fingerprints_changes_no_result(runs):
     plain, watched, perturbed = (
         (runs.run("bf16", purpose).folder / "train.log").read_text()

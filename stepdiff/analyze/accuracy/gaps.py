@@ -88,7 +88,7 @@ def _on_rank(rank: int, a: Fingerprints, b: Fingerprints, alike: bool) -> Iterat
     x, y = (np.array([side.rows[place] for place in places], int) for side in (a, b))
     # A weight after step 1 is told by its change, which is far smaller than the weight.
     before = list(map(_before, places))
-    x0, y0 = (np.array([side.rows.get(p, -1) if p else -1 for p in before]) for side in (a, b))
+    x0, y0 = (np.array([s.rows.get(p, -1) if p else -1 for p in before], int) for s in (a, b))
     changes = (x0 >= 0) & (y0 >= 0)
     (mine, norm_a), (theirs, norm_b) = _sketches(a, x, x0, changes), _sketches(b, y, y0, changes)
     relative, scale = _distances(mine, theirs, norm_a, norm_b)

@@ -117,7 +117,7 @@ def size(gap: Gap) -> str:
         return "from a baseline that is all zero"
     if gap.scale == -1:
         return "by being all zero"
-    if abs(gap.scale) > 0.5 and abs(gap.scale) > 0.9 * gap.relative:
+    if gap.scale > 1 or abs(gap.scale) > max(0.5, 0.9 * gap.relative):
         return f"by a factor of {1 + gap.scale:.3g}"
     return f"by {'at least ' * gap.by_norm}{Relative(gap.relative)}"
 

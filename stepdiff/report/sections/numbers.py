@@ -70,4 +70,6 @@ def _table(numbers: Numbers, rows: Sequence[LedgerRow], first: LedgerRow) -> Tab
 def _relative(value: float) -> str:
     if math.isinf(value):
         return "unrelated"
+    if value >= 10:
+        return f"{value:.3g} times"
     return str(Deviation(value)) if value > 0 else ""
