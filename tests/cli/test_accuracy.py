@@ -34,7 +34,7 @@ def compare(tmp_path, capfd, losses=LOSSES, norms=NORMS, losses_a=LOSSES):
 
 
 def test_a_grad_norm_that_parts_counts_as_a_loss_that_parts(tmp_path, capfd):
-    found, text = compare(tmp_path, capfd, norms=["0.250", "0.251", "0.253", "0.250"])
+    found, text = compare(tmp_path, capfd, norms=["0.250", "0.251", "0.255", "0.250"])
     assert (found["verdict"], found["first_divergence"], found["iterations"]) == ("differs", 3, 4)
     assert "The grad norms part at iteration 3." in text and found["first_difference"] is None
 

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from stepdiff.analyze.series import Series
 from stepdiff.records.log import Floats
 
-DIVERGED_BEYOND = 1e-3  # a change in the order of sums moves early steps by less
+# A change in the order of sums moves early steps by less.
+DIVERGED_BEYOND = {"loss": 1e-3, "grad norm": 1e-2}
 BEYOND_THE_FLOOR = 10  # times what a copy of the reference shows that is off in its last bits
 _PRINTED_TO = {"loss": 0.0, "grad norm": 1.001e-3}  # Megatron gives a grad norm three decimals
 _BLOCK_ROWS = 2**17  # so that millions of lines need no full-length temporaries
@@ -20,9 +21,9 @@ class Deviation(Struct, frozen=True):
 
     max_loss_deviation: float | None  # where both are numbers
     max_grad_norm_deviation: float | None
-    first_divergence: int | None  # where either first strays, or only one side has a number
+    first_divergence: int | None  # where the losses part, or else the grad norms
     iterations: int
-    parts: dict[str, int] = {}  # the same for "loss" and for "grad norm"
+    parts: dict[str, int] = {}  # where each first strays, or only one side has a number
     first_nan: dict[str, int] = {}  # where each is first no number, on either side
 
     @property
@@ -44,7 +45,7 @@ def deviation(reference: Series, other: Series, floor: Deviation | None = None) 
             for most in _largest(_relative(a, b)):
                 largest[name] = max(most, largest.get(name, 0))
             rounding = (floor and floor.largest[name]) or 0
-            allowed = max(DIVERGED_BEYOND, BEYOND_THE_FLOOR * rounding)
+            allowed = max(DIVERGED_BEYOND[name], BEYOND_THE_FLOOR * rounding)
             with np.errstate(invalid="ignore"):
                 strays = np.abs(b - a) > np.maximum(allowed * np.abs(a), _PRINTED_TO[name])
             known_a, known_b = np.isfinite(a), np.isfinite(b)
@@ -56,7 +57,7 @@ def deviation(reference: Series, other: Series, floor: Deviation | None = None) 
                     firsts.setdefault(name, int(iteration[at.argmax()]))
     if not (largest or parts or first_nan):
         return None
-    first = min(parts.values(), default=None)
+    first = parts.get("loss", parts.get("grad norm"))
     return Deviation(largest.get("loss"), largest.get("grad norm"), first, count, parts, first_nan)
 
 

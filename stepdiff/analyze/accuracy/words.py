@@ -150,8 +150,9 @@ def caveats(numbers: Numbers, a: str, b: str) -> Iterator[str]:
 
 
 def parting(logs: Deviation) -> str:
-    names = [_PLURAL[name] for name, at in logs.parts.items() if at == logs.first_divergence]
-    return f"The {names[0]} part at iteration {logs.first_divergence}."
+    (first, at), *later = sorted(logs.parts.items(), key=lambda part: part[1])
+    rest = "".join(f", and the {_PLURAL[name]} at {then}" for name, then in later if then > at)
+    return f"The {_PLURAL[first]} part at iteration {at}{rest}."
 
 
 def _some(modules: list[str]) -> str:

@@ -59,7 +59,7 @@ class Notes:
         if issubclass(type(tensor), torch.nn.Parameter) or tensor.is_inference():
             return self._read(tensor)
         known = self._known.get(id(tensor))
-        if not (known and known[0]() is tensor and known[1] == tensor._version):
+        if not (known and known[1] == tensor._version and known[0]() is tensor):
             known = self._known[id(tensor)] = ref(tensor), tensor._version, self._read(tensor)
         return known[2]
 

@@ -111,12 +111,12 @@ def _deviations(runs: Evidence) -> Blocks:
             attempt(runs.loss_deviation, arm, against),
             attempt(runs.grad_norm_deviation, arm, against),
             attempt(runs.first_grad_norm_deviation, arm, against),
-            runs.deviation(arm, against).first_divergence,
+            runs.deviation(arm, against).parts.get("loss"),
             None if same is None or not is_meant_to_be else "bit-identical" if same else "differ",
         ]
 
     header = ["", "Against", "Loss", "Grad norm", "Grad norm in step 1"]
-    header += ["Either parts at step", "Parameters at the end"]
+    header += ["Loss parts at step", "Parameters at the end"]
     steps = runs.deviation(*_pairs(runs)[0]).iterations
     yield Table(
         header,
