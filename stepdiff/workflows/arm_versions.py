@@ -16,8 +16,7 @@ from stepdiff.measure.backlog import Backlog
 from stepdiff.measure.jobs import Job
 from stepdiff.measure.reuse import runs_of, set_aside
 from stepdiff.measure.sources.history import Revision
-from stepdiff.records.bisection import FOLDER
-from stepdiff.records.culprit import Explainable
+from stepdiff.records.bisection import FOLDER, Measure
 from stepdiff.records.errors import InputError
 from stepdiff.records.questions import FLOOR, NEEDS
 from stepdiff.records.run import Purpose, Role, StoredRun, load_runs
@@ -56,7 +55,7 @@ class ArmVersions:
         self._asked_for: set[str] = set()  # fingerprints
         self._first: tuple[Job, str] | None = None  # with its fingerprint when the search began
 
-    def settle_on(self, on: Explainable, point: Point) -> Job:
+    def settle_on(self, on: Measure, point: Point) -> Job:
         """Keeps to the first of the machine's settings and worlds that can answer."""
         purpose = NEEDS[on].verdict
         jobs = [stage[0] for stage in self._plan([point], purpose) if stage]
