@@ -43,9 +43,10 @@ def _difference(numbers: Numbers, found: Judged, a: str, b: str) -> Iterator[str
         yield f"{b} is given other data than {a}, first in {what(gap)} ({at})."
         yield "Nothing after that can be compared."
     else:
-        yield f"{b} computes something else than {a}, first in {what(gap)} ({at})."
+        yield f"{b} computes other numbers than {a}, first in {what(gap)} ({at})."
         floor = f", where rounding gives {Relative(found.floor)}" * math.isfinite(gap.relative)
-        yield f"It differs {size(gap)}{floor}. {_where_to_look(numbers, gap)}"
+        how = f"It is all zero in {b}" if gap.scale == -1 else f"It differs {size(gap)}{floor}"
+        yield f"{how}. {_where_to_look(numbers, gap)}"
 
 
 def _where_to_look(numbers: Numbers, gap: Gap) -> str:
@@ -115,9 +116,7 @@ def size(gap: Gap) -> str:
         return f"in size, with {gap.size_b:,} numbers against {gap.size:,}"
     if math.isinf(gap.relative):
         return "from a baseline that is all zero"
-    if gap.scale == -1:
-        return "by being all zero"
-    if gap.scale > 1 or abs(gap.scale) > max(0.5, 0.9 * gap.relative):
+    if gap.scale > 1 or (gap.scale > -1 and abs(gap.scale) > max(0.5, 0.9 * gap.relative)):
         return f"by a factor of {1 + gap.scale:.3g}"
     return f"by {'at least ' * gap.by_norm}{Relative(gap.relative)}"
 

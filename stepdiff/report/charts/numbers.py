@@ -56,7 +56,7 @@ def numbers_chart(rows: Sequence[LedgerRow], first: LedgerRow | None, arm: Label
         entries.append((ring, wrapped(f"First: {first.module or 'the model'}", 50)))
     powers = np.arange(high, low - 1, -((high - low) // 6 + 1))
     axes.set_yticks([zero, *powers], ["identical", *(f"1e{p:.0f}" if p else "1" for p in powers)])
-    axes.set_xticks(np.arange(len(order)) + 0.5, order)
+    axes.set_xticks(np.arange(len(order)) + 0.5, order, fontsize="small")
     axes.vlines(range(1, len(order)), zero, high, MUTED, lw=0.6)
     axes.grid(False, axis="x")
     axes.set(xlim=(0, len(order)), ylim=(zero - (high - zero) / 30, high + (high - zero) / 30))

@@ -59,12 +59,16 @@ def _table(numbers: Numbers, rows: Sequence[LedgerRow], first: LedgerRow) -> Tab
         is_blamed = row is first and numbers.first_difference
         remark = "first" if is_blamed else "" if row.inputs_agree else "inputs differ"
         module = code(row.module) or "the model"
-        figures = _relative(row.relative) or "identical", _relative(row.floor)
+        figures = _relative(row.relative) or "identical", _floor(row.floor)
         return [module, row.phase, row.tensor, *figures, remark, site(row.site)]
 
     header = ["Module", "Phase", "Tensor", "Difference", "Rounding", "", "Source"]
     title = f"Where the numbers differ ({_moment(numbers).lower()})"
     return Table(header, list(map(cells, rows)), title)
+
+
+def _floor(value: float) -> str:
+    return "any" if math.isinf(value) else _relative(value)
 
 
 def _relative(value: float) -> str:
