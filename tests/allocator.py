@@ -75,6 +75,9 @@ class Allocator:
                 left.size += right.size
                 blocks.remove(right)
 
+    def reserve(self, size):
+        self._grow(size, small=False)
+
     def empty_cache(self):
         for segment in list(self.segments):
             block, *others = segment[1]

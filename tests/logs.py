@@ -20,11 +20,12 @@ def iteration_line(iteration, ms=100.0, loss=10.0, norm=1.5, stamp="", batch=64,
     )
 
 
-def memory_line(iteration, peak_mib, rank=0):
+def memory_line(iteration, peak_mib, rank=0, held=None, reserved=None):
+    held, reserved = held or peak_mib / 2, reserved or peak_mib + 100
     return (
-        f"[Rank {rank}] (after {iteration} iterations) memory (MB) | allocated: {peak_mib / 2:.2f}"
-        f" | max allocated: {peak_mib:.2f} | reserved: {peak_mib + 100:.2f}"
-        f" | max reserved: {peak_mib + 100:.2f}\n"
+        f"[Rank {rank}] (after {iteration} iterations) memory (MB) | allocated: {held:.2f}"
+        f" | max allocated: {peak_mib:.2f} | reserved: {reserved:.2f}"
+        f" | max reserved: {reserved:.2f}\n"
     )
 
 
@@ -50,6 +51,30 @@ def training_log(ms=100.0, steps=12, seed=0, peaks=(), averaged=False, batch=64,
         lines.append(iteration_line(index + 1, time, loss, stamp=stamp, batch=batch))
         lines += [memory_line(index + 1, peak) for peak in peaks[index : index + 1]]
     return "".join(lines)
+
+
+def steps_log(steps=40, ms=100.0, planned=0, first=1, every=1, seed=0, after="", **fields):
+    """`ms`, `after` and the line's `fields` may be functions of the iteration. By default the run
+    reaches its last iteration."""
+    jitter, lines, last = random.Random(seed), [BEGINS], first + steps - 1
+    for at in range(first + every - 1, last + 1, every):
+        given = {"ms": ms, "after": after, **fields}
+        values = {name: value(at) if callable(value) else value for name, value in given.items()}
+        values["ms"] *= jitter.uniform(0.998, 1.002) * (1 if lines[1:] else 30)
+        text = values.pop("after")
+        line = iteration_line(at, **values).replace(f"/{1000:8d}", f"/{planned or last:8d}")
+        lines.append(line + text)
+    return "".join(lines)
+
+
+def write_side(folder, runs=3, head="", tail="", **options):
+    for seed in range(runs):
+        write(folder / f"run{seed}.log", head + steps_log(seed=seed, **options) + tail)
+    return folder
+
+
+def warned(result, *words):
+    return any(all(word in warning for word in words) for warning in result["warnings"])
 
 
 def write(path, text):

@@ -9,23 +9,40 @@ from stepdiff.analyze.config import same_value, setting
 from stepdiff.analyze.question import Caveat
 from stepdiff.analyze.series import Series
 from stepdiff.analyze.side import Side
+from stepdiff.analyze.status.question import how_far
 from stepdiff.analyze.time.difference import timed
 from stepdiff.megatron_facts.flags import MUST_MATCH, SLOWS_STEPS
+from stepdiff.megatron_facts.log_endings import CRASH
 from stepdiff.read.log import why_no_readings
+from stepdiff.records.launch import Value
 from stepdiff.records.secrets import redact_text, secrets_in_args
 
 FEW_STEPS = 5
 DRIFT_BEYOND = 0.05
 
 
-def unlike_sides(a: Side, b: Side) -> Iterator[str]:
-    for name, words in MUST_MATCH.items():
+def unlike_work(a: Side, b: Side) -> Iterator[tuple[str, Value, Value]]:
+    """What differs, of all that makes two runs do the same work on the same machine."""
+    named = set()
+    for name, words in (MUST_MATCH | {"traced_gpu": MUST_MATCH["gpu"]}).items():
         x, y = setting(a.settings, name), setting(b.settings, name)
-        if x is not None and y is not None and not same_value(x, y):
-            yield f"The {words} differs: {x} in {a.name}, {y} in {b.name}."
+        if x is not None and y is not None and not same_value(x, y) and words not in named:
+            named.add(words)
+            yield words, x, y
+
+
+def unlike_sides(a: Side, b: Side) -> Iterator[str]:
+    for words, x, y in unlike_work(a, b):
+        yield f"The {words} differs: {x} in {a.name}, {y} in {b.name}."
     seeds = [setting(side.settings, "seed") for side in (a, b)]
     if None not in seeds and not same_value(*seeds):
         yield "The seed differs, so the losses are not expected to agree."
+    trainers = [
+        {one.log.trainer or "Megatron" for one in timed(s.series)} - {"pasted"} for s in (a, b)
+    ]
+    if all(trainers) and trainers[0] != trainers[1]:
+        x, y = (", ".join(sorted(names)) for names in trainers)
+        yield f"The logs are of different kinds, whose steps may not be alike: {x} and {y}."
     in_a, in_b = (next(filter(None, map(log_interval, side.series)), None) for side in (a, b))
     if in_a and in_b and in_a != in_b:
         yield (
@@ -59,8 +76,6 @@ def _about_side(side: Side) -> Iterator[Caveat | str]:
     for series in side.series:
         yield from _about_run(series)
     yield from _about_mixture(side)
-    if side.snapshots_found > 1:
-        yield f"of {side.snapshots_found} snapshots, the one with the highest peak is used"
     for launch in side.launches[:1]:
         if launch.unresolved:
             yield f"the launch script depends on {', '.join(launch.unresolved)}, not set in it"
@@ -104,18 +119,26 @@ def _about_run(series: Series) -> Iterator[Caveat | str]:
             )
         elif run.where.peers == "fake" and len(series.step_ms):
             yield _routine("its times are host time, one rank: the other ranks were fake")
-    elif not log.has_readings:
+    elif not (log.has_readings or log.crashed):
         yield f"a log has {why_no_readings(log).rstrip('.')}"
-    elif not len(log.iteration) and not log.oom:
+    elif not (len(log.iteration) or log.oom or log.crashed):
         yield "a log has no iteration lines: the last rank prints them, on the last node"
+    yield from about_log(series)
+    if 0 < len(series.step_ms) < FEW_STEPS and not series.start_up_only:
+        yield f"a run has only {len(series.step_ms)} timed line(s)"
+
+
+def about_log(series: Series) -> Iterator[str]:
+    """What is amiss in one run, whatever it is compared with."""
+    log = series.log
     if log.oom:
         yield "a run ran out of memory (OOM), so its true peak is above any that it printed"
-    elif log.crashed:
-        yield "a run crashed"
+    elif log.crashed and not series.run:
+        yield f"a run {(log.death or CRASH).words}{how_far(log)}"
     if log.skipped_steps:
         yield f"a run skipped {log.skipped_steps} step(s), which do less work"
-    if nans := log.nan_steps or _lines_without_loss(series) - log.skipped_steps:
-        yield from [f"a run has {nans} step(s) with a NaN or infinite loss"] * (nans > 0)
+    if nans := nan_steps(series):
+        yield f"a run has {nans} step(s) with a NaN or infinite loss"
     if restarts := [start for start in log.starts if start > log.iteration[0]]:
         yield (
             f"a log restarts at iteration {restarts[0]}, and the later readings are used. "
@@ -129,17 +152,17 @@ def _routine(text: str) -> Caveat:
     return Caveat(text, routine=True)
 
 
-def _lines_without_loss(series: Series) -> int:
+def nan_steps(series: Series) -> int:
+    """A skipped step has no loss either, and some logs never print one."""
     missing = int(np.isnan(series.loss).sum())
-    return missing if missing < len(series.loss) else 0
+    unexplained = missing - series.log.skipped_steps if missing < len(series.loss) else 0
+    return series.log.nan_steps or max(unexplained, 0)
 
 
 def _about_steps(series: Series) -> Iterator[str]:
     steps = series.step_ms
     if series.start_up_only:
         yield "a log has only its first line, whose time includes start-up"
-    elif len(steps) < FEW_STEPS:
-        yield f"a run has only {len(steps)} timed line(s)"
     if third := len(steps) // 3 if len(steps) >= 9 else 0:
         drift = np.median(steps[-third:]) / np.median(steps[:third]) - 1
         if abs(drift) > DRIFT_BEYOND:

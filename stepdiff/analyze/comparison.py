@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from stepdiff.analyze.accuracy.question import AccuracyQuestion
-from stepdiff.analyze.caveats import about_each_side, unlike_sides
+from stepdiff.analyze.caveats import about_each_side, unlike_sides, unlike_work
 from stepdiff.analyze.collectives import CollectivesQuestion
 from stepdiff.analyze.config import ConfigRow, config_difference
 from stepdiff.analyze.known_causes import Suspect, suspects
@@ -14,6 +14,7 @@ from stepdiff.analyze.question import Caveat, Question
 from stepdiff.analyze.side import Side
 from stepdiff.analyze.status.question import StatusQuestion
 from stepdiff.analyze.time.question import TimeQuestion
+from stepdiff.analyze.timers import TimersQuestion
 from stepdiff.megatron_facts.flags import TO_GET_ARGUMENTS
 from stepdiff.records.secrets import redact_text
 
@@ -38,6 +39,12 @@ class Comparison:
         self.memory, self.accuracy = ask(MemoryQuestion), ask(AccuracyQuestion)
         self.collectives = ask(CollectivesQuestion)
         self.questions = (self.status, self.time, self.memory, self.accuracy, self.collectives)
+        self.timers = TimersQuestion(self.time)
+
+    @property
+    def with_ledgers(self) -> tuple[Question, ...]:
+        """The questions, and the timers, which may split the time where no trace does."""
+        return (*self.questions[:2], self.timers, *self.questions[2:])
 
     def ask(self, name: str) -> Question:
         return next(question for question in self.questions if question.name == name)
@@ -46,12 +53,13 @@ class Comparison:
         """The answer, a sentence for each question."""
         in_order = sorted(self.questions, key=lambda one: one.name not in ("status", self._asked))
         sentences = [sentence for question in in_order for sentence in question.verdict()]
-        sentences += [sentence for question in self.questions for sentence in question.where()]
-        if sentences:
-            return sentences
-        if self.config is not None:
-            return [f"No measurements to compare; {len(self.config)} setting(s) differ."]
-        return ["No verdict: these files do not measure time or memory on both sides."]
+        sentences += [sentence for question in self.with_ledgers for sentence in question.where()]
+        if not sentences and self.config is not None and not self.time.ledger:
+            sentences = [f"No measurements to compare; {len(self.config)} setting(s) differ."]
+        elif not sentences:
+            sentences = ["No verdict: these files do not measure time or memory on both sides."]
+        gpus = ((x, y) for words, x, y in unlike_work(self.a, self.b) if words == "GPU")
+        return sentences + [f"The sides ran on different GPUs: {x} and {y}." for x, y in gpus]
 
     @cached_property
     def config(self) -> list[ConfigRow] | None:
@@ -73,7 +81,7 @@ class Comparison:
             *map(Caveat, unlike_sides(self.a, self.b)),
             *(caveat for question in self.questions for caveat in question.caveats()),
             *about_each_side(self.a, self.b),
-            *(Caveat(text) for q in self.questions if q.ledger for text in q.ledger.warnings),
+            *(Caveat(text) for q in self.with_ledgers if q.ledger for text in q.ledger.warnings),
         ]
         return [caveat._replace(text=redact_text(caveat.text)) for caveat in found]
 
@@ -85,6 +93,3 @@ class Comparison:
         wanted += [advice for question in self.questions for advice in question.to_explain()]
         has_arguments = all({"given", "resolved"} & s.settings.keys() for s in (self.a, self.b))
         return wanted if has_arguments else [*wanted, TO_GET_ARGUMENTS]
-
-    def gate_failures(self, limit: float) -> list[str]:
-        return [failure for question in self.questions for failure in question.gate_failures(limit)]

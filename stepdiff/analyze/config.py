@@ -17,7 +17,7 @@ SettingSource = Literal["version", "given", "resolved", "built", "environment", 
 Settings = dict[SettingSource, dict[str, Value]]
 
 _LISTS_ALL = ("given", "resolved", "environment")  # so that a missing name is a difference
-_TUNING = re.compile(r"(CUDA|NCCL|NVTE|TORCH|PYTORCH|CUBLAS|CUDNN|OMP|UB)_")
+_SPELLINGS = {"true": "True", "false": "False", "null": "None"}  # of YAML, and of Python
 
 
 class ConfigRow(Struct, frozen=True):
@@ -46,9 +46,12 @@ def settings_of(side: Sequence[Series], launches: Sequence[LaunchScript] = ()) -
             found.setdefault("given", without_secrets(parse_flags(given)))
             found.setdefault("environment", without_secrets({**run.environment, **run.env}))
     for launch in launches:
-        found.setdefault("given", without_secrets(launch.arguments))
-        tuning = {name: value for name, value in launch.exported.items() if _TUNING.match(name)}
-        found.setdefault("environment", without_secrets(tuning))
+        if launch.form == "command" or launch.configured:  # or else it only lists packages
+            found.setdefault("given", without_secrets(launch.configured | launch.arguments))
+            found.setdefault("environment", without_secrets(launch.environment))
+        if launch.versions:
+            printed = found.get("version", {})
+            found["version"] = without_secrets(launch.versions) | printed
         sizes = {canonical(name): value for name, value in launch.launcher.items()}
         add("observed", {n: sizes[n] for n in ("nnodes", "nproc_per_node") if n in sizes})
     return found
@@ -82,7 +85,7 @@ def setting(settings: Settings, name: str) -> Value | None:
     for origin in origins:
         for spelled, value in settings.get(origin, {}).items():
             if canonical(spelled).rpartition(".")[2] == name:  # Bridge's have a section
-                return value
+                return _SPELLINGS.get(value.lower(), value) if isinstance(value, str) else value
     return None
 
 
@@ -134,7 +137,7 @@ def _comparable(value: Value | None) -> list[float | str] | None:
 def _number_or_word(word: str) -> float | str:
     if re.fullmatch(r"[-+]?(\d{1,15}(\.\d*)?|\.\d+)([eE][-+]?\d+)?", word):
         return float(word)
-    return word
+    return _SPELLINGS.get(word.lower(), word)
 
 
 def imported_versions(run: Run) -> dict[str, str]:

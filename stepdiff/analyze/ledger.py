@@ -53,6 +53,7 @@ R = TypeVar("R", bound=Row)
 class Ledger(Generic[R]):
     unit: ClassVar[Kind]
     is_exact: ClassVar[bool]  # whether its rows repeat from run to run
+    row_is: ClassVar[str] = "function"
     columns: ClassVar[tuple[Column, ...]]
     json_keys: ClassVar[tuple[str, ...]]
 

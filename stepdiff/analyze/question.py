@@ -113,6 +113,10 @@ class Question:
         """Why B does not pass, where 0.05 allows it 5% more than A."""
         yield from ()
 
+    def gate_doubts(self, limit: float) -> Iterator[str]:
+        """Why B, if it does not fail, is not shown to pass."""
+        yield from ()
+
     def symptom(self, sign: int) -> Collection[str] | None:
         """Where B (+1) or A (-1) is the worse; None if it is not. What nothing measured is
         looked for in B."""

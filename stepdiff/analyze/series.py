@@ -18,6 +18,7 @@ class Series(Struct, kw_only=True, eq=False):
     name: str
     timed_iteration: Ints
     step_ms: Floats  # without start-up
+    batch: Ints  # the global batch size of each of those steps, or 0
     iteration: Ints
     loss: Floats  # NaN where a line has none
     grad_norm: Floats
@@ -42,12 +43,13 @@ def log_series(log: Log, name: str = "", run: Run | None = None) -> Series:
     """Takes the log over and corrects it in place: it may be too large to copy."""
     starts = start_rows(log)
     restored = restore_second_lines(log, starts)
-    timed_iteration, step_ms, start_up_only = _step_times(log, starts, run)
-    losses = log if may_show(run, "accuracy") else Log()
+    timed_iteration, step_ms, batch, start_up_only = _step_times(log, starts, run)
+    losses = log if log.numbered and may_show(run, "accuracy") else Log()
     return Series(
         name=name,
         timed_iteration=timed_iteration,
         step_ms=step_ms,
+        batch=batch,
         iteration=losses.iteration,
         loss=losses.lm_loss,
         grad_norm=losses.grad_norm,
@@ -64,19 +66,20 @@ def may_show(run: Run | None, quantity: Quantity) -> bool:
     return not run or (run.ok and run.where.valid_for(quantity))
 
 
-def _step_times(log: Log, starts: list[int], run: Run | None) -> tuple[Ints, Floats, bool]:
+def _step_times(log: Log, starts: list[int], run: Run | None) -> tuple[Ints, Floats, Ints, bool]:
     """The log's steady steps, else the probe's, else the log's start-up; and whether it is that."""
     if run and not (run.purpose == "timing" and may_show(run, "time")):
-        return log.iteration[:0], log.step_ms[:0], False
+        return log.iteration[:0], log.step_ms[:0], log.batch[:0], False
     timed = log.step_ms > 0
     steady = timed.copy()
     steady[starts] = False
-    if run and run.per_rank and not steady.any():
+    if run and run.per_rank and (log.trainer or not steady.any()):
         step_ms = np.array(run.per_rank[-1].step_ms)
-        return np.arange(2, len(step_ms) + 2, dtype=np.int32), step_ms, False
+        steps = np.arange(2, len(step_ms) + 2, dtype=np.int32)
+        return steps, step_ms, np.zeros_like(steps), False
     start_up_only = bool(timed.any() and not steady.any())
     rows = _as_slice(timed if start_up_only else steady)
-    return log.iteration[rows], log.step_ms[rows], start_up_only
+    return log.iteration[rows], log.step_ms[rows], log.batch[rows], start_up_only
 
 
 def _as_slice(mask: np.ndarray) -> slice | np.ndarray:
@@ -87,7 +90,7 @@ def _as_slice(mask: np.ndarray) -> slice | np.ndarray:
 
 def _memory(log: Log, run: Run | None) -> list[MemoryReading]:
     """The log's readings, and the probe's after the last step."""
-    memory = [line for line in log.memory if line.max_allocated_bytes]
+    memory = [line for line in log.memory if line.max_allocated_bytes or line.most_reserved_bytes]
     if not run:
         return memory
     readings = {(line.iteration, line.rank or 0): line for line in memory}

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from stepdiff.analyze.config import Settings, settings_of
 from stepdiff.analyze.series import Series, run_series
+from stepdiff.megatron_facts.log_wording import FACTS
 from stepdiff.read.snapshot import read_snapshot
 from stepdiff.read.trace import read_traces
 from stepdiff.records.errors import InputError
@@ -15,6 +16,8 @@ from stepdiff.records.launch import LaunchScript
 from stepdiff.records.run import Purpose, Run, StoredRun
 from stepdiff.records.snapshot import Snapshot
 from stepdiff.records.trace import Trace
+
+UNKNOWN_RANK = -1  # of a snapshot whose name does not tell
 
 
 @dataclass(eq=False, kw_only=True)
@@ -30,7 +33,6 @@ class Side:
     peak_from: Purpose | None = None  # of an arm: the runs whose counters give its memory
     launches: list[LaunchScript] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # about files that could not serve
-    snapshots_found: int = 0
     snapshots: dict[int, Snapshot] = field(default_factory=dict)
 
     @property
@@ -52,7 +54,14 @@ class Side:
 
     @cached_property
     def settings(self) -> Settings:
-        return settings_of(self.series, self.launches)
+        settings = settings_of(self.series, self.launches)
+        devices = set() if self.is_arm else {trace.device for trace in self.traces} - {""}
+        if devices:
+            model = ", ".join(sorted(devices))
+            family = FACTS["gpu"].search(model)  # as it would be read from a log
+            traced = {"gpu": family[1] if family else model, "traced_gpu": model}
+            settings["observed"] = {**traced, **settings.get("observed", {})}
+        return settings
 
     @cached_property
     def traces(self) -> list[Trace]:

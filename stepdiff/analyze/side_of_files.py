@@ -1,13 +1,14 @@
 """A side from all that a file, or a folder of them, holds."""
 
+import re
 from collections import defaultdict
 from pathlib import Path
 
 from stepdiff.analyze.series import Series, log_series, may_show
-from stepdiff.analyze.side import Side
+from stepdiff.analyze.side import UNKNOWN_RANK, Side
 from stepdiff.read.files import DamagedArchive
-from stepdiff.read.folder import files_in, group_launches, run_in
-from stepdiff.read.kind import form_of, read_log_or_launch
+from stepdiff.read.folder import files_in, group_launches, one_launch, run_in
+from stepdiff.read.kind import WOULD_SERVE, form_of, read_log_or_launch
 from stepdiff.read.log import merge_logs, why_no_readings
 from stepdiff.read.snapshot import read_snapshot
 from stepdiff.records.errors import InputError, KindNotRead
@@ -15,6 +16,11 @@ from stepdiff.records.launch import LaunchScript
 from stepdiff.records.log import Log
 from stepdiff.records.run import RUN_FILE, Run
 from stepdiff.records.world import Quantity
+
+_RANK = re.compile(r"(?i)(?<![a-z])rank[-_.=]?(\d{1,6})(?!\d)")
+_MEGATRONS_RANK = re.compile(
+    r"(?i)(?<!iter)(?<!step)(?<!run)(?<!iteration)_(\d{1,6})(?:\.[a-z]\w*)*$"
+)
 
 
 def read_side(path: Path, name: str) -> Side:
@@ -29,11 +35,18 @@ def read_side(path: Path, name: str) -> Side:
     again = [file for file in traces if (run := found.run_of(file)) and run.role == "control"]
     again = again if len(again) < len(traces) else []
     snapshots = {f: read_snapshot(f) for f in found.snapshots if found.allows(f, "memory")}
-    has_runs = any(one.run or one.log.has_readings for one in series)
+    has_runs = any(
+        one.run or one.log.has_readings or one.log.crashed or one.log.arguments for one in series
+    )
     if not (found.traces or found.snapshots or found.launches or has_runs):
         raise found.refusal()
-    # Loose snapshots do not say whose they are, so the highest stands for the side.
-    highest = sorted(snapshots, key=lambda file: -snapshots[file].peak_allocated_bytes)[:1]
+    rising = sorted(snapshots, key=lambda file: snapshots[file].peak_allocated_bytes)
+    highest = {_rank_in_name(file, path, len(rising)): file for file in rising}
+    if len(highest) < len(rising):
+        of_a_rank = " of each rank" * (UNKNOWN_RANK not in highest)
+        found.notes.append(
+            f"of {len(rising)} snapshots, the one{of_a_rank} with the highest peak is used"
+        )
     control = Side(name=name, series=[], trace_files=again, snapshot_files={})
     side = Side(
         name=name,
@@ -41,14 +54,20 @@ def read_side(path: Path, name: str) -> Side:
         series=series,
         trace_files=[file for file in traces if file not in again],
         control=control if control.traces else None,
-        snapshot_files=dict(enumerate(highest)),
-        snapshots=dict(enumerate(map(snapshots.__getitem__, highest))),
-        snapshots_found=len(snapshots),
-        launches=sorted(found.launches, key=lambda launch: -len(launch.arguments)),
+        snapshot_files=highest,
+        snapshots={rank: snapshots[file] for rank, file in highest.items()},
+        launches=one_launch(found.launches),
         notes=found.notes,
     )
     _ = side.traces
     return side
+
+
+def _rank_in_name(file: Path, root: Path, snapshots: int) -> int:
+    """Megatron ends the name with the rank, but a lone file's number may be anything."""
+    named = _RANK.findall(file.name) or _RANK.findall(str(file.relative_to(root)))
+    found = named or _MEGATRONS_RANK.findall(file.name) * (snapshots > 1)
+    return int(found[-1]) if found else UNKNOWN_RANK
 
 
 class _SortedFiles:
@@ -60,7 +79,7 @@ class _SortedFiles:
         self.logs: dict[Path, Log] = {}
         self.traces: list[Path] = []
         self.snapshots: list[Path] = []
-        self.launches: list[LaunchScript] = []
+        self.launches: dict[Path, LaunchScript] = {}
         self.runs: dict[Path, Run | None] = {}
         self.notes: list[str] = []
         self.skipped: list[InputError] = []
@@ -96,9 +115,9 @@ class _SortedFiles:
         elif form == "snapshot" or (form == "pickle" and not self.in_folder):
             self.snapshots.append(file)
         elif form == "text":
-            record = read_log_or_launch(file)
+            record = read_log_or_launch(file, self.root if self.in_folder else None)
             if isinstance(record, LaunchScript):
-                self.launches.append(record)
+                self.launches[file] = record
             elif record.tells_of_a_run or record.facts or not self.in_folder:
                 self.logs[file] = record
 
@@ -107,10 +126,24 @@ class _SortedFiles:
         for file in self.logs:
             in_runs[file.parent].append(file)
         loose = {file: log for file, log in self.logs.items() if not self.run_of(file)}
+        loose = self._without_second_records(loose)
         series = [
             self._series(in_runs[folder], folder, run) for folder, run in self.runs.items() if run
         ]
         return series + [self._series(group, group[0], None) for group in group_launches(loose)]
+
+    def _without_second_records(self, logs: dict[Path, Log]) -> dict[Path, Log]:
+        """Beside Megatron's lines, a trainer's own record or a note tells of the same runs."""
+        rating = {
+            file: (log.numbered, not log.trainer)
+            for file, log in logs.items()
+            if len(log.iteration)
+        }
+        best = max(rating.values(), default=None)
+        for file in (file for file in rating if rating[file] != best):
+            self.notes.append(f"the steps in {file.name} were left out, as other logs tell more")
+            logs[file] = logs[file].without_steps()
+        return logs
 
     def _series(self, files: list[Path], name: Path, run: Run | None) -> Series:
         log = merge_logs([self.logs[file] for file in files])
@@ -121,7 +154,7 @@ class _SortedFiles:
     def refusal(self) -> InputError:
         if not self.in_folder:
             return self.skipped[0]
-        example = f" ({self.skipped[0]})" if self.skipped else ""
+        example = f" ({self.skipped[0]})" if self.skipped else f". {WOULD_SERVE}"
         return InputError(
             f"{self.root}: no log, trace, snapshot or launch script in it can serve{example}"
         )

@@ -5,6 +5,7 @@ import importlib
 import sys
 from collections.abc import Sequence
 
+from stepdiff.cli.output import print_note
 from stepdiff.records.errors import InputError
 
 COMMANDS = {
@@ -31,16 +32,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = _parse(list(sys.argv[1:] if argv is None else argv))
         return arguments.run(arguments)
     except InputError as error:
-        print(f"stepdiff: {error}", file=sys.stderr)
+        print_note(str(error))
         return 2
     except ModuleNotFoundError as error:
         package = (error.name or "").partition(".")[0]
         if not (extra := next((name for name, held in _EXTRAS.items() if package in held), "")):
             raise
-        print(f"stepdiff: this needs {package}: install stepdiff[{extra}]", file=sys.stderr)
+        print_note(f"this needs {package}: install stepdiff[{extra}]")
         return 2
     except KeyboardInterrupt:
-        print("stepdiff: interrupted. Finished runs are kept; rerun to resume.", file=sys.stderr)
+        print_note("interrupted. Finished runs are kept; rerun to resume.")
         return 130
 
 

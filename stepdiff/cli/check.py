@@ -4,6 +4,8 @@ import os
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
+from msgspec.structs import replace
+
 from stepdiff.case import find_project, requested_cases
 from stepdiff.cli.options import (
     add_measuring_arguments,
@@ -26,6 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     # Here, so that --help does not wait for numpy.
+    from stepdiff.analyze.comparison import Comparison
     from stepdiff.analyze.findings import Findings
     from stepdiff.report.blocks import Bullets
     from stepdiff.report.labels import where
@@ -35,8 +38,12 @@ def run(arguments: Namespace) -> int:
     case, *others = requested_cases(project, request)
     if others:
         raise InputError(f"check takes one case; allowed: {', '.join(project.case_names)}")
+    arguments.same_numbers |= arguments.fail_over is not None
     runs = None  # a gate must not pass on recorded runs, so what is measured here is judged alone
     if request.world != "recorded":
+        if arguments.same_numbers:
+            settings = {n: replace(one, fingerprints=True) for n, one in case.settings.items()}
+            case = replace(case, settings=settings)
         plan = checked_plan(project, case, request, selection_from(arguments, arguments.offline))
         data = (arguments.data or project.local).resolve()
         runs = list(measure_plan(plan, case, data, request.remeasure).runs)
@@ -46,6 +53,11 @@ def run(arguments: Namespace) -> int:
             pack_runs(runs, arguments.archive)
     findings = Findings(project, case, request, only=runs)
     comparison = findings.comparison_of()
+    # B may fail in one world alone, as with real ranks, and that need not be the one that leads.
+    statuses = [comparison.status, *(one.compare().status for one in findings.evidence)]
+    worst = next((one for one in statuses if one.b_fails_more), comparison.status)
+    answered = [*comparison.questions, worst]
+    comparison = Comparison(comparison.a, comparison.b, answered, case.question)
 
     def blocks(public: bool) -> Any:
         if public:

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from stepdiff.case import find_project
-from stepdiff.cli.output import print_json
+from stepdiff.cli.output import print_json, print_text
 from stepdiff.workflows.keep import keep_runs
 
 
@@ -28,7 +28,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print_json({"added": added, "skipped": skipped})
         return 0
-    print(f"{len(added)} runs added to {project.data}")
+    print_text(f"{len(added)} runs added to {project.data}")
     if skipped:
-        print(f"{len(skipped)} skipped: their ranks were to have a GPU each, and shared one")
+        print_text(f"{len(skipped)} skipped: their ranks were to have a GPU each, and shared one")
     return 0

@@ -2,30 +2,56 @@
 
 import os
 import sys
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TextIO
 
-import msgspec
+from stepdiff.records.errors import InputError
 
 
 def print_text(text: str) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
-    try:
+    with _stdout() as stream:
+        encoding = stream.encoding or "utf-8"
         print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
-    except BrokenPipeError:  # as after `| head`
-        _discard_the_rest()
 
 
 def print_json(content: Any) -> None:
     """NaN becomes null. Always UTF-8, whatever the locale."""
-    sys.stdout.flush()
+    import msgspec  # here, so that --help needs only the standard library
+
+    with _stdout() as stream:
+        stream.flush()
+        stream.buffer.write(msgspec.json.encode(content))
+        stream.buffer.write(b"\n")
+        stream.buffer.flush()
+
+
+def print_note(text: str) -> None:
+    """On stderr. If that is full or closed, the exit status must still be the command's."""
+    with suppress(OSError):
+        if sys.stderr:
+            with _discarding_on_error(sys.stderr):
+                print(f"stepdiff: {text}", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def _stdout() -> Iterator[TextIO]:
+    if not sys.stdout:
+        raise InputError("cannot write the output: stdout is closed")
     try:
-        sys.stdout.buffer.write(msgspec.json.encode(content))
-        sys.stdout.buffer.write(b"\n")
-        sys.stdout.buffer.flush()
-    except BrokenPipeError:
-        _discard_the_rest()
+        with _discarding_on_error(sys.stdout):
+            yield sys.stdout
+    except BrokenPipeError:  # as after `| head`
+        pass
+    except OSError as error:
+        raise InputError(f"cannot write the output: {error.strerror}") from error
 
 
-def _discard_the_rest() -> None:
-    """Or Python would fail again, with a traceback, when it flushes at exit."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+@contextmanager
+def _discarding_on_error(stream: TextIO) -> Iterator[None]:
+    """Or Python would fail again, with a status of its own, when it flushes at exit."""
+    try:
+        yield
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        raise

@@ -4,7 +4,7 @@ import argparse
 
 from stepdiff.case import find_project, requested_cases
 from stepdiff.cli.options import add_request_arguments, request_from, selection_from
-from stepdiff.cli.output import print_json
+from stepdiff.cli.output import print_json, print_text
 from stepdiff.workflows.measure import prepare_case
 
 
@@ -23,5 +23,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print_json({"cache": str(project.cache), "overlays": sorted(map(str, overlays))})
     else:
-        print(f"{len(overlays)} overlays are ready. Take {project.cache} along with the project.")
+        print_text(
+            f"{len(overlays)} overlays are ready. Take {project.cache} along with the project."
+        )
     return 0

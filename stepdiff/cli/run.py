@@ -10,7 +10,7 @@ from stepdiff.cli.options import (
     request_from,
     selection_from,
 )
-from stepdiff.cli.output import print_json
+from stepdiff.cli.output import print_json, print_text
 from stepdiff.measure.archive import pack_runs
 from stepdiff.measure.cluster.membership import ENDPOINT, NODE, NODES, cluster_from
 from stepdiff.workflows.measure import checked_plan, measure_plan
@@ -48,9 +48,9 @@ def run(arguments: argparse.Namespace) -> int:
         print_json({"runs": listed, "not_run": not_run})
         return 0
     failed = [stored for stored in runs if not stored.run.ok]
-    print(f"Runs in {data}: {len(runs) - len(failed)} ok, {len(failed)} not")
+    print_text(f"Runs in {data}: {len(runs) - len(failed)} ok, {len(failed)} not")
     for stored in failed:
-        print(f"  {stored.folder.name}: {stored.run.status}. {stored.run.error}")
+        print_text(f"  {stored.folder.name}: {stored.run.status}. {stored.run.error}")
     for problem in not_run:
-        print(f"  {problem}")
+        print_text(f"  {problem}")
     return 0

@@ -1,17 +1,17 @@
 """How `compare` and `check` give their answer: its form, its report and its gate."""
 
 import math
-import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from stepdiff.cli.output import print_json, print_text
+from stepdiff.cli.output import print_json, print_note, print_text
 from stepdiff.records.errors import InputError
 
 if TYPE_CHECKING:  # --help must not wait for numpy
     from stepdiff.analyze.comparison import Comparison
+    from stepdiff.analyze.gate import Gate
     from stepdiff.report.blocks import Block
     from stepdiff.report.document import Document
 
@@ -33,6 +33,11 @@ def add_verdict_arguments(parser: ArgumentParser) -> None:
         metavar="5%",
         help="exit with 1 if B takes more than this much more time or peak memory, or fails",
     )
+    parser.add_argument(
+        "--same-numbers",
+        action="store_true",
+        help="also exit with 1 if B's numbers differ beyond rounding; check's gate always does",
+    )
 
 
 def give_verdict(
@@ -43,26 +48,45 @@ def give_verdict(
     report: Callable[[], "Document"],
 ) -> int:
     """`blocks` is told whether they are for the public. Returns the exit status."""
+    from stepdiff.analyze.gate import gate
+    from stepdiff.report.blocks import Paragraph
     from stepdiff.report.formats.json import to_json
     from stepdiff.report.formats.markdown import to_markdown
     from stepdiff.report.formats.terminal import to_terminal
 
-    limit = arguments.fail_over
-    failures = [] if limit is None else comparison.gate_failures(limit)
-    if limit is not None and not (failures or any(q.direction for q in comparison.questions)):
-        raise InputError(f"{subject}: --fail-over needs step times or memory on both sides")
+    limit, same_numbers = arguments.fail_over, arguments.same_numbers
+    found = gate(comparison, limit, same_numbers) if limit is not None or same_numbers else None
+    if found and not (found.failures or found.judged):
+        needs = (
+            "--fail-over needs step times or memory"
+            if limit is not None
+            else "--same-numbers needs losses"
+        )
+        raise InputError(f"{subject}: {needs} on both sides")
     if arguments.report:
         from stepdiff.report.publish import publish
 
-        print(f"stepdiff: {publish(report(), arguments.report)}", file=sys.stderr)
+        print_note(publish(report(), arguments.report))
     if arguments.json:
-        gate = None if limit is None else {"limit": limit, "failures": failures}
-        print_json({**to_json(comparison), "gate": gate})
+        print_json({**to_json(comparison), "gate": found})
     else:
-        print_text((to_markdown if arguments.markdown else to_terminal)(blocks(arguments.markdown)))
-    if failures:
-        print(f"stepdiff: fails at {limit * 100:g}%: {'; '.join(failures)}", file=sys.stderr)
-    return 1 if failures else 0
+        shown = [
+            *blocks(arguments.markdown),
+            *([Paragraph(f"The gate {_outcome(found)}.")] if found else []),
+        ]
+        print_text((to_markdown if arguments.markdown else to_terminal)(shown))
+    if found and (found.failures or found.undecided):
+        print_note(_outcome(found).removeprefix("is "))
+    return 1 if found and found.failures else 0
+
+
+def _outcome(gate: "Gate") -> str:
+    at = "" if gate.limit is None else f" at {gate.limit * 100:g}%"
+    if gate.failures:
+        return f"fails{at}: {'; '.join(gate.failures)}"
+    if gate.undecided:
+        return f"is undecided{at}: {'; '.join(gate.undecided)}"
+    return f"passes{at}, on {', '.join(gate.judged)}"
 
 
 def _percentage(text: str) -> float:

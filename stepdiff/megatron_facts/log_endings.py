@@ -50,6 +50,14 @@ _DEATHS = {
     ],
 }
 DEATHS = [(re.compile(pattern), death) for death, some in _DEATHS.items() for pattern in some]
+# Any other launcher's words. They count only at the end of a log that stops short.
+ALARM = re.compile(
+    r"(?i:error\b(?![\w /-]*: *[-\d]+\.\d)|\b(?:fatal|failed|failure|aborted|aborting|killed"
+    r"|killing|terminated|terminating|evicted|preempted|died|panic|timed out|deadline ?exceeded"
+    r"|signal \d|(?:exit|return)\w*[ _=:(]+(?:with )?(?:code|status)?[ =:]*-?[1-9]))"
+    r"|\bSIG(?:KILL|TERM|SEGV|ABRT|BUS|ILL|FPE)\b|\bexit(?:code|Code)[ =:]+-?[1-9]"
+)
+NO_ALARM = re.compile(r"(?i:warn)|NCCL INFO|\bW\d{3,4} |\.{4}")
 
 # The first line of a traceback, or a last line that is often pasted alone.
 RAISED = [
@@ -58,7 +66,7 @@ RAISED = [
 ]
 # Just before or in a traceback that Python prints and then goes on.
 SURVIVED = re.compile(r"Exception ignored|Exception in thread|Logging error|_run_finalizers|atexit")
-LOGGED = re.compile(r"WARNING|\bW\d{4} ")  # before each line of one that is quoted in a warning
+LOGGED = re.compile(r"WARNING|\bW\d{3,4} ")  # before each line of one that is quoted in a warning
 # Training was still going on, though this rank may print no iteration lines.
 PROGRESS = (
     *("before the start of training step", "iterations) memory", "successfully saved checkpoint"),

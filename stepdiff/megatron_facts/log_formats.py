@@ -32,7 +32,7 @@ _BAR = r"\| *"
 FORMATS = [
     LineFormat(
         "ms-swift",
-        ("remaining_time",),
+        ("remaining_time", "train_speed("),
         {
             "iteration": _SWIFT_STEP,
             "planned": _SWIFT_STEP + r"\d+/",

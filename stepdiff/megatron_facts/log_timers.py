@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 
 # After "time (ms)" until 2022. Later: max, minmax or all, by --timing-log-option.
-BLOCK = re.compile(r"\(ms\)(?:(?<=time \(ms\))((?: \| [^|\n]{1,80}){1,60})|(?<=ranks \(ms\)):)")
+BLOCK = re.compile(r"\(ms\)(?:(?<=time \(ms\))( \| .{1,4000})|(?<=ranks \(ms\)):)")
 IN_A_LINE = re.compile(r"\| ([a-z][\w /-]*): (\d{1,12}\.\d\d)")
 IN_A_TABLE = re.compile(
     r"(?<![\w/-])(?:([a-z][\w/-]*) ?\.*: (?:\(\d+\.\d+, )?(\d{1,12}\.\d\d)\b"

@@ -48,7 +48,9 @@ def is_known_to_matter(name: str) -> bool:
 
 
 def is_label(name: str) -> bool:
-    return bool(_LABEL.search(_plain(name)))
+    """`optimizer.name` is a choice, and no label."""
+    is_a_choice = name.endswith(".name") and is_known_to_matter(name)
+    return bool(_LABEL.search(_plain(name))) and not is_a_choice
 
 
 def is_tuning_variable(name: str) -> bool:

@@ -69,7 +69,7 @@ def _as_flags(settings: dict[str, Tree]) -> LaunchScript:
             words += map(str, value)
         elif listed := re.fullmatch(r"\[([^]]+)\]", text := str(value).strip()):
             words += listed[1].split()
-        elif text not in ("true", "null", ""):
+        elif text.lower() not in ("true", "null", ""):
             words.append(text if re.search(r"[ |()]", text) else re.sub(r"\\(.)", r"\1", text))
     return LaunchScript(parse_flags(words), words=words)
 

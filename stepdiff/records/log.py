@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct, field
+from msgspec.structs import asdict, replace
 from numpy.typing import NDArray
 
 from stepdiff.records.run import Status
@@ -34,6 +35,10 @@ class MemoryReading(Struct, frozen=True):
     def most_reserved_bytes(self) -> int:
         return self.max_reserved_bytes or self.reserved_bytes or 0
 
+    def as_json(self) -> dict[str, int | None]:
+        unknown = {"allocated_bytes", "max_allocated_bytes"}
+        return {k: None if k in unknown and not v else v for k, v in asdict(self).items()}
+
 
 class Log(Struct, kw_only=True, eq=False):
     """Iteration lines are columns, because a log can hold millions. A missing value is NaN."""
@@ -60,6 +65,11 @@ class Log(Struct, kw_only=True, eq=False):
     facts: dict[str, str] = {}  # from other lines: world_size, global_batch_size, gpu, parameters
     versions: dict[str, str] = {}
     notes: list[str] = []  # what the reader had to leave out
+
+    def without_steps(self) -> "Log":
+        empty = Log()
+        columns = ("iteration", "step_ms", "lm_loss", "grad_norm", "batch", "starts", "memory")
+        return replace(self, **{name: getattr(empty, name) for name in columns})
 
     @property
     def crashed(self) -> bool:

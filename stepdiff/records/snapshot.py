@@ -91,6 +91,7 @@ class Snapshot(Struct, frozen=True):
     peak_step: Timeline
     warnings: tuple[str, ...] = ()
     holders: Holders | None = None
+    after_steps_bytes: tuple[int, ...] = ()  # allocated at the end of each step
 
     @property
     def peak_allocated_bytes(self) -> int:

@@ -95,6 +95,7 @@ class Trace(Struct, kw_only=True):
     tree: CallTree
     launches: Launches
     world_size: int | None = None
+    device: str = ""  # the model of the machine's GPUs
     transfers: Transfers | None = None  # the first reduced traces have only the sums in `launches`
     # Nor have they these two.
     mean_host_us: list[int] | None = None  # by node, where `tree.host_us` is a typical step's

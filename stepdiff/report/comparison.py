@@ -8,6 +8,7 @@ from stepdiff.report import summary
 from stepdiff.report.blocks import Block, Bullets, Figure, Heading, small, under
 from stepdiff.report.document import Document
 from stepdiff.report.labels import Label, world_words
+from stepdiff.report.ledger_table import ledger_table
 from stepdiff.report.sections import communication, ledgers, numbers
 from stepdiff.report.sections.accuracy import losses
 from stepdiff.report.sections.timing import Timed, steps
@@ -34,6 +35,8 @@ def comparison_report(comparison: Comparison) -> Document:
     if time.difference:
         blocks += under(2, "Step time", steps(pair.a, time, [Timed(pair.b, time)], pair.where))
     blocks += under(2, "Where the time goes", ledgers.time_ledger(time, pair))
+    if comparison.timers.ledger:
+        blocks += under(2, "Where the time goes", [ledger_table(comparison.timers, ledgers.ROWS)])
     blocks += under(2, "Collectives", communication.counts(comparison.collectives))
     held = [*ledgers.memory_over_a_step(memory, pair), *ledgers.memory_ledger(memory, pair)]
     blocks += under(2, "Where the memory goes", held)

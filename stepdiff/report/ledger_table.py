@@ -25,6 +25,7 @@ def ledger_table(
     assert ledger
     rows, unit = ledger.largest(count), unit_of(question)
     columns = [column for column in ledger.columns if details and column.kind != "code"]
+    rest = "all other functions" if ledger.row_is == "function" else "all the rest"
 
     def standing(row: Row) -> object:
         is_blamed = question.direction in (None, "up") and 0 < NOTABLE * ledger.gap <= row.delta
@@ -35,7 +36,7 @@ def ledger_table(
     def line(row: Row) -> list[object]:
         name = code(row.site) if full_paths else site(row.site)
         cells = (_cell(row, column, unit) for column in columns)
-        name_or_rest = "all other functions" if row.site == REMAINDER else name
+        name_or_rest = rest if row.site == REMAINDER else name
         return [name_or_rest, unit.show(row.delta, True), *cells, standing(row)]
 
     def whole() -> Table:
@@ -46,9 +47,9 @@ def ledger_table(
 
     total = f"{unit.show(ledger.gap, True)}{f' of {unit.whole}' * bool(unit.whole)}"
     return Table(
-        ["Function", "Change", *(column.title for column in columns), "Standing"],
+        [ledger.row_is.capitalize(), "Change", *(column.title for column in columns), "Standing"],
         list(map(line, rows)),
-        title=f"{question.quantity} by function, adding up to {total}",
+        title=f"{question.quantity} by {ledger.row_is}, adding up to {total}",
         names_last=True,
         whole=whole,
     )

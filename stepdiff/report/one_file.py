@@ -1,18 +1,23 @@
 """What `stepdiff read` prints of one file."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from msgspec import Struct
 
+from stepdiff.analyze.caveats import about_log
 from stepdiff.analyze.config import without_secrets
+from stepdiff.analyze.memory.leak import Curve, curves_in_log, curves_in_snapshots, growth
 from stepdiff.analyze.memory.ledger import bytes_by_site
-from stepdiff.analyze.series import log_series
+from stepdiff.analyze.series import Series, log_series
+from stepdiff.analyze.status.question import how_far
 from stepdiff.analyze.time.difference import summarize
 from stepdiff.analyze.units import Scale
+from stepdiff.megatron_facts.setting_names import is_training_package
 from stepdiff.read.kind import FileContent
 from stepdiff.records.launch import LaunchScript
-from stepdiff.records.log import Log
+from stepdiff.records.log import Log, MemoryReading
 from stepdiff.records.secrets import redact_text
 from stepdiff.records.snapshot import Snapshot
 from stepdiff.records.trace import Trace
@@ -33,17 +38,15 @@ def reading_json(record: FileContent) -> dict[str, Any]:
     match record:
         case Log():
             columns = (record.iteration, record.step_ms, record.lm_loss, record.grad_norm)
+            as_printed = list(map(_Iteration, *(column.tolist() for column in columns)))
             return {
                 "kind": "log",
-                "iterations": list(map(_Iteration, *(column.tolist() for column in columns))),
-                "memory": [
-                    {key: getattr(line, key) for key in line.__struct_fields__[:-1]}
-                    for line in record.memory
-                ],
+                "iterations": as_printed,
+                "memory": list(map(_memory_json, record.memory)),
                 "oom": record.oom,
                 "arguments": without_secrets(record.arguments),
                 "versions": record.versions,
-                "warnings": _log_warnings(record),
+                "warnings": _log_warnings(log_series(record)),
             }
         case Trace():
             keys = ("steps", "kernels", "kernel_us", "rank", "python_stacks")
@@ -54,7 +57,7 @@ def reading_json(record: FileContent) -> dict[str, Any]:
                 "peak_allocated_bytes": record.peak_allocated_bytes,
                 "between_steps_bytes": record.between_steps_bytes,
                 "peak_reserved_bytes": record.peak_reserved_bytes,
-                "warnings": record.warnings,
+                "warnings": [*record.warnings, *_leak(curves_in_snapshots([record]))],
             }
         case LaunchScript():
             return {
@@ -62,6 +65,8 @@ def reading_json(record: FileContent) -> dict[str, Any]:
                 "arguments": without_secrets(record.arguments),
                 "unresolved": record.unresolved,
                 "script": redact_text(record.script),
+                "environment": without_secrets(record.environment),
+                "versions": without_secrets(record.versions),
                 "warnings": list(map(redact_text, record.notes)),
             }
 
@@ -79,17 +84,44 @@ def reading_text(record: FileContent) -> str:
     return "\n".join(map(plain_text, lines))
 
 
-def _log_warnings(log: Log) -> list[str]:
-    if len(log.iteration) or log.oom:
-        return log.notes
-    return [*log.notes, "no iteration lines: the last rank prints them, on the last node"]
+def _memory_json(line: MemoryReading) -> dict[str, int | None]:
+    """The most that was reserved is listed only where a trainer prints nothing else of it."""
+    content = line.as_json()
+    if line.allocated_bytes or line.reserved_bytes is not None:
+        del content["max_reserved_bytes"]
+    return content
+
+
+def _memory_line(line: MemoryReading) -> str:
+    sizes = {"allocated": line.allocated_bytes, "at the peak": line.max_allocated_bytes}
+    if not line.allocated_bytes:
+        sizes["reserved at most"] = line.most_reserved_bytes
+    told = ", ".join(f"{_size(size)} {what}" for what, size in sizes.items() if size) or "none"
+    whose = "" if line.rank is None else f" of rank {line.rank}"
+    return f"Memory{whose} after iteration {line.iteration}: {told}."
+
+
+def _log_warnings(series: Series) -> list[str]:
+    log = series.log
+    found = [*log.notes, *about_log(series)]
+    if not (len(log.iteration) or log.oom):
+        found.append("no iteration lines: the last rank prints them, on the last node")
+    if log.stops_short:
+        found.append(f"the run stops short{how_far(log)}, and the log does not say why")
+    return found + _leak(curves_in_log(log.memory))
+
+
+def _leak(curves: Iterable[Curve]) -> list[str]:
+    grows = growth(curves)
+    return [f"memory may leak: {grows}"] if grows and grows.bytes_a_step else []
 
 
 def _log_lines(log: Log) -> list[str]:
     losses = log.lm_loss[~np.isnan(log.lm_loss)]
     series = log_series(log)
-    span = f", {log.iteration[0]} to {log.iteration[-1]}" if len(log.iteration) else ""
-    lines = [f"A training log with {len(log.iteration):,} iteration line(s){span}."]
+    span = f", {log.iteration[0]} to {log.iteration[-1]}" if len(series.iteration) else ""
+    kind = f" ({log.trainer})" * bool(log.trainer)
+    lines = [f"A training log{kind} with {len(log.iteration):,} iteration line(s){span}."]
     if len(series.step_ms):
         steps = summarize([series.step_ms])
         lines.append(
@@ -99,18 +131,10 @@ def _log_lines(log: Log) -> list[str]:
         )
     if len(losses):
         lines.append(f"Loss: {losses[0]:.7g} at first, {losses[-1]:.7g} at last.")
-    lines += [
-        f"Memory of rank {line.rank or 0} after iteration {line.iteration}: "
-        f"{_size(line.allocated_bytes)} allocated, {_size(line.max_allocated_bytes)} at the peak."
-        for line in log.memory[-LISTED:]
-    ]
-    if log.skipped_steps or log.nan_steps:
-        lines.append(f"Steps skipped: {log.skipped_steps}; with a NaN loss: {log.nan_steps}.")
+    lines += map(_memory_line, log.memory[-LISTED:])
     if log.arguments:
         lines.append(f"It lists {len(log.arguments)} arguments.")
-    if log.oom:
-        lines.append("The run ran out of memory.")
-    return lines + [f"Warning: {warning}." for warning in _log_warnings(log)]
+    return lines + [f"Warning: {warning}." for warning in _log_warnings(series)]
 
 
 def _trace_lines(trace: Trace) -> list[str]:
@@ -128,14 +152,22 @@ def _snapshot_lines(snapshot: Snapshot) -> list[str]:
         f"An allocator snapshot with a peak of {_size(snapshot.peak_allocated_bytes)} allocated.",
         *(f"  {_size(size)!s:>10}  {site}" for site, size in largest),
         *(f"Warning: {warning}" for warning in snapshot.warnings),
+        *(f"Warning: {warning}." for warning in _leak(curves_in_snapshots([snapshot]))),
     ]
 
 
 def _launch_lines(launch: LaunchScript) -> list[str]:
-    lines = [f"A launch script that starts {redact_text(launch.script) or 'a script'} with:"]
+    if launch.form == "packages":
+        versions = without_secrets(launch.versions)
+        shown = [f"  {name} {versions[name]}" for name in versions if is_training_package(name)]
+        return [f"A list of {len(versions)} package(s). Those that training uses:", *shown]
+    is_command = launch.form == "command"
+    starts = f"A launch script that starts {redact_text(launch.script) or 'a script'}"
+    lines = [f"{starts if is_command else 'A configuration'} with:"]
     for name, value in without_secrets(launch.arguments).items():
         words = [] if value is True else value if isinstance(value, list) else [str(value)]
-        lines.append(" ".join([f"  --{name}", *words]))
+        lines.append(" ".join([f"  --{name}" if is_command else f"  {name}:", *words]))
+    lines += [f"  {name}={value}" for name, value in without_secrets(launch.environment).items()]
     if launch.unresolved:
         lines.append(f"Unresolved: {', '.join(launch.unresolved)}.")
     return lines + [f"Warning: {redact_text(note)}." for note in launch.notes]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from stepdiff.analyze.bearing import most_telling
 from stepdiff.analyze.comparison import Comparison
 from stepdiff.analyze.config import ConfigRow
 from stepdiff.analyze.question import Question
@@ -21,7 +22,7 @@ def summary(comparison: Comparison, public: bool = False) -> Blocks:
     """A `public` one can be pasted into an issue."""
     yield from verdict(comparison)
     yield readings(comparison)
-    for question in comparison.questions:
+    for question in comparison.with_ledgers:
         if question.ledger and question.ledger.rows:
             yield ledger_table(question, LEDGER_ROWS, full_paths=True)
     yield from numbers.ledger(comparison.accuracy)
@@ -55,12 +56,12 @@ def readings(comparison: Comparison, source: Callable[[Question], str] = lambda 
 
 
 def config(comparison: Comparison, most: int, public: bool = True) -> Blocks:
-    """If there are too many, defaults that say nothing are left out: a release adds hundreds."""
+    """What can affect the result comes first and is always shown; the rest fills up to `most`."""
     if not (rows := comparison.config):
         if rows is not None:
             yield Paragraph("No argument or version differs, of those that both sides show.")
         return
-    shown = (rows if len(rows) <= most else list(filter(_is_telling, rows)))[:most]
+    shown = most_telling(rows, most, comparison.a.is_arm)
     left_out = len(rows) - len(shown)
     yield Table(
         ["", prose(comparison.a.name), prose(comparison.b.name)],
@@ -69,11 +70,6 @@ def config(comparison: Comparison, most: int, public: bool = True) -> Blocks:
         f"{left_out} more differ, or are listed by one side only. The JSON has all."
         * bool(left_out),
     )
-
-
-def _is_telling(row: ConfigRow) -> bool:
-    is_set = any(value not in ("", "None", "False", "[]") for value in (row.a, row.b))
-    return row.origin not in ("resolved", "built") or (is_set and None not in (row.a, row.b))
 
 
 def known_causes(comparison: Comparison) -> Bullets:

@@ -55,6 +55,28 @@ def test_the_gate(lab, capfd, limit, status):
     assert text.startswith("release 2.0 is slower") and "the other ranks simulated" in text
 
 
+def test_the_gate_sees_a_failure_in_a_world_that_does_not_lead(lab, capfd):
+    lab.timing("old", 10, world="cpu")
+    lab.add("new", "timing", world="cpu", status="crashed")
+    found = json.loads(
+        check(capfd, "--world", "recorded", "--fail-over", "50%", "--json", status=1)
+    )
+    assert (found["gate"]["failed"], found["status"]["b"]) == (["status"], "crashed")
+
+
+def test_the_gate_takes_fingerprints_whatever_the_case_asks(tmp_path, monkeypatch, capfd):
+    planned = set()
+
+    def measure(plan, *_):
+        planned.update((job.arm.name, job.purpose) for stage in plan.jobs for job in stage)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("stepdiff.cli.check.measure_plan", measure)
+    monkeypatch.chdir(make_project(tmp_path, CASE.replace('megatron = "main"', "")).root)
+    check(capfd, "--world", "cpu", "--fail-over", "5%", status=130)
+    assert {("candidate", "fingerprints"), ("baseline", "perturbed")} < planned
+
+
 def test_the_comment_has_the_story_and_the_fix_and_no_path(lab, capfd):
     text = check(capfd, "--world", "recorded", "--markdown")
     assert "STORY" in text and "this patch changes step time by -24" in text

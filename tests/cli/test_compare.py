@@ -1,5 +1,4 @@
 import gzip
-import json
 import subprocess
 import sys
 
@@ -12,47 +11,14 @@ from logs import (
     iteration_line,
     memory_line,
     training_log,
+    warned,
     write,
     write_run_folder,
     write_runs,
 )
 
-from stepdiff.cli import main
-
 MIB = 2**20
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.32 GiB.\n"
-
-
-@pytest.fixture
-def a(tmp_path):
-    return tmp_path / "côté a"
-
-
-@pytest.fixture
-def b(tmp_path):
-    return tmp_path / "side b"
-
-
-@pytest.fixture
-def stepdiff(capsys):
-    def run(*words, status=0):
-        assert main(list(map(str, words))) == status
-        printed = capsys.readouterr()
-        if status == 2:
-            assert not printed.out
-            return printed.err
-        return json.loads(printed.out) if "--json" in words else printed.out
-
-    return run
-
-
-@pytest.fixture
-def compare(stepdiff, a, b):
-    return lambda: stepdiff("compare", a, b, "--json")
-
-
-def warned(result, *words):
-    return any(all(word in warning for word in words) for warning in result["warnings"])
 
 
 def test_the_whole_text(stepdiff, a, b):
@@ -71,12 +37,13 @@ def test_the_whole_text(stepdiff, a, b):
         "  reserved                 1,100.0 MiB  1,600.0 MiB  +45.5%\n"
         "  loss                                               equal\n"
         "  grad norm                                          equal\n"
-        "  Time is from 3 run(s) of A and 3 of B. Memory is the fullest rank's after iteration 2.\n"
+        "  Every log stops after iteration 12 of 1000. Time is from 3 run(s) of A and 3 of B."
+        " Memory is the\n  fullest rank's after iteration 2.\n"
         "\n"
         "Arguments and versions that differ\n"
         "         A          B\n"
-        "  added  not set    1\n"
         "  lr     0.1      0.2\n"
+        "  added  not set    1\n"
     )
     assert "--use-pytorch-profiler" in advice and "--record-memory-history" in advice
 

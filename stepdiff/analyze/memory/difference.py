@@ -3,8 +3,10 @@
 Peaks are never reset, and optimizer state appears only in step 1, so a later reading is larger.
 """
 
-from collections.abc import Sequence
-from statistics import median_low
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+from typing import Literal
 
 from msgspec import Struct
 
@@ -13,26 +15,34 @@ from stepdiff.records.log import MemoryReading
 
 SAME_PEAK_WITHIN = 0.02
 
+Kind = Literal["allocated", "reserved"]
 _Readings = dict[tuple[int, int], MemoryReading]  # by iteration and rank
+_PEAK: dict[Kind, Callable[[MemoryReading], int]] = {
+    "allocated": attrgetter("max_allocated_bytes"),
+    "reserved": attrgetter("most_reserved_bytes"),
+}
 
 
 class MemoryDifference(Struct, frozen=True):
-    a_bytes: int  # peak allocated
+    a_bytes: int  # the peak
     b_bytes: int
     a: MemoryReading | None = None  # None if the peaks come from snapshots
     b: MemoryReading | None = None
+    peak_of: Kind = "allocated"
 
     @property
     def change(self) -> float:
         return (self.b_bytes - self.a_bytes) / self.a_bytes if self.a_bytes else 0.0
 
 
-def memory_difference(a: Sequence[Series], b: Sequence[Series]) -> MemoryDifference | None:
+def memory_difference(
+    a: Sequence[Series], b: Sequence[Series], kind: Kind = "allocated"
+) -> MemoryDifference | None:
     """Each side's fullest rank, of those that both report, at the last iteration that both do.
 
     Where there is no such pair it takes the nearest thing; `a` and `b` then show the mismatch.
     """
-    readings_a, readings_b = _readings(a), _readings(b)
+    readings_a, readings_b = _readings(a, kind), _readings(b, kind)
     if not readings_a or not readings_b:
         return None
     keys_a, keys_b = set(readings_a), set(readings_b)
@@ -43,30 +53,45 @@ def memory_difference(a: Sequence[Series], b: Sequence[Series]) -> MemoryDiffere
             if shared := {key[part] for key in keys_a} & {key[part] for key in keys_b}:
                 keys_a = {key for key in keys_a if key[part] in shared}
                 keys_b = {key for key in keys_b if key[part] in shared}
-    x, y = _last_fullest(readings_a, keys_a), _last_fullest(readings_b, keys_b)
-    return MemoryDifference(x.max_allocated_bytes, y.max_allocated_bytes, x, y)
+    x, y = _fullest(readings_a, keys_a, kind), _fullest(readings_b, keys_b, kind)
+    return MemoryDifference(_PEAK[kind](x), _PEAK[kind](y), x, y, kind)
+
+
+def by_rank(a: Sequence[Series], b: Sequence[Series]) -> dict[int, MemoryDifference]:
+    """Each rank that both report, at the last iteration that both do."""
+    readings_a, readings_b = _readings(a), _readings(b)
+    last = _last_of_each_rank(readings_a.keys() & readings_b.keys())
+    pairs = {key[1]: (readings_a[key], readings_b[key]) for key in last}
+    return {
+        rank: MemoryDifference(x.max_allocated_bytes, y.max_allocated_bytes, x, y)
+        for rank, (x, y) in pairs.items()
+    }
 
 
 def last_reading(side: Sequence[Series]) -> MemoryReading | None:
-    """The fullest rank at the last iteration reported."""
+    """The fullest rank, each as it was last reported."""
     readings = _readings(side)
-    return _last_fullest(readings, set(readings)) if readings else None
+    return _fullest(readings, set(readings), "allocated") if readings else None
 
 
-def _readings(side: Sequence[Series]) -> _Readings:
-    """Of several runs, the reading with the median peak."""
-    grouped: dict[tuple[int, int], dict[int, MemoryReading]] = {}
-    peaks: dict[tuple[int, int], list[int]] = {}
+def _readings(side: Sequence[Series], kind: Kind = "allocated") -> _Readings:
+    """Of several runs, the reading with the median peak. It is the same run's for either kind."""
+    peak, grouped = _PEAK[kind], defaultdict(list)
+
+    def size(line: MemoryReading) -> int:
+        return line.max_allocated_bytes or line.most_reserved_bytes
+
     for series in side:
-        for reading in series.memory:
-            key = (reading.iteration, reading.rank or 0)
-            grouped.setdefault(key, {})[reading.max_allocated_bytes] = reading
-            peaks.setdefault(key, []).append(reading.max_allocated_bytes)
-    return {key: grouped[key][median_low(values)] for key, values in peaks.items()}
+        lines = sorted(filter(peak, series.memory), key=peak)
+        for key, line in {(line.iteration, line.rank or 0): line for line in lines}.items():
+            grouped[key].append(line)
+    return {key: sorted(lines, key=size)[(len(lines) - 1) // 2] for key, lines in grouped.items()}
 
 
-def _last_fullest(readings: _Readings, keys: set[tuple[int, int]]) -> MemoryReading:
-    return max(
-        (readings[key] for key in sorted(keys)),
-        key=lambda reading: (reading.iteration, reading.max_allocated_bytes),
-    )
+def _last_of_each_rank(keys: set[tuple[int, int]]) -> list[tuple[int, int]]:
+    last = {rank: iteration for iteration, rank in sorted(keys)}
+    return [(last[rank], rank) for rank in sorted(last)]
+
+
+def _fullest(readings: _Readings, keys: set[tuple[int, int]], kind: Kind) -> MemoryReading:
+    return max((readings[key] for key in _last_of_each_rank(keys)), key=_PEAK[kind])

@@ -2,13 +2,17 @@
 
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from stepdiff.analyze.question import Question
+from stepdiff.analyze.question import Caveat, Question
 from stepdiff.analyze.series import Series, log_paths
 from stepdiff.analyze.side import Side
+from stepdiff.megatron_facts.log_endings import CRASH
 from stepdiff.read.text import open_text
+from stepdiff.records.log import Log
+from stepdiff.records.questions import FLOOR
 from stepdiff.records.run import Status
 
 _FRAME = re.compile(r'File "<overlay>/([^"]+)", line \d+, in (\S+)')
@@ -18,11 +22,54 @@ class StatusQuestion(Question):
     name = "status"
 
     def verdict(self) -> Iterator[str]:
-        return (f"A run of {side.name} {how}." for side in (self.a, self.b) if (how := _how(side)))
+        for side in (self.a, self.b):
+            if failed := _failed(side):
+                yield f"{_some(failed, side).capitalize()} of {side.name} {_how(side)}."
+            elif short := self._stopped_short(side):
+                yield f"A run of {side.name} stops short{how_far(short[0].log)}."
+
+    def caveats(self) -> Iterator[Caveat]:
+        for side in (self.a, self.b):
+            for one in self._stopped_short(side)[:1]:
+                yield Caveat(
+                    f"{side.name}: a run stops short{how_far(one.log)}, and its log does not say"
+                    " why. It may have died, hung or still be running, or the log is incomplete."
+                )
+
+    def method(self) -> Iterator[str]:
+        if cut := self._cut_alike:
+            other = " other" * bool(_failed(self.a) or _failed(self.b))
+            yield f"Every{other} log stops{how_far(cut)}."
+
+    @property
+    def b_fails_more(self) -> bool:
+        return _failure_rate(self.b) > _failure_rate(self.a)
 
     def gate_failures(self, limit: float) -> Iterator[str]:
-        if _how(self.b) and not _how(self.a):
-            yield f"a run of {self.b.name} {_how(self.b)}"
+        if self.b_fails_more:
+            yield f"{_some(_failed(self.b), self.b)} of {self.b.name} {_how(self.b)}"
+
+    def gate_doubts(self, limit: float) -> Iterator[str]:
+        if 0 < _failure_rate(self.b) <= _failure_rate(self.a):
+            yield "runs of both sides failed"
+        for one in self._stopped_short(self.b)[:1]:
+            yield f"a run of {self.b.name} stops short{how_far(one.log)}"
+
+    @cached_property
+    def _cut_alike(self) -> Log | None:
+        """Runs that all stop at one iteration were stopped there, or cut there, on purpose."""
+        loose = (one.log for one in self.a.series + self.b.series if not one.run)
+        logs = [log for log in loose if len(log.iteration) and not (log.crashed or log.oom)]
+        furthest = max(logs, key=lambda log: log.iteration[-1], default=None)
+        alike = furthest and all(
+            log.stops_short and log.iteration[-1] + log.interval > furthest.iteration[-1]
+            for log in logs
+        )
+        return furthest if alike else None
+
+    def _stopped_short(self, side: Side) -> list[Series]:
+        short = [one for one in side.series if not one.run and one.log.stops_short]
+        return [] if self._cut_alike else short
 
     def blamed(self) -> list[str]:
         """Megatron's frames in the traceback that ended a run, innermost first."""
@@ -36,24 +83,51 @@ class StatusQuestion(Question):
 
 
 def status_of(side: Side) -> Status | None:
-    """Its worst. A log that shows no failure does not show that its run ended well.
-    A run that stepdiff perturbed may fail through no fault of the script."""
-    own = (one for one in side.series if not one.run or one.run.purpose != "perturbed")
-    found = filter(None, map(_status, own))
+    """Its worst. A log that shows no failure does not show that its run ended well."""
+    found = filter(None, map(_status, _own(side)))
     return max(found, key=lambda one: (one == Status.OUT_OF_MEMORY, one != Status.OK), default=None)
 
 
+def how_far(log: Log) -> str:
+    if not (len(log.iteration) and log.numbered):
+        return ""
+    return f" after iteration {log.iteration[-1]}{f' of {log.planned}' * bool(log.planned)}"
+
+
 def _status(series: Series) -> Status | None:
+    """The runner saw the exit status, so a traceback that its run survived does not count."""
     if series.log.oom:
         return Status.OUT_OF_MEMORY
-    if series.log.crashed and (not series.run or series.run.ok):
-        return Status.CRASHED
-    return series.run.status if series.run else None
+    if series.run:
+        return series.run.status
+    return (series.log.death or CRASH).status if series.log.crashed else None
+
+
+def _own(side: Side) -> list[Series]:
+    """Only A has the floor's runs, and a perturbed one may fail through no fault of its own."""
+    return [one for one in side.series if not one.run or one.run.purpose not in FLOOR]
+
+
+def _failed(side: Side) -> list[Series]:
+    return [one for one in _own(side) if _status(one) not in (None, Status.OK)]
+
+
+def _runs(side: Side) -> int:
+    """A log with only arguments or memory is a part of a run."""
+    return sum(bool(_status(one) or len(one.log.iteration)) for one in _own(side))
+
+
+def _failure_rate(side: Side) -> float:
+    return len(_failed(side)) / max(_runs(side), 1)
+
+
+def _some(failed: list[Series], side: Side) -> str:
+    return f"{len(failed)} of {_runs(side)} runs" if len(failed) > 1 else "a run"
 
 
 def _how(side: Side) -> str:
-    status = status_of(side) or Status.OK
-    return {Status.OK: "", Status.OUT_OF_MEMORY: "ran out of memory"}.get(status, "failed")
+    ran_out = all(_status(one) == Status.OUT_OF_MEMORY for one in _failed(side))
+    return "ran out of memory" if ran_out else "failed"
 
 
 def _raised_in(folder: Path, error: str) -> list[str]:

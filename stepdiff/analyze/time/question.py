@@ -3,7 +3,11 @@
 from collections import Counter
 from collections.abc import Collection, Iterator
 from functools import cached_property
+from statistics import geometric_mean
 from typing import Self
+
+import numpy as np
+from msgspec.structs import replace
 
 from stepdiff.analyze.question import (
     MOSTLY,
@@ -14,6 +18,7 @@ from stepdiff.analyze.question import (
     Question,
     Reading,
 )
+from stepdiff.analyze.shared_steps import SharedSteps, shared_steps
 from stepdiff.analyze.time.alignment import profiles
 from stepdiff.analyze.time.blame import blame
 from stepdiff.analyze.time.difference import (
@@ -28,6 +33,7 @@ from stepdiff.analyze.time.ledger import TimeLedger, time_ledger
 from stepdiff.analyze.units import Change, Scale, Share
 from stepdiff.megatron_facts.flags import TO_GET_A_TRACE, TO_GET_A_VERDICT, TO_GET_STEP_TIMES
 
+COLUMNS_AGREE_WITHIN = 0.002
 _DIRECTIONS: dict[str, Direction] = {"slower": "up", "faster": "down", "same": "none"}
 
 
@@ -39,10 +45,30 @@ class TimeQuestion(Question):
     )
 
     @cached_property
+    def steps(self) -> SharedSteps:
+        steps = shared_steps(timed(self.a.series), timed(self.b.series))
+        return steps._replace(batches=None) if self.a.is_arm else steps  # as its author meant
+
+    @cached_property
     def difference(self) -> TimeDifference | None:
-        a, b = timed(self.a.series), timed(self.b.series)
+        a, b = self.steps[:2]
         # We run arms in rounds, so two that share none were never meant to be compared.
-        return None if self.a.is_arm and not shared_rounds(a, b) else time_difference(a, b)
+        time = None if self.a.is_arm and not shared_rounds(a, b) else time_difference(a, b)
+        return replace(time, verdict="unsure") if time and self.steps.batches else time
+
+    def _by_run(self, by_mean: bool) -> tuple[list[float], list[float]]:
+        """Each run's step, or each shared round's."""
+        a, b = self.steps[:2]
+        figure = np.mean if by_mean else np.median
+        rounds = shared_rounds(a, b)
+        x, y = (
+            [
+                float(figure(np.concatenate([series.step_ms for series in runs])))
+                for runs in [pair[at] for pair in rounds] or [[series] for series in side]
+            ]
+            for at, side in enumerate((a, b))
+        )
+        return x, y
 
     @cached_property
     def ledger(self) -> TimeLedger | None:
@@ -95,7 +121,12 @@ class TimeQuestion(Question):
         # The summary of two folders is a released value, with its decimal.
         change = self.change if a.is_arm else Share(time.deciding.change)
         than, both = (f" than {a.name}", f" in {b.name} and {a.name}") if a.is_arm else ("", "")
-        if time.verdict == "same":
+        if batches := self.steps.batches:
+            yield (
+                f"Step time is not comparable: it changes by {change.signed}, but the global batch"
+                f" size is {batches[0]} in {a.name} and {batches[1]} in {b.name}."
+            )
+        elif time.verdict == "same":
             yield f"Step time is the same{both}, within {SAME_WITHIN:.0%}."
         elif time.verdict == "unsure":
             yield f"Unsure about step time{both}: {change.signed} could be noise."
@@ -116,11 +147,21 @@ class TimeQuestion(Question):
         if time := self.difference:
             show = self.scale.unit_for(time.a_ms).show
             for name, gap in (("median step", time.medians), ("mean step", time.means)):
-                yield Reading(name, show(gap.a_ms), show(gap.b_ms), str(Change.of(time, gap)))
+                a_ms, b_ms = gap[:2]
+                if self._rounds_are_uneven:
+                    a_ms, b_ms = map(geometric_mean, self._by_run(name == "mean step"))
+                yield Reading(name, show(a_ms), show(b_ms), str(Change.of(time, gap)))
+
+    @property
+    def _rounds_are_uneven(self) -> bool:
+        """Then the change, a mean of the rounds' ratios, is not that of the plain means."""
+        gaps = self._time.medians, self._time.means
+        return any(abs(gap.b_ms / gap.a_ms - 1 - gap.change) > COLUMNS_AGREE_WITHIN for gap in gaps)
 
     def method(self) -> Iterator[str]:
         if (time := self.difference) and time.method == "paired":
             yield f"Time is compared within each of {time.runs_a} rounds."
+            yield from ["Its figures are their geometric means."] * self._rounds_are_uneven
         elif time:
             a, b = self.a.name, self.b.name
             yield f"Time is from {time.runs_a} run(s) of {a} and {time.runs_b} of {b}."
@@ -155,9 +196,7 @@ class TimeQuestion(Question):
                 )
             elif left_out := len(in_a | in_b) - time.runs_a:
                 yield Caveat(f"{left_out} round(s) that only one side finished were left out.")
-        first_a, first_b = runs_a[0].timed_iteration, runs_b[0].timed_iteration
-        if first_a[-1] < first_b[0] or first_b[-1] < first_a[0]:
-            yield Caveat("The sides were timed at different iterations.")
+        yield from map(Caveat, self.steps.caveats())
 
     def to_decide(self) -> Iterator[str]:
         if not self.difference:
@@ -170,9 +209,33 @@ class TimeQuestion(Question):
             yield TO_GET_A_TRACE
 
     def gate_failures(self, limit: float) -> Iterator[str]:
-        # With several runs a side, a rise that noise could explain does not fail a build.
-        if self.difference and self.change > limit and (not self.interval or self.interval[0] > 0):
+        """A rise that noise could explain does not fail a build, unless every run shows it."""
+        if not (time := self.difference):
+            return
+        batch_a, batch_b = self.steps.batches or (1, 1)
+        most = (1 + limit) * max(batch_b / batch_a, 1)
+        a, b = self._by_run(self.is_by_mean)
+        against = a if time.method == "paired" else [time.deciding.a_ms] * len(b)
+        every_run = all(y > most * x for x, y in zip(against, b, strict=True))
+        if every_run or (1 + self.change > most and (not self.interval or self.interval[0] > 0)):
             yield f"step time is {self.change:.1%} higher"
+
+    def gate_doubts(self, limit: float) -> Iterator[str]:
+        if not (time := self.difference):
+            if timed(self.a.series) or timed(self.b.series):
+                yield "the sides have no like step times"
+            return
+        if self.steps.batches:
+            yield "the global batch size differs"
+            return
+        if self.steps.apart:
+            yield "the sides were timed at different iterations"
+        if not self.interval and self.change + SINGLE_RUN_BEYOND > limit:
+            yield f"step time changes by {self.change.signed}, and one run cannot bound that"
+        elif self.interval and self.interval[1] > limit:
+            yield f"step time may be up to {self.interval[1]:.1%} higher"
+        elif time.mean_change > limit and not self.is_by_mean:
+            yield f"the mean step is {time.mean_change:.1%} higher, through a few slow steps"
 
     def symptom(self, sign: int) -> Collection[str] | None:
         if self.direction == "none" or (self.change if self.difference else 1) * sign <= 0:

@@ -38,7 +38,7 @@ def scan_log(path: Path) -> Log:
     """The log's values as printed. A rank's log may have only arguments, or nothing."""
     scanner, pieces = Scanner(), _pieces(path)
     first = next(pieces)
-    if golden.OPENING.match(first[:1000]):
+    if golden.is_golden(first):
         more = islice(pieces, golden.MAX_CHARS // PIECE_CHARS)
         return golden.golden_log("".join([first, *more]), path)
     for piece in chain([first], pieces):

@@ -6,6 +6,7 @@ from stepdiff.records.log import Death, Log
 from stepdiff.records.run import Status
 
 _AROUND_A_TRACEBACK = 300  # characters
+_LAST_WORDS = 4000  # characters
 _BY_THE_SCHEDULER = (Status.TIMED_OUT, Status.STOPPED)  # a job that is then resumed did not fail
 
 
@@ -15,6 +16,7 @@ class EndingFinder:
         self._raised = False
         self._left_on_purpose = False
         self._before_a_restart: Death | None = None
+        self._last_words = ""
 
     def add(self, text: str, steps: list[int], beginnings: list[int]) -> None:
         """`steps` and `beginnings` are where in `text` a step was logged, or training began. A
@@ -25,6 +27,7 @@ class EndingFinder:
             last = max(next(before, -1), text.rfind("\0", done, beginning))
             if last >= done:
                 self._death, self._raised, self._left_on_purpose = None, False, False
+                self._last_words = ""
             self._add_since_a_step(text[max(last, done) : beginning])
             if beginning < len(text):
                 if self._death and self._death.status not in _BY_THE_SCHEDULER:
@@ -41,11 +44,24 @@ class EndingFinder:
                 self._death = death
                 break
         progress = max(map(text.rfind, log_endings.PROGRESS))
+        self._last_words = (self._last_words * (progress < 0) + text[max(progress, 0) :])[
+            -_LAST_WORDS:
+        ]
         self._raised = (self._raised and progress < 0) or _raises(text[max(progress, 0) :])
 
     def finish(self, log: Log) -> None:
+        """Of a log that is otherwise whole."""
         log.death = self._death or self._before_a_restart
         log.raised, log.left_on_purpose = self._raised, self._left_on_purpose
+        if log.stops_short and _alarms(self._last_words):
+            log.death = CRASH
+
+
+def _alarms(text: str) -> bool:
+    lines = text.split("\n")[1:]  # the first is what is left of a step's
+    if any(map(log_endings.SURVIVED.search, lines)):
+        return False
+    return any(log_endings.ALARM.search(x) and not log_endings.NO_ALARM.search(x) for x in lines)
 
 
 def _raises(text: str) -> bool:

@@ -15,9 +15,13 @@ from stepdiff.records.errors import KindNotRead
 from stepdiff.records.log import Log, MemoryReading
 
 MAX_CHARS = 64 * 2**20
-OPENING = re.compile(
-    r'(?:\s|json)*(\{)\s*"[^"\n]{1,80}"\s*:\s*\{\s*"(?:start_step|end_step|step_interval)"'
-)
+_OPENING = re.compile(r'(?:\s|json)*\{\s*"[^"\n]{1,80}"\s*:\s*[{\d]')
+_METRIC = re.compile(r'"\s*:\s*\{\s*"(?:start_step|end_step|step_interval|values)"')
+
+
+def is_golden(head: str) -> bool:
+    """Whatever the order of its keys."""
+    return bool(_OPENING.match(head) and _METRIC.search(head[:1000]) and '"start_step"' in head)
 
 
 def golden_log(text: str, path: Path) -> Log:

@@ -8,7 +8,7 @@ from datetime import datetime
 import msgspec
 import numpy as np
 
-from stepdiff.megatron_facts.log_formats import INLINE_MEMORY, INLINE_MEMORY_MARKER
+from stepdiff.megatron_facts.log_formats import INLINE_MEMORY, INLINE_MEMORY_MARKER, PASTED_TIME
 from stepdiff.megatron_facts.log_wording import TRAINING_BEGINS
 from stepdiff.read.log import table, trainers
 from stepdiff.read.log.alike_lines import AlikeLines, alike_lines
@@ -143,6 +143,8 @@ class Scanner:
             self.memory.add(line, row + 1)
         self.log.trainer, self.log.numbered = trainer, "iteration" in steps[0]
         self.log.planned = count(steps[-1].get("planned"))
+        if trainer == PASTED_TIME.trainer and len(steps) > 1:
+            self.log.notes.append("its step times name no iteration, and were taken for one run's")
         if self.trainers.is_full:
             self.log.notes.append(f"only the first {trainers.MAX_STEPS:,} step lines were read")
 
@@ -166,9 +168,8 @@ class Scanner:
             log.notes.append(f"{self.unread} cut-off or garbled line(s) were left out")
         if self.memory.is_full:
             log.notes.append(f"only the first {MAX_MEMORY_LINES:,} memory lines were read")
-        self.ending.finish(log)
         troubled = [self.troubled[at] for at in iteration[flags & TROUBLED > 0].tolist()]
-        return msgspec.structs.replace(
+        log = msgspec.structs.replace(
             log,
             **columns,
             starts=iteration[np.flatnonzero(flags & STARTS)].tolist(),
@@ -177,6 +178,8 @@ class Scanner:
             memory=self.memory.since(first_row, iteration[0] if first_row else 0),
             timers={at: timers for at, (row, timers) in self.timers.items() if row > first_row},
         )
+        self.ending.finish(log)
+        return log
 
 
 def _alike_before(rest: str, positions: list[int]) -> list[int]:

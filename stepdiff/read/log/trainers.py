@@ -17,10 +17,10 @@ MAX_CHARS = 2**16  # of one line
 
 Step = dict[str, float]  # by the names of `log_formats`, and `clock` and `elapsed` in seconds
 
-# It must visibly end, or it may have been cut short.
+# It must visibly end, or it may have been cut short. 1,812 could be either of two numbers.
 _NUMBER = (
     r"(?:np\.float\d\d\(|tensor\()?"
-    r"([-+]?(?:\d{1,20}(?:\.\d{1,30})?(?:e[-+]?\d{1,3})?|nan|inf))(?=[^\d.e]|\.\D)"
+    r"([-+]?(?:\d{1,20}(?:\.\d{1,30})?(?:e[-+]?\d{1,3})?|nan|inf))(?=[^\d.e]|\.\D)(?!,\d)"
 )
 _CLOCK = re.compile(r"(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d:\d\d[,.]\d{3})")
 _TIMES = {"seconds", "ms", "mean_s", "steps_per_s"}

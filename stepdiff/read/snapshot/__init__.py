@@ -72,10 +72,13 @@ def _summarise(raw: Raw, path: Path) -> Snapshot:
         at_peak=at_peak,
         between_steps=between_steps,
         spare_at_peak=_unused_reserve(peak, replay),
-        peak_reserved_bytes=max(max(replay.reserved), at_peak.allocated_bytes),
+        peak_reserved_bytes=max(
+            max(replay.reserved), replay.most_reserved, at_peak.allocated_bytes
+        ),
         peak_step=timeline_around(peak, ends, replay),
         warnings=tuple(warnings),
         holders=walks.holders(stacks),
+        after_steps_bytes=tuple(replay.allocated[end] for end in ends),
     )
 
 
@@ -109,7 +112,7 @@ def _replay(raw: Raw, segments: list[Raw], events: list[Raw]) -> Replay:
     on_cpu = raw.get("stepdiff", {}).get("uncached", False)  # the probe's record of CPU tensors
     replay = Replay(segments, history, BlockSizes(settings, on_cpu, expandable))
     if on_cpu:
-        replay.reserved, replay.segments = replay.allocated, []
+        replay.reserved, replay.segments, replay.most_reserved = replay.allocated, [], 0
     counts = (replay.allocated[-1], replay.reserved[-1], sum(b.requested for b in replay.blocks))
     if any(type(count) is not int or abs(count) >= 2**63 for count in counts) or any(
         not 0 <= block.requested <= block.size for block in replay.blocks

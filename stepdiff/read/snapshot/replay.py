@@ -59,6 +59,7 @@ class Replay:
         self.allocated: list[int] = []  # by tick, as are the next two
         self.reserved: list[int] = []
         self.time_us: list[int] = []
+        self.most_reserved = 0  # between ticks too
         self.failed_requests: list[int] = []
         self.surprises = 0  # where the history and the final state contradict each other
         self._sizes = sizes
@@ -137,6 +138,7 @@ class Replay:
                 allocated -= block.size
             else:
                 reserved += self._play_rare(event, tick + 1)
+                self.most_reserved = max(self.most_reserved, reserved)
                 continue
             tick += 1
             self.allocated.append(allocated)

@@ -71,6 +71,7 @@ class Events:
     world_size: int | None
     call_costs: CallCosts | None
     preempted_ns: int  # within the steps; only stepdiff's own profiles say
+    device: str = ""
 
 
 class _Args(Struct, gc=False):
@@ -94,9 +95,14 @@ class _Distributed(Struct):
     world_size: int | None = None
 
 
+class _Device(Struct):
+    name: str | None = None
+
+
 class _Document(Struct):
     events: list[_Event] = field(default_factory=list, name="traceEvents")
     distributed: _Distributed | None = field(default=None, name="distributedInfo")
+    devices: list[_Device] | None = field(default=None, name="deviceProperties")
     call_costs: CallCosts | None = field(default=None, name="stepdiff_call_costs")
     preempted_ns: int = field(default=0, name="stepdiff_preempted_ns")
 
@@ -159,8 +165,10 @@ def decode_events(stream: Readable, head: bytes, count_events: Callable[[], int]
     ahead, which finds the limit many times sooner than decoding would."""
     columns = _Columns()
     job, costs, preempted_ns, counted = _Distributed(), None, 0, None
+    models: set[str] = set()
     for document in _documents(stream, head):
         job = document.distributed or job
+        models |= {device.name[:80] for device in document.devices or () if device.name}
         costs = document.call_costs or costs
         preempted_ns = document.preempted_ns or preempted_ns
         columns.add(document.events)
@@ -184,7 +192,18 @@ def decode_events(stream: Readable, head: bytes, count_events: Callable[[], int]
     start, end = _times(columns.take("ts", float), columns.take("dur", float), kind == Kind.OTHER)
     link = columns.take("link", np.int64)
     return Events(
-        kind, name, thread, start, end, link, names, job.rank, job.world_size, costs, preempted_ns
+        kind,
+        name,
+        thread,
+        start,
+        end,
+        link,
+        names,
+        job.rank,
+        job.world_size,
+        costs,
+        preempted_ns,
+        ", ".join(sorted(models)),
     )
 
 

@@ -62,6 +62,7 @@ def summarise(events: Events) -> Trace:
         tree=tree,
         launches=launches,
         world_size=events.world_size,
+        device=events.device,
         transfers=_transfers(work, nodes, for_gloo[in_steps], gloo_ns[in_steps]),
         mean_host_us=_us_a_step(host.sum(axis=0), steps),
         steps_host_us=[_us_a_step(np.bincount(site, step, sites), 1) for step in host[:MOST_STEPS]],

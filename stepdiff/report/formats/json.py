@@ -9,13 +9,14 @@ from stepdiff.analyze.comparison import Comparison
 
 def to_json(comparison: Comparison) -> dict[str, Any]:
     questions = comparison.questions
+    ledgers = {
+        "time": comparison.time.ledger or comparison.timers.ledger,
+        "memory": comparison.memory.ledger,
+    }
     content = {
         "summary": " ".join(comparison.verdict()),
         **{question.name: question.as_json() for question in questions},
-        **{
-            f"{question.name}_ledger": question.ledger and question.ledger.as_json()
-            for question in (comparison.time, comparison.memory)
-        },
+        **{f"{name}_ledger": ledger and ledger.as_json() for name, ledger in ledgers.items()},
         "config": comparison.config,
         "warnings": [caveat.text for caveat in comparison.caveats],
         "known_causes": [
