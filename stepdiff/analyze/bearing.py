@@ -22,11 +22,13 @@ class Bearing(IntEnum):
 def most_telling(rows: list[ConfigRow], most: int, of_arms: bool) -> list[ConfigRow]:
     """In order, and more than `most` only if all of them may matter. A release adds hundreds of
     defaults. Arms have their command lines, so what one log alone lists is known to be such."""
-    rows = sorted(rows, key=bearing)
+    rows = sorted(rows, key=lambda row: (bearing(row), _is_in_one_list(row)))
     if len(rows) <= most:
         return rows
     rows = [row for row in rows if row.origin != "resolved" or _set_values(row)]
     rows = [row for row in rows if not (of_arms and _is_in_one_list(row))]
+    if len(rows) > most:  # the first few by the alphabet would tell nothing
+        rows = [row for row in rows if bearing(row) != Bearing.UNLIKELY]
     return rows[: max(most, sum(bearing(row) <= Bearing.MAY_MATTER for row in rows))]
 
 

@@ -69,6 +69,15 @@ def test_what_can_affect_the_result_comes_first_and_is_never_folded(stepdiff, a,
     assert sorted(order, key=text.index) == order
 
 
+def test_a_changed_value_stands_out_among_a_releases_new_defaults(stepdiff, a, b):
+    added = {f"knob_{index}": 5 for index in range(60)}
+    write(a, argument_list(overlap_grad_reduce=True))
+    write(b, argument_list(cuda_graph_steps=3, **added, overlap_grad_reduce=False))
+    text = stepdiff("compare", a, b)
+    assert text.index("overlap_grad_reduce") < text.index("cuda_graph_steps")
+    assert "knob" not in text and "60 more" in text
+
+
 def test_paths_and_names_come_last(stepdiff, a, b):
     for side, n in ((a, 1), (b, 2)):
         write(side, f"torchrun t.py --exp-name e{n} --cache /c/{n} --lr {n} --warp {n}")
