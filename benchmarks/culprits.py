@@ -1,0 +1,175 @@
+"""Hides each regression among 150 harmless edits in one commit, and scores `stepdiff explain`.
+
+    python benchmarks/culprits.py [NAME ...]
+
+It needs the `cpu` environment, PyPI and Megatron-LM's history. An entry takes up to 15 minutes.
+"""
+
+import argparse
+import ast
+import json
+import random
+import shutil
+import subprocess
+import tempfile
+import time
+import tomllib
+from collections.abc import Iterator
+from email import message_from_string
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from stepdiff.case import Case, Project, Request
+from stepdiff.case.load import load_case
+from stepdiff.case.request import EXPLAIN_MINUTES
+from stepdiff.measure.sources.lines import lines_run
+from stepdiff.records.culprit import Explainable
+from stepdiff.workflows.arm_versions import ArmVersions
+from stepdiff.workflows.explain import Inquiry, explain_case
+from stepdiff.workflows.explain.edits import edits_between
+
+HERE = Path(__file__).resolve().parent
+PLANTED, REAL = HERE / "diagnosis_case", HERE / "culprit_case"
+PROJECT, REQUEST = Project(HERE.parent), Request(world="cpu")
+HARMLESS = 150
+
+
+class Entry(NamedTuple):
+    on: Explainable
+    patch: Path | None = None
+    fix: str = ""
+    parent: str = ""
+    args: str = ""
+    is_worse: bool = True
+
+
+def main() -> None:
+    listed = entries()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: {', '.join(listed)}")
+    parser.add_argument("--work", type=Path, help="keep the repositories and the runs here")
+    parser.add_argument("--record", type=Path, metavar="FILE", help="add the scores that it lacks")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(listed):
+        parser.error(f"no such entry: {', '.join(unknown)}")
+    record = arguments.record
+    scores = json.loads(record.read_text()) if record and record.exists() else {}
+    for name in (name for name in arguments.names or listed if name not in scores):
+        with tempfile.TemporaryDirectory() as scratch:
+            scores[name] = score(listed[name], (arguments.work or Path(scratch)).resolve() / name)
+        if record:
+            record.write_text(json.dumps(scores, indent=1) + "\n")
+    print("| Entry | On | Result | Named | Trials | Minutes |\n|---|---|---|---|--:|--:|")
+    for name, one in scores.items():
+        named = ", ".join(f"`{site.rpartition('/')[2]}`" for site in one["sites"][:3])
+        cells = name, one["on"], one["result"], named, one["trials"], f"{one['seconds'] / 60:.1f}"
+        print("|", " | ".join(map(str, cells)), "|")
+
+
+def entries() -> dict[str, Entry]:
+    patches = sorted([*PLANTED.glob("plants/*/*.patch"), *REAL.glob("plants/*.patch")])
+    found = {p.stem: Entry(message_from_string(p.read_text())["Quantity"], p) for p in patches}
+    found |= {f"nothing-{on}": Entry(on, is_worse=False) for on in ("memory", "time", "accuracy")}
+    real = tomllib.loads((REAL / "regressions.toml").read_text())
+    return found | {name: Entry(**table) for name, table in real.items()}
+
+
+def score(entry: Entry, work: Path) -> dict[str, Any]:
+    case, repository = load_case(REAL if entry.fix else PLANTED), work / "Megatron-LM"
+    sides = [
+        replace(arm, args=tuple(entry.args.split())) for arm in (case.baseline, case.candidate)
+    ]
+    case = replace(case, arms={arm.name: arm for arm in sides})
+    true_sites = make_history(entry, case, repository, work / "lines")
+    arms = {arm.name: replace(arm, megatron=f"{repository}@{arm.name}") for arm in sides}
+    inquiry, started = Inquiry(on=entry.on, minutes=EXPLAIN_MINUTES), time.monotonic()
+    explained = explain_case(PROJECT, replace(case, arms=arms), inquiry, REQUEST, work / "runs")
+    seconds, found = time.monotonic() - started, explained.culprit
+    if explained.patch:
+        git(repository, "apply", "--check", explained.patch)
+    is_right = bool(entry.is_worse and found.sites and set(found.sites) <= true_sites)
+    if found.confirmed:
+        result = "right, confirmed" if is_right else "WRONG, confirmed"
+    elif not found.names_something:
+        seen = {True: "worse", False: "no worse", None: "unsure"}[found.worse]
+        result = f"{'missed' if entry.is_worse else 'right'}: {seen}, nothing blamed"
+    else:
+        result = "right, not confirmed" if is_right else "missed: other suspects, not confirmed"
+    told = ("on", "verdict", "sites", "differences", "reached", "trials", "notes", "date")
+    return {name: getattr(found, name) for name in told} | {
+        "result": result,
+        "true_sites": sorted(true_sites),
+        "added": found.added and found.added.outcome,
+        "seconds": round(seconds),
+        "hardware": found.hardware.name,
+    }
+
+
+def make_history(entry: Entry, case: Case, repository: Path, data: Path) -> set[str]:
+    """Two commits, tagged as the arms are named. Returns the sites that the regression edits."""
+    good = replace(case.baseline, megatron=entry.fix or case.baseline.megatron)
+    bad = replace(good, name="bad", patches=(entry.patch,) if entry.patch else (), notes_lines=True)
+    if entry.fix:
+        bad = replace(bad, megatron=entry.parent)
+    versions = ArmVersions(PROJECT, case, good, REQUEST, "", data)
+    versions.settle_on("status", good)
+    trees = versions.overlay(good), versions.overlay(bad)
+    true_sites = {str(edit.site) for edit in edits_between(*trees)}
+    shutil.rmtree(repository, ignore_errors=True)
+    repository.mkdir(parents=True)
+    git(repository, "init", "-q")
+    for tree, tag in zip(trees, case.arms, strict=True):
+        shutil.rmtree(repository / "megatron", ignore_errors=True)
+        built = shutil.ignore_patterns("__pycache__", "*.so")
+        shutil.copytree(tree / "megatron", repository / "megatron", ignore=built)
+        for script in tree.glob("*.py"):
+            shutil.copyfile(script, repository / script.name)
+        if tree is trees[1]:
+            edit_harmlessly(repository, lines_run(versions.run(bad, "timing")), true_sites)
+        git(repository, "add", "-A")
+        git(repository, "commit", "-qm", tag)
+        git(repository, "tag", tag)
+    return true_sites
+
+
+def edit_harmlessly(tree: Path, ran: dict[str, set[int]], spared: set[str]) -> None:
+    """One statement that ran, in each of as many functions, so that coverage clears none."""
+    chance = random.Random(0)
+    choices = [
+        (path, chance.choice(edits))
+        for path in sorted(path for path in ran if path.startswith("megatron/"))
+        for node in ast.walk(ast.parse((tree / path).read_bytes()))
+        if isinstance(node, ast.FunctionDef) and not node.decorator_list
+        if f"{path}:{node.name}" not in spared and (edits := list(rewritings(node, ran[path])))
+    ]
+    for path, (node, code) in sorted(
+        chance.sample(choices, HARMLESS), key=lambda c: -c[1][0].lineno
+    ):
+        lines = (tree / path).read_text().split("\n")
+        lines[node.lineno - 1 : node.end_lineno] = [" " * node.col_offset + line for line in code]
+        (tree / path).write_text("\n".join(lines))
+
+
+def rewritings(function: ast.FunctionDef, ran: set[int]) -> Iterator[tuple[ast.stmt, list[str]]]:
+    """None of them keeps a value alive for longer."""
+    for node in (node for node in function.body if node.lineno in ran):
+        if isinstance(node, ast.Return) and node.value:
+            yield node, [f"outcome = {ast.unparse(node.value)}", "return outcome"]
+        elif isinstance(node, ast.Assign) and len(node.targets) == 1:
+            yield node, [f"[({ast.unparse(node.targets[0])})] = [({ast.unparse(node.value)})]"]
+        elif isinstance(node, ast.Assert):
+            yield node, [f"if not ({ast.unparse(node.test)}):", "    raise AssertionError"]
+        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+            yield node, [f"({ast.unparse(node.value)}, None)"]
+
+
+def git(folder: Path, *words: object) -> str:
+    identity = ["-c", "user.name=benchmark", "-c", "user.email=benchmark@example.invalid"]
+    command = ["git", "-C", str(folder), *identity, *map(str, words)]
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
+
+
+if __name__ == "__main__":
+    main()
