@@ -40,12 +40,8 @@ def run(arguments: Namespace) -> int:
     case, *others = requested_cases(project, request)
     if others:
         raise InputError(f"explain takes one case; allowed: {', '.join(project.case_names)}")
-    if (on := arguments.on or case.question) == "accuracy":
-        raise InputError(
-            f"explain does not search for accuracy; `stepdiff bisect {case.name}` does"
-        )
     inquiry = Inquiry(
-        on=on,
+        on=arguments.on or case.question,
         minutes=minutes("--minutes", arguments.minutes),
         setting=next(iter(arguments.setting), ""),
         offline=arguments.offline,

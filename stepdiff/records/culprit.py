@@ -13,7 +13,7 @@ from stepdiff.records.world import World
 
 FOLDER = "explain"  # inside a case's data: NAME.json and NAME.patch. Its runs lie with bisect's.
 
-Explainable = Literal["time", "memory", "status"]
+Explainable = Literal["time", "memory", "accuracy", "status"]
 
 
 class Changed(Struct, frozen=True):

@@ -13,6 +13,7 @@ _MOST_NAMED = 4
 _QUANTITIES = {"memory": "peak memory", "time": "step time"}
 _WITHOUT_A_SHARE = {
     "status": ("the run works", "the run fails in the same way"),
+    "accuracy": ("it computes what the baseline does", "it computes something else"),
 }
 
 

@@ -25,10 +25,15 @@ TRAIN = """\
 import torch
 import megatron.core
 
-weight = torch.nn.Parameter(torch.ones(4))
-optimizer = torch.optim.SGD([weight], lr=0.1)
+class Model(torch.nn.Linear):
+    def forward(self):
+        return megatron.core.forward(self.weight)
+
+torch.manual_seed(0)
+model = Model(4, 1, bias=False)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 while True:
-    megatron.core.forward(weight).backward()
+    model().backward()
     optimizer.step()
 """
 
@@ -111,17 +116,17 @@ def test_a_failure_between_two_releases_is_explained_whatever_was_asked(explain,
     assert found["confirmed"] and found["sites"] == [f"{CORE}:validate"]
 
 
-def test_a_variable_is_blamed_and_not_the_uncommitted_edits(explain, upstream):
-    repository, by_variable = upstream[0], "'KEEP' in os.environ"
-    files = source(keep=by_variable)
-    commit(repository, files | {CONFIG: "import os\n" + files[CONFIG]})
-    (repository / CORE).write_text(source(harmless=40)[CORE])
-    before = git(repository, "status", "--porcelain", "--ignored")
-    candidate = f'megatron = "{repository}"\nenv = {{ KEEP = 1 }}'
-    found = explain('megatron = "main"', candidate, "--json")
-    assert (found["setting"], found["sites"], found["patch"]) == ("KEEP", [], None)
-    assert found["confirmed"] and found["commit"] is None
-    assert git(repository, "status", "--porcelain", "--ignored") == before
+def test_a_variable_that_changes_the_numbers_in_a_checkout(explain, upstream):
+    repository = upstream[0]
+    commit(repository, source())
+    scaled = source()[CORE].replace("* scratch", "* scratch * int(os.getenv('SCALE', 1))")
+    (repository / CORE).write_text(scaled)
+    before, checkout = git(repository, "status", "-s", "--ignored"), f'megatron = "{repository}"'
+    found = explain(checkout, f"{checkout}\nenv = {{ SCALE = 2 }}", "--on", "accuracy", "--json")
+    assert (found["setting"], found["sites"], found["patch"]) == ("SCALE", [], None)
+    assert found["confirmed"] and (found["commit"], found["closes"]) == (None, None)
+    assert found["comparison"]["accuracy"]["verdict"] == "differs"
+    assert git(repository, "status", "-s", "--ignored") == before
 
 
 def test_nothing_is_blamed_if_the_candidate_is_no_worse(explain, upstream):

@@ -32,12 +32,12 @@ from stepdiff.workflows.bisect.trials import RAN_ITS_CODE, status_in_search
 from stepdiff.workflows.explain.clock import TimeGauge
 from stepdiff.workflows.explain.differences import Differences
 from stepdiff.workflows.explain.edits import undoing_patch
-from stepdiff.workflows.explain.gauges import Gauge, MemoryGauge, StatusGauge
+from stepdiff.workflows.explain.gauges import AccuracyGauge, Gauge, MemoryGauge, StatusGauge
 from stepdiff.workflows.explain.search import MOST_PLACES, Search
 from stepdiff.workflows.measure import Selection, checked_plan, measure_plan
 
 _OF_THE_MINUTES_TO_CHECK = 1 / 3
-_EXACT: dict[str, type[Gauge]] = {one.on: one for one in (StatusGauge, MemoryGauge)}
+_EXACT: dict[str, type[Gauge]] = {one.on: one for one in (StatusGauge, MemoryGauge, AccuracyGauge)}
 
 
 class Inquiry(Struct, frozen=True, kw_only=True):

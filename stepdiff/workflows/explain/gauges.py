@@ -37,6 +37,7 @@ class Gauge:
         self.purpose: Purpose = NEEDS[self.on].ledger
         self.trials = 0
         self.ends: list[StoredRun] = []  # with the lines that ran
+        self._floor: list[StoredRun] = []  # of the baseline, to show what rounding does
         self.shown: list[StoredRun] = []  # all that the verdict and the proofs rest on
 
     def check(self) -> Comparison:
@@ -55,7 +56,8 @@ class Gauge:
     def run_ends(self) -> None:
         noting = [replace(arm, name=f"{arm.name}-lines", notes_lines=True) for arm in self.arms]
         self.ends = self.versions.together(noting, self.purpose)
-        self.shown += self.ends
+        self._floor = [self.versions.run(self.arms[A], one) for one in NEEDS[self.on].floor]
+        self.shown += [*self.ends, *self._floor]
 
     @property
     def worse(self) -> bool | None:
@@ -66,8 +68,8 @@ class Gauge:
         return bool(self.worse)
 
     def compared(self, a: StoredRun, b: StoredRun) -> Comparison:
-        x, y = (side_of_runs(arm.title, [s]) for arm, s in zip(self.arms, (a, b), strict=True))
-        return Comparison(x, y, asked=self.on)
+        x = side_of_runs(self.arms[A].title, [a, *self._floor])
+        return Comparison(x, side_of_runs(self.arms[B].title, [b]), asked=self.on)
 
     def run(self, arm: Arm) -> StoredRun:
         return self.versions.run(arm, self.purpose)
@@ -102,6 +104,13 @@ class Gauge:
             return Proof(outcome="not shown" if self.run(arm).run.ok else "fails")
         moved = 1 - left if onto == B else left
         return Proof(outcome="shown" if moved >= LEAST_TO_CONFIRM else "not shown", share=moved)
+
+
+class AccuracyGauge(Gauge):
+    on = "accuracy"
+
+    def prove(self, arm: Arm, onto: int) -> Proof:
+        return replace(super().prove(arm, onto), share=None)
 
 
 class StatusGauge(Gauge):

@@ -43,14 +43,12 @@ def explain_if_open(
 
 def _worse(here: Findings) -> tuple[Explainable, Evidence] | None:
     """What is worse, and in which runs."""
-    if (asked := here.case.question) == "accuracy":  # there is no search for it
-        return None
     for runs in here.answering()[:1]:
-        return (asked, runs) if runs.ask().direction == "up" else None
+        return (here.case.question, runs) if runs.ask().direction == "up" else None
     for runs in here.evidence[:1]:
         if runs.set.failures(runs.candidate) and not runs.set.failures(runs.baseline):
             ran = runs.set.of(runs.candidate, "timing")
-            return asked if ran else "status", runs
+            return here.case.question if ran else "status", runs
     return None
 
 
