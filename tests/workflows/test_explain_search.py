@@ -29,6 +29,7 @@ import os
 class Layer(Base):
     """Old words."""
     width = 1
+    key = lambda row: row[0]
 
     def forward(self, x, scale=1):
         y = x * scale  # why
@@ -54,6 +55,7 @@ def come():
 class Layer(Base):
     """New words."""
     width = 2
+    key = lambda row: row[1]
 
     def forward(self, x: int, scale=2):
         y = x * scale

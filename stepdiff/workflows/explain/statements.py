@@ -82,7 +82,8 @@ class Part:
             keyword, header, body = next(_clauses(node))
             return whole, (keyword, dumped(header)), (keyword, dumped(body[:1]))
         subject = type(node), dumped(_subject(node))
-        first_argument = getattr(getattr(node, "value", None), "args", [])[:1]
+        value = getattr(node, "value", None)
+        first_argument = value.args[:1] if isinstance(value, ast.Call) else []
         return whole, (subject, dumped(first_argument)), subject
 
 
