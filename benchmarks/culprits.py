@@ -43,6 +43,7 @@ class Entry(NamedTuple):
     parent: str = ""
     args: str = ""
     is_worse: bool = True
+    since: str = ""  # the release before, whose changes hide the plant in place of harmless edits
 
 
 def main() -> None:
@@ -71,6 +72,7 @@ def main() -> None:
 def entries() -> dict[str, Entry]:
     patches = sorted([*PLANTED.glob("plants/*/*.patch"), *REAL.glob("plants/*.patch")])
     found = {p.stem: Entry(message_from_string(p.read_text())["Quantity"], p) for p in patches}
+    found["gradients-kept-since-0.20.1"] = found["gradients-kept"]._replace(since="0.20.1")
     found |= {f"nothing-{on}": Entry(on, is_worse=False) for on in ("memory", "time", "accuracy")}
     real = tomllib.loads((REAL / "regressions.toml").read_text())
     return found | {name: Entry(**table) for name, table in real.items()}
@@ -84,6 +86,9 @@ def score(entry: Entry, work: Path) -> dict[str, Any]:
     case = replace(case, arms={arm.name: arm for arm in sides})
     true_sites = make_history(entry, case, repository, work / "lines")
     arms = {arm.name: replace(arm, megatron=f"{repository}@{arm.name}") for arm in sides}
+    if entry.since and entry.patch:
+        a, b = replace(sides[0], megatron=entry.since), replace(sides[1], patches=(entry.patch,))
+        arms = {a.name: a, b.name: b}
     inquiry, started = Inquiry(on=entry.on, minutes=EXPLAIN_MINUTES), time.monotonic()
     explained = explain_case(PROJECT, replace(case, arms=arms), inquiry, REQUEST, work / "runs")
     seconds, found = time.monotonic() - started, explained.culprit
@@ -126,7 +131,7 @@ def make_history(entry: Entry, case: Case, repository: Path, data: Path) -> set[
         shutil.copytree(tree / "megatron", repository / "megatron", ignore=built)
         for script in tree.glob("*.py"):
             shutil.copyfile(script, repository / script.name)
-        if tree is trees[1]:
+        if tree is trees[1] and not entry.since:
             edit_harmlessly(repository, lines_run(versions.run(bad, "timing")), true_sites)
         git(repository, "add", "-A")
         git(repository, "commit", "-qm", tag)
