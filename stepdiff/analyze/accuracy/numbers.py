@@ -179,7 +179,7 @@ def _rank_of(one: Judged, numbers: Numbers) -> tuple[bool, float, float]:
 def tensor_name(gap: Gap) -> str:
     _, role, slot = gap.place
     if gap.phase in ("weights", "reduction", "update"):
-        return slot
+        return slot + ", by norm" * gap.by_norm
     if role == Role.WEIGHT_GRADIENT:
         return f"gradient of {slot}"
     name = {Role.BATCH: "input", Role.LOSS_GRADIENT: "output gradient"}.get(role, str(role))

@@ -29,7 +29,7 @@ def verdict(numbers: Numbers, a: str, b: str) -> Iterator[str]:
         yield f"{b} differs from {a} by rounding only, in {steps}."
         if first.relative < UNRELATED:
             at = when(first, numbers)
-            yield f"Their bits first differ in {what(first)} ({at}), {size(first)}."
+            yield f"A difference first shows in {what(first)} ({at}), {size(first)}."
     else:
         yield f"{b} computes the same as {a}, bit for bit, in {steps}."
 

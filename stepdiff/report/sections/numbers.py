@@ -41,11 +41,7 @@ def _first_row(numbers: Numbers) -> LedgerRow | None:
         for row in numbers.ledger
         if shown and (row.phase, row.module) == (shown.phase, shown.place.call.module)
     )
-    return (
-        next(own, None)
-        if numbers.suspect
-        else next((r for r in numbers.ledger if r.relative), None)
-    )
+    return next(own, None) if numbers.first_inexact else None
 
 
 def _moment(numbers: Numbers) -> str:
@@ -59,7 +55,7 @@ def _table(numbers: Numbers, rows: Sequence[LedgerRow], first: LedgerRow) -> Tab
         is_blamed = row is first and numbers.first_difference
         remark = "first" if is_blamed else "" if row.inputs_agree else "inputs differ"
         module = code(row.module) or "the model"
-        figures = _relative(row.relative) or "identical", _floor(row.floor)
+        figures = _relative(row.relative) or "none", _floor(row.floor)
         return [module, row.phase, row.tensor, *figures, remark, site(row.site)]
 
     header = ["Module", "Phase", "Tensor", "Difference", "Rounding", "", "Source"]
