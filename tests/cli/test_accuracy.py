@@ -1,13 +1,17 @@
 """Accuracy at the command line: from logs alone, and as the question of a case."""
 
 import json
+from argparse import ArgumentParser
 from pathlib import Path
 
 import pytest
 from toy import make_project
 
+from stepdiff.case import parse_request, requested_cases
 from stepdiff.cli import main
+from stepdiff.cli.options import add_request_arguments, selection_from
 from stepdiff.records.run import load_runs
+from stepdiff.workflows.measure import plan_case
 
 CASE = """
 script = "train.py"
@@ -74,3 +78,20 @@ def test_a_case_that_asks_about_accuracy(tmp_path, monkeypatch, capfd):
     report = (tmp_path / "out" / "report.md").read_text()
     assert "first in the output of `blocks.1.mlp`" in report.partition("\n## ")[0]
     assert (tmp_path / "out" / "figures" / "toy-answer.png").exists()
+
+
+def test_any_case_takes_fingerprints_when_they_are_named(tmp_path):
+    project = make_project(tmp_path, CASE.replace("accuracy", "memory"))
+    request, parser = parse_request(world="cpu"), ArgumentParser()
+    add_request_arguments(parser)
+    (case,) = requested_cases(project, request)
+
+    def planned(*words):
+        (jobs,) = plan_case(project, case, request, selection_from(parser.parse_args(words)))
+        return {(job.arm.name, job.purpose) for job in jobs}
+
+    assert {purpose for _, purpose in planned()} == {"timing", "snapshot"}
+    assert planned("--purpose", "fingerprints") == {
+        *(("baseline", purpose) for purpose in ("fingerprints", "repeat", "perturbed")),
+        ("candidate", "fingerprints"),
+    }
