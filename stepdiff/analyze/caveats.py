@@ -15,6 +15,7 @@ from stepdiff.megatron_facts.flags import MUST_MATCH, SLOWS_STEPS
 from stepdiff.megatron_facts.log_endings import CRASH
 from stepdiff.read.log import why_no_readings
 from stepdiff.records.launch import Value
+from stepdiff.records.questions import FLOOR
 from stepdiff.records.secrets import redact_text, secrets_in_args
 
 FEW_STEPS = 5
@@ -96,6 +97,8 @@ def _about_mixture(side: Side) -> Iterator[Caveat | str]:
         if len(names) > 1:
             yield f"the folder mixes {len(names)} {kind} ({', '.join(sorted(names)[:4])})"
     for run in [] if timed(side.series) else runs:
+        if run.purpose in FLOOR:  # the side's own run of fingerprints says the same
+            continue
         if run.purpose != "timing":
             yield _routine(f"a {run.purpose} run gives no step times, because recording slows it")
         elif not run.where.valid_for("time"):

@@ -32,6 +32,7 @@ class Trial(Struct, frozen=True, kw_only=True):
     interval: tuple[float, float] | None = None  # 95%, of a change in time
     rounds: int = 0
     unsure: bool = False  # the rounds ran out, so the nearer end was taken
+    numbers: str = ""  # on accuracy, against the good end: "rounding", "differs by 10%", ...
 
 
 class Row(Struct, frozen=True):
@@ -55,6 +56,7 @@ class Bisection(Struct, frozen=True, kw_only=True):
     change: float | None = None  # from before to after
     interval: tuple[float, float] | None = None
     ledger: list[Row] = []  # sums to the change, largest increase first
+    numbers: list[str] = []  # on accuracy, the verdict across the boundary, in sentences
     blamed: str = ""  # the ledger's first site, or the function that raised the error
     edited: str = ""  # that site if its source changed, else its nearest caller whose source did
     changed_files: list[str] = []

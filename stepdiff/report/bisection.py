@@ -5,7 +5,7 @@ from stepdiff.records.bisection import Bisection, Row, Trial, Version
 from stepdiff.records.run import Status
 from stepdiff.report.blocks import Blocks, Bullets, Code, Paragraph, Table
 from stepdiff.report.labels import world_words
-from stepdiff.report.text import Text, code, joined, link, shorten, strong, words
+from stepdiff.report.text import Text, code, joined, link, prose, shorten, strong, words
 
 MOST_ROWS = 8
 MOST_NAMED = 10
@@ -31,6 +31,8 @@ def bisection_blocks(found: Bisection, diff: str = "") -> Blocks:
     before, after = found.before.version, found.after.version
     yield Paragraph(joined([strong(answer(found)), link(after.subject, after.url)], " "))
     yield Bullets([words("before: {}", described(before)), words("after: {}", described(after))])
+    if found.numbers:
+        yield Paragraph(prose(" ".join(found.numbers)))
     if found.between:
         names = ", ".join(_some([version.name for version in found.between]))
         yield Paragraph(f"The change may be in any of these, which could not be judged: {names}")
@@ -64,6 +66,8 @@ def described(version: Version) -> Text:
 
 
 def _outcome(trial: Trial) -> Text | str:
+    if trial.numbers:
+        return trial.numbers
     if trial.change is None:
         return joined([trial.status, code(shorten(trial.error, MOST_ERROR_CHARS))], ": ")
     rounds = f" in {trial.rounds} rounds" if trial.rounds else ""

@@ -107,8 +107,10 @@ def test_a_baseline_that_does_not_repeat_gives_no_verdict(runs):
 
 
 def test_without_a_floor_a_difference_is_not_judged(runs):
-    asked = runs.ask("", "forward", floor=())
-    assert asked.answer == "unsure" and "`blocks.1.mlp`, by 10%" in said(asked)
+    asked = runs.ask("", "rounding", floor=())
+    assert asked.answer == "unsure" and "first differ in the output of `blocks.0" in said(asked)
+    asked = runs.ask("", "reduction", floor=())  # the logs alone show it
+    assert (asked.answer, asked.first_difference) == ("differs", None)
     assert runs.ask("", "again", floor=()).answer == "identical"
 
 

@@ -216,8 +216,9 @@ def test_accuracy_passes_over_rounding_and_tells_of_a_later_fault(project, upstr
     assert bisect(good, "main", "accuracy", "--json") == 0
     found = json.loads(capfd.readouterr().out)
     assert found["answer"] == f"The numbers change at {culprit[:10]}."
-    assert (found["before"]["change"], found["change"]) == (0, pytest.approx(0.1, 1e-3))
+    assert (found["before"]["numbers"], found["change"]) == ("rounding", pytest.approx(0.1, 1e-3))
     assert found["blamed"] == f"{CORE}:forward" and "+        return x * 0.3" in found["diff"]
+    assert "first in the output of `2`" in found["numbers"][0]
     assert any(f"with {culprit[:10]} as the good end" in text for text in found["warnings"])
 
     assert bisect(good, rounded, "accuracy") == 2

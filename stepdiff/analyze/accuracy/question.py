@@ -57,9 +57,10 @@ class AccuracyQuestion(Question):
         parts = bool(logs and logs.parts)
         if not numbers:
             return "differs" if parts else "unsure" if logs else None
-        if parts and numbers.verdict in ("identical", "rounding"):
-            has_floor = self._floor_of_logs or numbers.verdict == "identical"
-            return "differs" if has_floor else "unsure"
+        if parts and numbers.verdict == "rounding":
+            return "differs" if self._floor_of_logs else "unsure"
+        if parts and numbers.doubt != "unseeded":
+            return "differs"
         if numbers.verdict == "identical" and logs and any(logs.largest.values()):
             return "rounding"
         return numbers.verdict
@@ -101,7 +102,9 @@ class AccuracyQuestion(Question):
 
     def verdict_on_numbers(self) -> Iterator[str]:
         if self.numbers:
-            yield from words.verdict(self.numbers, self.a.name, self.b.name)
+            yield from words.verdict(
+                self.numbers, self.a.name, self.b.name, self.answer == "differs"
+            )
 
     def readings(self) -> Iterator[Reading]:
         if self.numbers:

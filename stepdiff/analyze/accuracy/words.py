@@ -19,10 +19,13 @@ _BEHIND = {
 }
 
 
-def verdict(numbers: Numbers, a: str, b: str) -> Iterator[str]:
+def verdict(numbers: Numbers, a: str, b: str, differs: bool) -> Iterator[str]:
+    """`differs` may be known from the logs alone."""
     steps = f"the first {numbers.steps} steps" if numbers.steps > 1 else "the first step"
     if found := numbers.first_difference:
         yield from _difference(numbers, found, a, b)
+    elif numbers.doubt and differs:
+        yield f"The fingerprints cannot say for sure where: {_doubt(numbers, a)}."
     elif numbers.doubt:
         yield f"Whether {b} computes the same as {a} is not known: {_doubt(numbers, a)}."
     elif first := numbers.first_inexact:

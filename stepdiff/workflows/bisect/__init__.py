@@ -85,11 +85,12 @@ def bisect_case(
         change=found.change,
         interval=found.interval,
         ledger=list(found.ledger),
+        numbers=list(found.numbers),
         blamed=next(iter(found.sites), ""),
         edited=source.edited,
         changed_files=source.files,
         warnings=[
-            *(() if found.numbers else _caveats(made, trials.made[before], trials.made[after])),
+            *_caveats(made, trials.made[before], trials.made[after]),
             *found.warnings,
             *(_other_faults(versions, line.points, before, after) if found.numbers else ()),
             *source.warnings,
@@ -146,7 +147,7 @@ def _caveats(trials: list[Trial], before: Trial, after: Trial) -> list[str]:
     if unsure := [trial.version.name for trial in trials if trial.unsure]:
         caveats.append(f"The rounds ran out before the timing was sure for {', '.join(unsure)}.")
     gap = trials[1].change
-    if gap and before.change is not None and after.change is not None:
+    if gap and not trials[1].numbers and before.change is not None and after.change is not None:
         share = abs((after.change - before.change) / gap)
         if share < MOST_OF_THE_GAP:
             caveats.append(

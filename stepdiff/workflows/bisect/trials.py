@@ -165,6 +165,10 @@ class AccuracyTrials(Trials):
 
     on = "accuracy"
 
+    def _try_ends(self, good: Revision, bad: Revision) -> tuple[Trial, Trial]:
+        first, last = super()._try_ends(good, bad)
+        return replace(first, numbers="the reference"), last
+
     def _measured(self, point: Revision) -> Trial:
         trial = self._outcome(point)
         if trial.status != Status.OK:
@@ -173,7 +177,7 @@ class AccuracyTrials(Trials):
         if self._gap is None and asked.answer not in ("differs", None):
             raise InputError(f"nothing to bisect: {' '.join(asked.verdict())}".replace("`", ""))
         change = float(asked.change) if asked.direction in ("up", "none") else None
-        return replace(trial, change=change)
+        return replace(trial, change=change, numbers=asked.change_in_words)
 
     def _side(self, trial: Trial) -> Likeness:
         return "skipped" if trial.change is None else "bad" if trial.change else "good"
