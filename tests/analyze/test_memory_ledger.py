@@ -90,3 +90,46 @@ def test_warnings_name_their_side(ledger):
     ]
     assert ledger(blind, blind).warnings[0].startswith("Both snapshots: ")
     assert "single step" in ledger(train(steps=1), train()).warnings[0]
+
+
+def peaking(*at_peak, earlier=()):
+    """Each is a size in MiB and the call path below MAIN."""
+    allocator = Allocator(expandable=True)
+    for size, *path in earlier:
+        allocator.free(allocator.alloc(size * MIB, MAIN, *path))
+    for size, *path in [(50, "lab/net.py:build"), *at_peak]:
+        allocator.alloc(size * MIB, MAIN, *path)
+    return allocator
+
+
+def changes(found):
+    return [(row.site, row.delta / MIB, row.formerly) for row in found.rows]
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        [(20, "lab/net.py:attend_to")],
+        [(20, "lab/attention.py:attend")],
+        [(7, "lab/net.py:scores"), (13, "lab/net.py:mix")],
+        [(7, "lab/net.py:attend"), (13, "lab/net.py:attend", "lab/net.py:mix")],
+    ],
+    ids=["renamed", "moved", "split", "helper"],
+)
+def test_a_function_under_another_name_is_no_new_cost(ledger, after):
+    a = peaking((20, "lab/net.py:attend"), (2, "lab/net.py:loss"))
+    b = peaking(*after, (5, "lab/net.py:loss"))
+    assert changes(ledger(a, b)) == [("lab/net.py:loss", 3, ())]
+    assert changes(ledger(b, a)) == [("lab/net.py:loss", -3, ())]
+
+
+def test_a_renamed_function_answers_for_what_it_added(ledger):
+    found = ledger(peaking((20, "lab/net.py:attend")), peaking((26, "lab/net.py:attend_to")))
+    assert changes(found) == [("lab/net.py:attend_to", 6, ("lab/net.py:attend",))]
+    assert (found.rows[0].a, found.rows[0].held_delta_bytes) == (20 * MIB, 6 * MIB)
+
+
+def test_a_peak_at_another_moment_is_no_renaming(ledger):
+    loss, reduce = (20, "lab/net.py:loss"), (30, "lab/fsdp.py:reduce")
+    found = ledger(peaking(loss), peaking(reduce, earlier=[loss]))
+    assert changes(found) == [("lab/fsdp.py:reduce", 30, ()), ("lab/net.py:loss", -20, ())]

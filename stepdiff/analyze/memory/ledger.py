@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -9,6 +10,7 @@ from msgspec import Struct
 
 from stepdiff.analyze.ledger import CallPath, Column, Ledger, Row, Stacks
 from stepdiff.analyze.memory.holders import HolderRow, holder_rows, holder_warnings
+from stepdiff.analyze.moves import Move, formerly, moves
 from stepdiff.read.source_paths import matching_paths
 from stepdiff.records.site import Frame, Site
 from stepdiff.records.snapshot import BEFORE_HISTORY, NO_STACK, ROUNDING, Moment, Snapshot
@@ -44,8 +46,12 @@ class MemoryLedger(Ledger[MemoryRow]):
         Column("a", "Before", "amount"),
         Column("b", "After", "amount"),
         Column("held_delta_bytes", "Change between steps", "change"),
+        Column("formerly", "Formerly in", "code"),
     )
-    json_keys = ("site", "delta_bytes", "a_bytes", "b_bytes", "held_delta_bytes", "call_path")
+    json_keys = (
+        *("site", "delta_bytes", "a_bytes", "b_bytes", "held_delta_bytes"),
+        *("call_path", "formerly"),
+    )
 
     a: MemorySide
     b: MemorySide
@@ -61,17 +67,24 @@ def memory_ledger(a: Snapshot, b: Snapshot) -> MemoryLedger:
     renames = matching_paths(_paths(a), _paths(b))
     peak_a, peak_b = (_by_call_path(side.at_peak, renames) for side in (a, b))
     held_a, held_b = (_held(side, renames) for side in (a, b))
+    before, after = (Counter({s: n.total() for s, n in side.items()}) for side in (peak_a, peak_b))
+    moved = _moves(a, b, renames)
+    for move in moved:
+        for amounts in (before, held_a):
+            amount = min(round(move.amount), amounts[move.old])
+            amounts.update({move.old: -amount, move.new: amount})
     rows = [
         MemoryRow(
             site=Site(site),
-            a=before,
-            b=after,
-            delta=after - before,
+            a=before[site],
+            b=after[site],
+            delta=after[site] - before[site],
             held_delta_bytes=held_b[site] - held_a[site],
-            call_path=_main_call_path(peak_a[site], peak_b[site]),
+            call_path=_main_call_path(peak_a[site], peak_b[site], after[site] > before[site]),
+            formerly=formerly(moved, site),
         )
-        for site in peak_a.keys() | peak_b.keys()
-        if (before := peak_a[site].total()) != (after := peak_b[site].total())
+        for site in before.keys() | after.keys()
+        if before[site] != after[site]
     ]
     return MemoryLedger(
         rows=sorted(rows, key=lambda row: (-row.delta, row.site)),
@@ -83,6 +96,18 @@ def memory_ledger(a: Snapshot, b: Snapshot) -> MemoryLedger:
         b=MemorySide(b.peak_allocated_bytes, held_b.total(), b),
         holders=holder_rows(a, b, renames),
     )
+
+
+def _moves(a: Snapshot, b: Snapshot, renames: dict[str, str]) -> list[Move]:
+    """A function that holds nothing at one side's peak is not gone, if it allocates at any time."""
+    sides = []
+    for side in (a, b):
+        stacks = _stacks(_by_call_path(side.at_peak, renames))
+        stacks["", tuple(_name(frame, renames) for frame in side.functions)] = 0
+        sides.append(stacks)
+    moved = moves(sides[0], sides[1], alike=0)
+    # An older reduced snapshot has no such list, and then only a sure match counts.
+    return moved if a.functions and b.functions else [move for move in moved if move.is_whole]
 
 
 def _stacks(sites: dict[str, Counter[CallPath]]) -> Stacks:
@@ -102,10 +127,12 @@ def _paths(snapshot: Snapshot) -> set[str]:
     return {frame.path for frame in frames if frame.origin == "program"}
 
 
-def _by_call_path(moment: Moment, renames: dict[str, str]) -> dict[str, Counter[CallPath]]:
-    def name(frame: Frame) -> str:
-        return frame._replace(path=renames.get(frame.path, frame.path)).site
+def _name(frame: Frame, renames: dict[str, str]) -> str:
+    return frame._replace(path=renames.get(frame.path, frame.path)).site
 
+
+def _by_call_path(moment: Moment, renames: dict[str, str]) -> dict[str, Counter[CallPath]]:
+    name = partial(_name, renames=renames)
     sites: dict[str, Counter[CallPath]] = defaultdict(Counter)
     for holding in moment.holdings:
         site = name(holding.charged) if holding.charged else holding.label
@@ -123,8 +150,8 @@ def _held(snapshot: Snapshot, renames: dict[str, str]) -> Counter[str]:
     return _by_site(snapshot.at_peak, renames) & _by_site(snapshot.between_steps, renames)
 
 
-def _main_call_path(a: Counter[CallPath], b: Counter[CallPath]) -> CallPath:
-    less, more = (a, b) if a.total() < b.total() else (b, a)
+def _main_call_path(a: Counter[CallPath], b: Counter[CallPath], grew: bool) -> CallPath:
+    less, more = (a, b) if grew else (b, a)
     return max(more, key=lambda path: (more[path] - less[path], path), default=())
 
 

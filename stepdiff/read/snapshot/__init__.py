@@ -14,7 +14,7 @@ from stepdiff.read.snapshot.holders import Walks
 from stepdiff.read.snapshot.plain_pickle import load_plain_pickle
 from stepdiff.read.snapshot.reduced import REDUCED_KEY, pack, unpack
 from stepdiff.read.snapshot.replay import History, Raw, Replay
-from stepdiff.read.snapshot.stacks import Stacks, alive_at
+from stepdiff.read.snapshot.stacks import Stacks, alive_at, sample_around
 from stepdiff.read.snapshot.steps import step_ends, timeline_around
 from stepdiff.records.errors import InputError, KindNotRead
 from stepdiff.records.snapshot import Snapshot, UnusedReserve
@@ -56,7 +56,7 @@ def _summarise(raw: Raw, path: Path) -> Snapshot:
     ends = step_ends(raw, replay)
     rest = ends[-1] if ends else last
     walks, alive = Walks(raw, replay), [alive_at(tick, replay) for tick in (peak, rest)]
-    stacks = Stacks(chain(*alive, *walks.alive.values()), replay)
+    stacks = Stacks(chain(*alive, *walks.alive.values(), sample_around(peak, replay)), replay)
     at_peak, between_steps = map(stacks.moment, alive)
     warnings = [*_warnings(replay), *walks.warnings]
     if len(ends) > 1 and peak <= ends[0] and not replay.reserved[0]:
@@ -79,6 +79,7 @@ def _summarise(raw: Raw, path: Path) -> Snapshot:
         warnings=tuple(warnings),
         holders=walks.holders(stacks),
         after_steps_bytes=tuple(replay.allocated[end] for end in ends),
+        functions=stacks.functions,
     )
 
 

@@ -1,5 +1,6 @@
 """Groups the blocks that are alive at an instant by the call path that asked for them."""
 
+from bisect import bisect
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
@@ -10,10 +11,18 @@ from stepdiff.records.site import Frame
 from stepdiff.records.snapshot import AUTOGRAD, BEFORE_HISTORY, NO_STACK, Holding, Moment
 
 MAX_NAME_LENGTH = 1000  # C++ templates reach this; no path or Python name does
+BLOCKS_AROUND = 25_000  # on each side of the peak, which is a microbatch or more
 
 
 def alive_at(tick: int, replay: Replay) -> list[Block]:
     return [block for block in replay.blocks if block.born <= tick < block.freed]
+
+
+def sample_around(tick: int, replay: Replay) -> Iterable[Block]:
+    """Blocks from each of the places that allocate near a tick, and few from the same."""
+    at = bisect(replay.blocks, tick, key=lambda block: block.born)
+    near = replay.blocks[max(at - BLOCKS_AROUND, 0) : at + BLOCKS_AROUND]
+    return {(len(b.frames), *map(id, b.frames[:4])): b for b in near if b.frames}.values()
 
 
 class Stacks:
@@ -24,6 +33,10 @@ class Stacks:
         self._has_history = len(replay.allocated) > 1
         # The autograd engine runs on a thread of its own, which has no Python stack to record.
         self._frameless = AUTOGRAD if any(b.frames for b in replay.blocks if b.born) else NO_STACK
+
+    @property
+    def functions(self) -> tuple[Frame, ...]:
+        return tuple(sorted({frame for stack in self._stacks.values() for frame in stack}))
 
     def moment(self, blocks: list[Block]) -> Moment:
         requested: Counter[tuple[tuple[Frame, ...], str]] = Counter()
