@@ -7,6 +7,7 @@ from stepdiff.analyze.config import ConfigRow
 from stepdiff.megatron_facts.setting_names import is_known_to_matter, is_label, is_training_package
 
 _UNSET = (None, "", "None", "False", "null", "false", "[]", "{}")
+_WITH_DEFAULTS = ("resolved", "built")
 _PATH = re.compile(r"""[\["']*(~|\.{0,2}|\w+:/)/""")
 
 
@@ -19,14 +20,14 @@ class Bearing(IntEnum):
     LABEL = 3  # a path or a name
 
 
-def most_telling(rows: list[ConfigRow], most: int, of_arms: bool) -> list[ConfigRow]:
+def most_telling(rows: list[ConfigRow], most: int, has_commands: bool) -> list[ConfigRow]:
     """In order, and more than `most` only if all of them may matter. A release adds hundreds of
-    defaults. Arms have their command lines, so what one log alone lists is known to be such."""
+    defaults. Given both command lines, what one side alone lists is known to be such."""
     rows = sorted(rows, key=lambda row: (bearing(row), _is_in_one_list(row)))
     if len(rows) <= most:
         return rows
-    rows = [row for row in rows if row.origin != "resolved" or _set_values(row)]
-    rows = [row for row in rows if not (of_arms and _is_in_one_list(row))]
+    rows = [row for row in rows if row.origin not in _WITH_DEFAULTS or _set_values(row)]
+    rows = [row for row in rows if not (has_commands and _is_in_one_list(row))]
     if len(rows) > most:  # the first few by the alphabet would tell nothing
         rows = [row for row in rows if bearing(row) != Bearing.UNLIKELY]
     return rows[: max(most, sum(bearing(row) <= Bearing.MAY_MATTER for row in rows))]
@@ -49,4 +50,4 @@ def _set_values(row: ConfigRow) -> list[str]:
 
 
 def _is_in_one_list(row: ConfigRow) -> bool:
-    return row.origin == "resolved" and None in (row.a, row.b)
+    return row.origin in _WITH_DEFAULTS and None in (row.a, row.b)

@@ -61,7 +61,8 @@ def config(comparison: Comparison, most: int, public: bool = True) -> Blocks:
         if rows is not None:
             yield Paragraph("No argument or version differs, of those that both sides show.")
         return
-    shown = most_telling(rows, most, comparison.a.is_arm)
+    has_commands = all("given" in side.settings for side in (comparison.a, comparison.b))
+    shown = most_telling(rows, most, has_commands)
     left_out = len(rows) - len(shown)
     yield Table(
         ["", prose(comparison.a.name), prose(comparison.b.name)],
