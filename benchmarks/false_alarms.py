@@ -2,7 +2,7 @@
 
     python benchmarks/false_alarms.py
 
-It asks the product's own rule, and takes a few minutes.
+It asks the product's own rule, and takes about 15 minutes.
 """
 
 import sys
@@ -48,7 +48,7 @@ def main() -> int:
     print("| machine | false alarms | with plain 95% intervals | +5% found | in rounds, median |")
     print("|---|--:|--:|--:|--:|")
     worst = 0.0
-    for seed, machine in enumerate(MACHINES):
+    for seed, machine in enumerate(MACHINES, start=100):
         luck, alarms = np.random.default_rng(seed), []
         for open_ended in (True, False):
             ends = Counter(series(machine, luck, 0, open_ended)[0] for _ in range(SERIES))

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
-from functools import partial
 from statistics import fmean, median, stdev
 from typing import Literal, NamedTuple
 
@@ -21,7 +20,8 @@ LONGEST_ROUND = timedelta(hours=12)
 RISK = 0.05  # that an interval misses the truth
 # Where rounds are added until there is a verdict, every look at them is a chance of a false alarm.
 # These keep all the looks together within RISK: see benchmarks/false_alarms.py.
-FIRST_LOOK, RISK_AT_FIRST_LOOK, RISK_FALLS_AS = 5, 0.0175, 1.5
+FIRST_LOOK, RISK_AT_FIRST_LOOK, RISK_FALLS_AS = 5, 0.015, 1.5
+RISK_FOR_SLOW_STEPS = 0.2  # of the risk: they are a second chance of a false alarm
 
 Steps = Sequence[float] | Floats  # one process's step times in ms
 Verdict = Literal["slower", "faster", "same", "unsure"]
@@ -117,9 +117,9 @@ def paired_difference(
     looks = max(len(a) / FIRST_LOOK, 1)
     risk = RISK_AT_FIRST_LOOK / looks**RISK_FALLS_AS if open_ended else RISK
 
-    def gap(a_ms: list[float], b_ms: list[float]) -> Gap:
+    def gap(a_ms: list[float], b_ms: list[float], share: float) -> Gap:
         ratios = [math.log(y / x) for x, y in zip(a_ms, b_ms, strict=True)]
-        ends = _interval(fmean(ratios), _squared_error(ratios), len(ratios) - 1, risk)
+        ends = _interval(fmean(ratios), _squared_error(ratios), len(ratios) - 1, share * risk)
         low, high = (fmean(a_ms) * math.expm1(min(end, 50)) for end in ends)
         return Gap(fmean(a_ms), fmean(b_ms), (low, high), math.expm1(fmean(ratios)))
 
@@ -127,10 +127,10 @@ def paired_difference(
 
 
 def welch_difference(a: Sequence[Steps], b: Sequence[Steps]) -> TimeDifference:
-    def gap(a_ms: list[float], b_ms: list[float]) -> Gap:
+    def gap(a_ms: list[float], b_ms: list[float], share: float) -> Gap:
         x, y = _squared_error(a_ms), _squared_error(b_ms)
         freedom = (x + y) ** 2 / (x**2 / (len(a) - 1) + y**2 / (len(b) - 1)) if x + y else 1
-        interval = _interval(fmean(b_ms) - fmean(a_ms), x + y, freedom, RISK)
+        interval = _interval(fmean(b_ms) - fmean(a_ms), x + y, freedom, share * RISK)
         return _without_interval(a_ms, b_ms)._replace(interval_ms=interval)
 
     return _difference(a, b, gap, "welch")
@@ -180,22 +180,23 @@ def _back_to_back(a: Run | None, b: Run | None) -> bool:
 def _difference(
     a: Sequence[Steps],
     b: Sequence[Steps],
-    gap: Callable[[list[float], list[float]], Gap],
+    gap: Callable[[list[float], list[float], float], Gap],  # at that share of the risk
     method: Method,
 ) -> TimeDifference:
     """The median decides, unless the slow steps clearly tell something else."""
     if min(len(a), len(b)) == 1:
         gap, method = _without_interval, "single"
 
-    def of_runs(figure: Callable[[np.ndarray], float]) -> tuple[list[float], list[float]]:
-        x, y = ([float(figure(np.asarray(run, float))) for run in side] for side in (a, b))
+    # With one run, one slow step may be anything: a checkpoint, or a busy disk.
+    sides = [[_Figures.of(run, method == "single") for run in side] for side in (a, b)]
+
+    def of_runs(figure: str) -> tuple[list[float], list[float]]:
+        x, y = ([getattr(run, figure) for run in side] for side in sides)
         return x, y
 
-    medians, means = gap(*of_runs(np.median)), gap(*of_runs(np.mean))
-    # With one run, one slow step may be anything: a checkpoint, or a busy disk.
-    whole = partial(_settled_mean, but_the_slowest=method == "single")
-    drags = of_runs(lambda steps: whole(steps) / np.median(steps))
-    drag, by_mean = gap(*drags), gap(*of_runs(whole)).verdict
+    medians, means = gap(*of_runs("median"), 1), gap(*of_runs("mean"), 1)
+    drags = of_runs("drag")
+    drag, by_mean = gap(*drags, RISK_FOR_SLOW_STEPS), gap(*of_runs("settled_mean"), 1).verdict
     usual_drag = median(drags[1]) / median(drags[0]) - 1  # one stalled run does not move it
     verdict, is_by_mean = medians.verdict, False
     if abs(usual_drag) > max(SAME_WITHIN, abs(medians.change) if by_mean == verdict else 0):
@@ -220,17 +221,36 @@ def _difference(
     )
 
 
-def _settled_mean(steps: np.ndarray, but_the_slowest: bool) -> float:
+class _Figures(NamedTuple):
+    """Of one process."""
+
+    median: float
+    mean: float
+    settled_mean: float
+
+    @classmethod
+    def of(cls, run: Steps, but_the_slowest: bool) -> "_Figures":
+        steps = np.asarray(run, float)
+        typical = float(np.median(steps))
+        settled = _settled_mean(steps, typical, but_the_slowest)
+        return cls(typical, float(steps.mean()), float(settled))
+
+    @property
+    def drag(self) -> float:
+        return self.settled_mean / self.median
+
+
+def _settled_mean(steps: np.ndarray, typical: float, but_the_slowest: bool) -> float:
     """Slow steps that open a run compile or capture, which a long run does not repeat."""
     opening = steps[:MOST_WARM_UP_STEPS][: len(steps) // 4]
-    slow = np.flatnonzero(opening > (1 + SINGLE_RUN_BEYOND) * np.median(steps))
+    slow = np.flatnonzero(opening > (1 + SINGLE_RUN_BEYOND) * typical)
     steps = steps[slow[-1] + 1 :] if len(slow) else steps
     if but_the_slowest and len(steps) > 1:
         return (steps.sum() - steps.max()) / (len(steps) - 1)
     return steps.mean()
 
 
-def _without_interval(a_ms: list[float], b_ms: list[float]) -> Gap:
+def _without_interval(a_ms: list[float], b_ms: list[float], _: float = 1) -> Gap:
     a, b = fmean(a_ms), fmean(b_ms)
     return Gap(a, b, None, (b - a) / a)
 
