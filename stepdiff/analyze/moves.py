@@ -8,6 +8,8 @@ from stepdiff.analyze.ledger import Stacks
 from stepdiff.records.site import Site
 
 MOST_PARTS = 5  # of a split or a merge; more is a rewrite, whose functions answer for themselves
+# With more functions than this both gone and new, some would match by chance.
+MOST_REPLACED, LEAST_SHARE_THEN = 50, 0.01
 
 Amounts = dict[str, float]
 
@@ -38,7 +40,14 @@ def moves(a: Stacks, b: Stacks, alike: float, calls: Mapping[str, float] = {}) -
             came[caller] = -lost
         if 1 in (len(left), len(came)) and 1 < len(left) + len(came) <= MOST_PARTS + 1:
             found += _shared_out(left, came)
-    return found
+    if min(len(names_a - names_b), len(names_b - names_a)) <= MOST_REPLACED:
+        return found
+    return [
+        move
+        for move in found
+        if Site(move.old).function == Site(move.new).function
+        and move.amount >= LEAST_SHARE_THEN * before.total()
+    ]
 
 
 def formerly(moved: list[Move], site: str) -> tuple[str, ...]:

@@ -118,6 +118,14 @@ def test_a_function_that_was_renamed_and_slowed_answers_for_the_slowing(profile)
     assert (row.site, row.cost_ms) == ("net.py:heed", pytest.approx(3, abs=0.3))
 
 
+def test_in_a_rewrite_only_a_large_function_of_one_name_has_moved(profile):
+    old, new = ({f"v{v}.py:job{v}_{n}": 20 + 5 * n for n in range(60)} for v in (1, 2))
+    a = profile(USUAL | old | {"v1.py:attend": 3000})
+    ledger = time_ledger(a, profile(USUAL | new | {"v2.py:attend": 3000}, seed=1))
+    moved = {row.site: row.formerly for row in ledger.rows if row.formerly}
+    assert moved == {"v2.py:attend": ("v1.py:attend",)}
+
+
 def test_collections_that_start_anywhere_blame_no_function(profile):
     def collecting(us):
         def also(run, step):
