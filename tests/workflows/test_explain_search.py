@@ -128,6 +128,23 @@ def test_a_second_cause_is_found_and_a_crash_blames_nothing(changes):
     assert narrowed(40, measure)[0] == {first, second}
 
 
+def test_among_thousands_whose_mixtures_crash_the_likely_few_come_first():
+    weights, nothing = [1.0] * 8 + [0.004] * 2000, Crash(frozenset(), frozenset())
+
+    def measure(moved):
+        return None if len(moved) > 20 else float(6 not in moved)
+
+    narrowing = Narrowing(weights, range(len(weights)), {}, measure, lambda _: nothing, 0.1)
+    assert list(narrowing.causes())[-1] == {6} and len(narrowing.known) < 12
+
+
+def test_a_future_import_that_is_brought_back_stays_first():
+    edits = edits_of("from __future__ import annotations\n", "import os\n")
+    for edit in edits:
+        assert not mixed([edit], B)["a b.py"].startswith(b"import os\nfrom")
+    assert len(edits) == 2
+
+
 class Executing(Gauge):
     """A run is the source's `cost()`."""
 

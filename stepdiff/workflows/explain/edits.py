@@ -193,8 +193,10 @@ def _aligned(old: list[Part], new: list[Part], level: int = 0) -> Iterator[_Pair
     elif old and new and not any(part.stands_alone for part in old + new):
         yield old, new
     else:  # the old last, so that an import which is brought back wins
+        first = [p for p in old if getattr(p.nodes[0], "module", "") == "__future__"]
+        yield from (([part], []) for part in first)
         yield from (([], [part]) for part in new)
-        yield from (([part], []) for part in old)
+        yield from (([part], []) for part in old[len(first) :])
 
 
 def mixed(edits: Iterable[Edit], onto: int) -> dict[str, bytes | None]:

@@ -18,6 +18,7 @@ from stepdiff.records.run import Purpose, Status, StoredRun
 from stepdiff.workflows.arm_versions import ArmVersions
 from stepdiff.workflows.bisect.search import failure_kind
 from stepdiff.workflows.bisect.trials import status_in_search
+from stepdiff.workflows.explain.coverage import words_in
 from stepdiff.workflows.explain.edits import A, B
 from stepdiff.workflows.explain.guide import Clues
 
@@ -161,10 +162,12 @@ class MemoryGauge(Gauge):
     def clues(self, stored: StoredRun) -> Clues:
         comparison = self.compared(self.ends[A], stored)
         ledger = comparison.memory.ledger
-        holders = (ledger and ledger.holders) or []
-        telling = [row for row in holders if row.delta_bytes > abs(holders[0].delta_bytes) / 5]
-        names = [".".join(row.path.split(".")[-2:]) for row in telling if row.is_path]
-        return clues_in(ledger)._replace(names=[*names, *_differing(comparison)])
+        holders: dict[str, float] = defaultdict(float)
+        for row in (ledger.holders or []) if ledger else []:
+            if row.is_path and row.delta_bytes > 0:
+                for word in words_in(row.path.split(".")[-2:]):
+                    holders[word] += min(row.delta_bytes / max(self.sides.memory.gap, 1), 1)
+        return clues_in(ledger)._replace(names=_differing(comparison), holders=holders)
 
     def prove(self, arm: Arm, onto: int) -> Proof:
         proof = super().prove(arm, onto)

@@ -25,6 +25,7 @@ Spread = Mapping[int, float]
 _OF_ALL_THAT_RAN, _OF_PROVIDERS, _OF_THE_REST = 0.2, 0.01, 0.002
 _OF_THE_PLACES, _OF_THEIR_CALLERS, _OF_THEIR_WORDS = 0.25, 0.15, 0.15
 _OF_THE_NAMES, _OF_TURNED_TESTS, _OF_THE_SETTINGS = 0.25, 0.2, 0.5
+_OF_THE_HOLDERS = 0.6
 _IN_THE_COMMIT = 1000  # times as likely
 _SHORT_LINES = 8
 _MOST_PARTNERS = 12
@@ -36,7 +37,8 @@ _QUOTED = re.compile(r"'([\w.]+)'|([\w.]+)\(\)")
 class Clues(NamedTuple):
     places: Mapping[str, float] = {}  # the sites where the difference shows, by its share there
     callers: Mapping[str, float] = {}
-    names: Collection[str] = ()  # of holders, modules and settings that differ; an error's words
+    names: Collection[str] = ()  # of settings that differ; an error's words
+    holders: Mapping[str, float] = {}  # the attributes that hold more, by their share of the gap
 
 
 class Guide:
@@ -69,6 +71,7 @@ class Guide:
             (_OF_THEIR_CALLERS, self._in(clues.callers)),
             (_OF_THEIR_WORDS, by_word),
             (_OF_THE_NAMES, self._with(dict.fromkeys(words_in(clues.names), 1))),
+            (_OF_THE_HOLDERS, self._with(clues.holders)),
             (_OF_TURNED_TESTS, self._by_turned_tests),
             (_OF_THE_SETTINGS, dict.fromkeys(self._differences.all_settings, 1)),
         ]

@@ -14,6 +14,7 @@ Moved = frozenset[int]  # changes, by their place in the list
 SMALLEST_CAUSE = 0.1  # of the gap
 _CLEARED = 0.03  # of its suspicion stays with a change that made no difference
 _MOST_REPAIRS = 2
+_MANY = 500  # suspects, as between two releases, where nearly any large mixture crashes
 
 
 class Crash(NamedTuple):
@@ -48,6 +49,7 @@ class Narrowing:
         self.suspects, self.closing = self._all, self._all  # the narrowest so far
         self._cleared: set[int] = set()
         self._offences: Counter[int] = Counter()
+        self._caution = 0  # up with each crash, and down with each trial that runs
         self._tied: list[Moved] = []
 
     def left(self, moved: Moved) -> float | None:
@@ -111,6 +113,7 @@ class Narrowing:
             if (trial := next(made, None) or next(fresh, None)) is None:
                 return base, closing
             high, low = self._level(base), self._level(closing)
+            self._caution = max(self._caution + (1 if self.left(trial) is None else -1), 0)
             if self.left(trial) is None and self.left(base) is not None:
                 self._learn(trial, base)
             elif (level := self._level(trial)) <= (high + low) / 2:
@@ -128,6 +131,8 @@ class Narrowing:
         for change in suspects:
             grouped[self._groups[change]].append(change)
         whole = [frozenset(group) for group in grouped.values()]
+        if len(suspects) > _MANY:
+            yield from self._few_and_likely(suspects, base, closing)
         for units in (whole, [frozenset([change]) for change in suspects]):
             units.sort(key=lambda unit: (self._keeps_crashing(unit), -self._mass(unit)))
             heads = [self._head(units, base, closing, share) for share in (1 / 2, 1 / 4, 1 / 8)]
@@ -140,6 +145,18 @@ class Narrowing:
                     )
                     if base < trial < closing
                 )
+
+    def _few_and_likely(self, suspects: list[int], base: Moved, closing: Moved) -> Iterator[Moved]:
+        """Those with the most suspicion for what they need, and fewer of them after a crash."""
+        own = (frozenset([change]) for change in suspects[:_MANY])
+        units = [
+            _closure(u, self.needs, closing - base) for u in own if not self._keeps_crashing(u)
+        ]
+        units.sort(key=lambda unit: -self._mass(unit) / len(unit))
+        for halvings in range(min(self._caution, 4), 5):
+            head = self._head(units, base, closing, 1 / 4 / 2**halvings)
+            if base < base | head < closing:
+                yield base | head
 
     def _head(self, units: list[Moved], base: Moved, closing: Moved, share: float) -> Moved:
         suspects = closing - base
