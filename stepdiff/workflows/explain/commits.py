@@ -32,8 +32,8 @@ def step_that_opens_the_gap(gauge: Gauge, cache_folder: Path) -> Step | None:
     except InputError as error:
         say(f"there is no history to bisect ({error})")
         return None
-    if len(line.points) < 2:
-        return None
+    if len(line.points) < 2 or (len(line.points) == 2 and not line.points[-1].version.commit):
+        return None  # one step that is no commit says nothing new
     ends: dict[Revision, Likeness] = {line.points[0]: "good", line.points[-1]: "bad"}
 
     def at(arm: Arm, point: Revision) -> Arm:
@@ -52,7 +52,7 @@ def step_that_opens_the_gap(gauge: Gauge, cache_folder: Path) -> Step | None:
 
     # With other settings or patches, the gap has to show between the versions alone.
     rest_a, rest_b = ((arm.args, arm.without, arm.env, arm.pins, arm.patches) for arm in (a, b))
-    is_plain = rest_a == rest_b or len(line.points) == 2
+    is_plain = rest_a == rest_b or (len(line.points) == 2 and a.patches == b.patches)
     far_ends = ((B, line.points[0]), (A, line.points[-1]))
     usable = (side for side, end in far_ends if is_plain or side_of(side, end) == ends[end])
     if (side := next(usable, None)) is None:
