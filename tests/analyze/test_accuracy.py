@@ -79,6 +79,12 @@ def test_a_token_that_rounding_sends_elsewhere_is_no_fault(runs):
     assert asked.numbers.judgement.flips and asked.answer == "rounding"
 
 
+@pytest.mark.parametrize("both", ["relu seed=1", "bf16 relu experts seed=3"])
+def test_what_grows_out_of_rounding_is_not_blamed(runs, both):
+    """Adam magnifies a gradient that is all noise, and a ReLU tips over."""
+    assert runs.ask(both, "rounding").answer == "unsure"
+
+
 def test_a_loss_that_is_scaled_at_another_point_is_no_fault(runs):
     assert runs.ask("", "divide-later").answer == "rounding"
 

@@ -1,5 +1,6 @@
 """Finds the first place, in order of execution, whose inputs agree and whose output does not."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
@@ -11,6 +12,7 @@ from stepdiff.records.fingerprints import Call, Role
 
 # Times the floor. Two roundings differ by about the floor, and fingerprints blur that.
 AGREES_WITHIN, DIFFERS_BEYOND = 3, 6
+DIFFERS_ADRIFT_BEYOND = 30  # once the sides have drifted, the floor's runs drifted another way
 UNRELATED = 0.5  # a relative difference that another order or meaning of the numbers would give
 A_KINK = 4  # numbers' worth: what a ReLU or a clamp that tips over does to a gradient
 
@@ -24,6 +26,7 @@ class Judged(NamedTuple):
     times: float  # the floor, by distance or by norm
     inputs_agree: bool
     may_be_a_kink: bool = False
+    is_adrift: bool = False  # an earlier step's update was not exact, or a kink came before
 
     @property
     def agrees(self) -> bool:
@@ -31,7 +34,8 @@ class Judged(NamedTuple):
 
     @property
     def is_beyond_doubt(self) -> bool:
-        return self.times > DIFFERS_BEYOND and not self.may_be_a_kink
+        least = DIFFERS_ADRIFT_BEYOND if self.is_adrift else DIFFERS_BEYOND
+        return self.times > least and not self.may_be_a_kink
 
 
 class Judgement:
@@ -46,6 +50,7 @@ class Judgement:
         self._rerouted: dict[tuple[int, int, int], float] = {}
         self._experts: set[str] = set()  # modules that were given other tokens
         self._same_gradients = True
+        self._adrift_from = math.inf  # a step
         self._outputs: dict[tuple[int, Call], list[Gap]] = defaultdict(list)
         for gap in gaps:
             if gap.place.role == Role.OUTPUT:
@@ -74,13 +79,15 @@ class Judgement:
         inputs_agree = self._unlike.isdisjoint([forward, (*key, gap.phase)])
         if gap.phase in ("reduction", "update"):
             inputs_agree = call.module not in self._experts
-        is_kink = (
-            gap.phase == "backward"
-            and key in self._inexact
-            and call[:2] != (1, 0)  # a fault would have shown at its first chance
-            and gap.relative**2 * gap.size < A_KINK**2
-        )
-        judged = Judged(gap, limit.relative, limit.times_exceeded_by(gap), inputs_agree, is_kink)
+        is_small = gap.relative**2 * gap.size < A_KINK**2
+        like_a_kink = gap.phase == "backward" and key in self._inexact and is_small
+        is_kink = like_a_kink and call[:2] != (1, 0)  # a fault shows at its first chance
+        times, is_adrift = limit.times_exceeded_by(gap), call.step >= self._adrift_from
+        judged = Judged(gap, limit.relative, times, inputs_agree, is_kink, is_adrift)
+        if like_a_kink and inputs_agree and not judged.agrees:
+            self._adrift_from = min(self._adrift_from, call.step)
+        elif gap.phase == "update" and not gap.is_exact:
+            self._adrift_from = min(self._adrift_from, call.step + 1)
         if role == Role.SCORES:
             self._scores[*key, slot] = judged
         if role in _GIVEN:
