@@ -87,5 +87,5 @@ def copy_reduced(source: Path, target: Path) -> None:
             reduce_snapshot(file, compressed)
         elif file.suffix == ".log":
             compressed.write_bytes(gzip.compress(file.read_bytes(), mtime=0))
-        elif file.is_file():
+        elif file.is_file() and not file.name.startswith("lines."):  # those only guide a search
             shutil.copyfile(file, target / file.name)

@@ -42,7 +42,9 @@ def test_the_culprit_replaces_the_suspect_and_can_be_recorded(lab):
     text = headline(lab)
     assert SITE in text and "+keep = False" in text and "closes 100% of the gap" in text
     assert "data/local/toy/explain/a.patch" in text and BIG_SITE not in text
+    (lab.project.local / "toy/001/lines.rank0.txt").write_text("1 mini/config.py\n")
     keep_runs(lab.project.local, lab.project.data)
+    assert not list(lab.project.data.glob("toy/*/lines.*"))
     assert "data/toy/explain/a.patch" in headline(lab, world="recorded")
     assert (lab.project.data / "toy/explain/a.patch").read_text() == DIFF
 
