@@ -98,6 +98,10 @@ class Model(nn.Module):
         return self.head(x)
 
 
+def largest(x):
+    return torch.max(x) + torch.argmax(x) + torch.topk(x, 1)[0]
+
+
 def distributed(model):
     if "fsdp" in ASKED:
         from torch.distributed.device_mesh import init_device_mesh
@@ -115,6 +119,8 @@ def train(asked):
     seed = sum(int(word[5:]) for word in ASKED if word.startswith("seed="))
     rank = int(os.environ.get("RANK", 0))
     ASKED.update(["forward"] * ("on-rank-1" in ASKED and rank == 1))
+    if "scripted" in ASKED:
+        assert torch.jit.script(largest)(torch.arange(3.0)) == 6
     torch.manual_seed(seed)
     model = Model().to(torch.bfloat16 if "bf16" in ASKED else torch.float32)
     model.blocks[1].mix.out_proj.weight.data *= 1.1 if "weights" in ASKED else 1

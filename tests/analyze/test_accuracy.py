@@ -7,8 +7,11 @@ import shutil
 import pytest
 from fingerprinting import Runs
 
+from stepdiff.analyze.accuracy.floor import Floor
+from stepdiff.analyze.accuracy.gaps import Gap
 from stepdiff.read.fingerprints import read_fingerprints
 from stepdiff.records.errors import InputError
+from stepdiff.records.fingerprints import Call, Place, Role
 
 PLACE = ("step", "microbatch", "rank", "phase", "module")
 
@@ -50,6 +53,19 @@ def test_a_fault_is_found_where_it_was_planted(runs, both, fault, place, relativ
     assert tuple(found["first_difference"][key] for key in PLACE) == place
     assert relative in (None, pytest.approx(found["first_difference"]["relative"], rel=0.1))
     assert len(list(asked.gate_failures(0.05))) == 1
+
+
+def test_a_scripted_function_may_choose(runs):
+    assert runs.run("scripted", "fingerprints").run.ok
+
+
+def test_the_experts_of_a_grouped_module_share_a_floor():
+    def gap(slot, relative):
+        place = Place(Call(4, 0, "experts", 0), Role.WEIGHT_GRADIENT, slot)
+        return Gap(0, place, "backward", relative, 0, 4096, 4096, 2**-8, is_exact=False)
+
+    floor = Floor([], [gap("weight3", 0.2), gap("weight28", 0.02), gap("scale", 0.01)])
+    assert [floor.measured(gap(slot, 1)) for slot in ("weight28", "scale")] == [0.2, 0.01]
 
 
 def test_the_code_to_blame_is_the_module_and_those_around_it(runs):

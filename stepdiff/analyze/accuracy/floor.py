@@ -2,6 +2,7 @@
 whose every module is off in its last bits."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Hashable
 from statistics import median
@@ -15,6 +16,7 @@ NORM_IS_STEADIER = 3  # rounding has no direction, so it moves a long tensor's n
 BETAS_IN_FP32 = 3e-5  # 1 - 0.999 is no more exact than this
 LAST_BIT_OF_BF16 = 2**-8
 NOT_A_LAST_BIT = 100  # times the last bit
+_ONE_OF_A_GROUP = re.compile(r"^(weight|bias)\d+$")  # as Transformer Engine names them
 
 
 class Limit(NamedTuple):
@@ -89,8 +91,10 @@ class Floor:
 
 
 def _alike(gap: Gap) -> Hashable:
-    """The most over ranks and microbatches is taken, and for a short tensor over steps."""
+    """The most over ranks and microbatches is taken, and for a short tensor over steps. The
+    experts of a grouped module share a floor, since a token may leave any one of them."""
     call, role, slot = gap.place
+    slot = _ONE_OF_A_GROUP.sub(r"\1", slot)
     is_short = gap.size < FEW_NUMBERS and role != Role.REDUCED  # a shard's size tells nothing
     return 0 if is_short else call.step, call.module, role, slot, gap.phase
 

@@ -49,7 +49,9 @@ class ModuleWatcher:
         register_module_forward_hook(self._take_weights)
         for owner in (torch, torch.Tensor):
             for name in ("topk", "argmax", "max"):
-                setattr(owner, name, self._noting_choices(getattr(owner, name), name))
+                setattr(owner, name, noting := self._noting_choices(getattr(owner, name), name))
+                # Transformer Engine scripts a function that calls torch.max, as it is imported.
+                torch.jit._builtins._register_builtin(noting, f"aten::{name}")
 
     def _call(self, plain: Any, module: Module, args: Any, kwargs: Any) -> Any:
         name = self.names.of(module)
