@@ -25,9 +25,9 @@ LINE = " iteration {}/9 | elapsed time per iteration (ms): 9.0 | lm loss: {} | g
 LOSSES, NORMS = ["5.0"] * 6, ["0.250"] * 6
 
 
-def compare(tmp_path, capfd, losses=LOSSES, norms=NORMS, losses_a=LOSSES):
+def compare(tmp_path, capfd, losses=LOSSES, norms=NORMS, losses_a=LOSSES, norms_a=NORMS):
     """The JSON, and the text."""
-    for name, columns in (("a", (losses_a, NORMS)), ("b", (losses, norms))):
+    for name, columns in (("a", (losses_a, norms_a)), ("b", (losses, norms))):
         lines = map(LINE.format, range(1, 9), *columns)
         (tmp_path / f"{name}.log").write_text("".join(lines))
     words = ["compare", str(tmp_path / "a.log"), str(tmp_path / "b.log")]
@@ -41,6 +41,12 @@ def test_a_grad_norm_that_parts_counts_as_a_loss_that_parts(tmp_path, capfd):
     found, text = compare(tmp_path, capfd, norms=["0.250", "0.251", "0.255", "0.250"])
     assert (found["verdict"], found["first_divergence"], found["iterations"]) == ("differs", 3, 4)
     assert "The grad norms part at iteration 3." in text and found["first_difference"] is None
+
+
+@pytest.mark.parametrize(("norm", "verdict"), [("10.005", "unsure"), ("10.020", "differs")])
+def test_from_logs_alone_grad_norms_part_at_a_thousandth(tmp_path, capfd, norm, verdict):
+    found, _ = compare(tmp_path, capfd, norms=[norm] * 6, norms_a=["10.000"] * 6)
+    assert found["verdict"] == verdict
 
 
 def test_logs_that_agree_prove_nothing(tmp_path, capfd):

@@ -10,7 +10,8 @@ from stepdiff.analyze.series import Series
 from stepdiff.records.log import Floats
 
 # A change in the order of sums moves early steps by less.
-DIVERGED_BEYOND = {"loss": 1e-3, "grad norm": 1e-2}
+DIVERGED_BEYOND = 1e-3
+OWN_GRAD_NORMS_BEYOND = 1e-2  # a recorded baseline's is 0.3% off that of its own control
 BEYOND_THE_FLOOR = 10  # times what a copy of the reference shows that is off in its last bits
 _PRINTED_TO = {"loss": 0.0, "grad norm": 1.001e-3}  # Megatron gives a grad norm three decimals
 _BLOCK_ROWS = 2**17  # so that millions of lines need no full-length temporaries
@@ -36,6 +37,9 @@ def deviation(reference: Series, other: Series, floor: Deviation | None = None) 
     largest: dict[str, float] = {}
     parts: dict[str, int] = {}
     first_nan: dict[str, int] = {}
+    least = dict.fromkeys(_PRINTED_TO, DIVERGED_BEYOND)
+    if reference.run and other.run:
+        least["grad norm"] = OWN_GRAD_NORMS_BEYOND
     count, columns = 0, list(_columns(reference, other))
     for mine, theirs in _common_rows(reference, other):
         count += len(mine)
@@ -45,7 +49,7 @@ def deviation(reference: Series, other: Series, floor: Deviation | None = None) 
             for most in _largest(_relative(a, b)):
                 largest[name] = max(most, largest.get(name, 0))
             rounding = (floor and floor.largest[name]) or 0
-            allowed = max(DIVERGED_BEYOND[name], BEYOND_THE_FLOOR * rounding)
+            allowed = max(least[name], BEYOND_THE_FLOOR * rounding)
             with np.errstate(invalid="ignore"):
                 strays = np.abs(b - a) > np.maximum(allowed * np.abs(a), _PRINTED_TO[name])
             known_a, known_b = np.isfinite(a), np.isfinite(b)
