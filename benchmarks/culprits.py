@@ -25,7 +25,7 @@ from stepdiff.case import Case, Project, Request
 from stepdiff.case.load import load_case
 from stepdiff.case.request import EXPLAIN_MINUTES
 from stepdiff.measure.sources.lines import lines_run
-from stepdiff.records.culprit import Explainable
+from stepdiff.records.bisection import Measure
 from stepdiff.workflows.arm_versions import ArmVersions
 from stepdiff.workflows.explain import Inquiry, explain_case
 from stepdiff.workflows.explain.edits import edits_between
@@ -37,7 +37,7 @@ HARMLESS = 150
 
 
 class Entry(NamedTuple):
-    on: Explainable
+    on: Measure
     patch: Path | None = None
     fix: str = ""
     parent: str = ""

@@ -3,11 +3,10 @@
 import re
 from enum import IntEnum
 
-from stepdiff.analyze.config import ConfigRow
+from stepdiff.analyze.config import WITH_DEFAULTS, ConfigRow
 from stepdiff.megatron_facts.setting_names import is_known_to_matter, is_label, is_training_package
 
 _UNSET = (None, "", "None", "False", "null", "false", "[]", "{}")
-_WITH_DEFAULTS = ("resolved", "built")
 _PATH = re.compile(r"""[\["']*(~|\.{0,2}|\w+:/)/""")
 
 
@@ -26,7 +25,7 @@ def most_telling(rows: list[ConfigRow], most: int, has_commands: bool) -> list[C
     rows = sorted(rows, key=lambda row: (bearing(row), _is_in_one_list(row)))
     if len(rows) <= most:
         return rows
-    rows = [row for row in rows if row.origin not in _WITH_DEFAULTS or _set_values(row)]
+    rows = [row for row in rows if row.origin not in WITH_DEFAULTS or _set_values(row)]
     rows = [row for row in rows if not (has_commands and _is_in_one_list(row))]
     if len(rows) > most:  # the first few by the alphabet would tell nothing
         rows = [row for row in rows if bearing(row) != Bearing.UNLIKELY]
@@ -50,4 +49,4 @@ def _set_values(row: ConfigRow) -> list[str]:
 
 
 def _is_in_one_list(row: ConfigRow) -> bool:
-    return row.origin in _WITH_DEFAULTS and None in (row.a, row.b)
+    return row.origin in WITH_DEFAULTS and None in (row.a, row.b)

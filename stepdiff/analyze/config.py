@@ -16,6 +16,7 @@ from stepdiff.records.secrets import REDACTED, is_secret_name, redact_text, reda
 SettingSource = Literal["version", "given", "resolved", "built", "environment", "observed"]
 Settings = dict[SettingSource, dict[str, Value]]
 
+WITH_DEFAULTS = ("resolved", "built")  # these also list what nobody chose
 _LISTS_ALL = ("given", "resolved", "environment")  # so that a missing name is a difference
 _SPELLINGS = {"true": "True", "false": "False", "null": "None"}  # of YAML, and of Python
 

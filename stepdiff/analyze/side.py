@@ -50,7 +50,8 @@ class Side:
     @property
     def longest(self) -> Series | None:
         """The run whose losses stand for the side."""
-        return max(self.series, key=lambda series: len(series.iteration), default=None)
+        own = (one for one in self.series if not one.run or one.run.purpose != "perturbed")
+        return max(own, key=lambda series: len(series.iteration), default=None)
 
     @cached_property
     def settings(self) -> Settings:

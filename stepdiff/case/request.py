@@ -114,6 +114,13 @@ def requested_cases(project: Project, request: Request) -> list[Case]:
     return [_moved(load_case(project.cases / name), request) for name in names]
 
 
+def one_case(project: Project, request: Request, command: str) -> Case:
+    case, *others = requested_cases(project, request)
+    if others:
+        raise InputError(f"{command} takes one case; allowed: {', '.join(project.case_names)}")
+    return case
+
+
 def _moved(case: Case, request: Request) -> Case:
     sides = {"baseline": request.baseline, "candidate": request.candidate}
     arms: dict[str, Arm] = {}

@@ -6,7 +6,7 @@ from typing import get_args
 
 import msgspec
 
-from stepdiff.case import find_project, parse_request, requested_cases
+from stepdiff.case import find_project, one_case, parse_request
 from stepdiff.case.request import MAX_ROUNDS
 from stepdiff.case.versions import anchored
 from stepdiff.cli import VERSION_HELP
@@ -43,9 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError("--good and --bad each need a version")
     project = find_project()
     request = parse_request(cases=[arguments.case], world=arguments.world)
-    case, *others = requested_cases(project, request)
-    if others:
-        raise InputError(f"bisect takes one case; allowed: {', '.join(project.case_names)}")
+    case = one_case(project, request, "bisect")
     search = Search(
         good=good,
         bad=bad,

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from stepdiff.case import find_project, requested_cases
+from stepdiff.case import find_project, one_case
 from stepdiff.cli.options import (
     add_measuring_arguments,
     add_request_arguments,
@@ -16,7 +16,6 @@ from stepdiff.cli.options import (
 from stepdiff.cli.verdict import add_verdict_arguments, give_verdict
 from stepdiff.measure.archive import pack_runs
 from stepdiff.measure.cluster.membership import cluster_from
-from stepdiff.records.errors import InputError
 from stepdiff.workflows.measure import checked_plan, measure_plan
 
 
@@ -35,9 +34,7 @@ def run(arguments: Namespace) -> int:
     from stepdiff.report.summary import summary
 
     project, request = find_project(), request_from(arguments)
-    case, *others = requested_cases(project, request)
-    if others:
-        raise InputError(f"check takes one case; allowed: {', '.join(project.case_names)}")
+    case = one_case(project, request, "check")
     arguments.same_numbers |= arguments.fail_over is not None
     runs = None  # a gate must not pass on recorded runs, so what is measured here is judged alone
     if request.world != "recorded":

@@ -5,12 +5,16 @@ from typing import get_args
 
 import msgspec
 
-from stepdiff.case import Case, find_project, requested_cases
+from stepdiff.case import Case, find_project, one_case
 from stepdiff.case.request import EXPLAIN_MINUTES, minutes
-from stepdiff.cli.options import add_measuring_arguments, add_request_arguments, request_from
+from stepdiff.cli.options import (
+    add_measuring_arguments,
+    add_request_arguments,
+    request_from,
+)
 from stepdiff.cli.output import print_json, print_text
 from stepdiff.measure.archive import pack
-from stepdiff.records.culprit import Explainable
+from stepdiff.records.bisection import Measure
 from stepdiff.records.errors import InputError
 from stepdiff.records.questions import NEEDS
 
@@ -19,7 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_request_arguments(parser)
     add_measuring_arguments(parser)
     add = parser.add_argument
-    add("--on", choices=get_args(Explainable), help="what is worse; default: the case's question")
+    add("--on", choices=get_args(Measure), help="what is worse; default: the case's question")
     add(
         "--minutes",
         default=EXPLAIN_MINUTES,
@@ -37,9 +41,7 @@ def run(arguments: Namespace) -> int:
     from stepdiff.workflows.explain import Inquiry, explain_case
 
     project, request = find_project(), request_from(arguments)
-    case, *others = requested_cases(project, request)
-    if others:
-        raise InputError(f"explain takes one case; allowed: {', '.join(project.case_names)}")
+    case = one_case(project, request, "explain")
     inquiry = Inquiry(
         on=arguments.on or case.question,
         minutes=minutes("--minutes", arguments.minutes),
@@ -77,7 +79,7 @@ _AS_RECORDED = (
 )
 
 
-def _refuse_narrowing(arguments: Namespace, case: Case, on: Explainable) -> None:
+def _refuse_narrowing(arguments: Namespace, case: Case, on: Measure) -> None:
     sides, needs = [case.baseline.name, case.candidate.name], NEEDS[on]
     if len(set(arguments.setting)) > 1:
         raise InputError("explain searches in one setting; give --setting once")

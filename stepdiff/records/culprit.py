@@ -6,14 +6,12 @@ from typing import Literal
 
 from msgspec import Struct
 
-from stepdiff.records.bisection import Version
+from stepdiff.records.bisection import Measure, Version
 from stepdiff.records.run import Hardware, Run
 from stepdiff.records.stored import FORMAT, load_record, save_record, written_whole
 from stepdiff.records.world import World
 
 FOLDER = "explain"  # inside a case's data: NAME.json and NAME.patch. Its runs lie with bisect's.
-
-Explainable = Literal["time", "memory", "accuracy", "status"]
 
 
 class Changed(Struct, frozen=True):
@@ -39,7 +37,7 @@ class Proof(Struct, frozen=True, kw_only=True):
 class Culprit(Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     case: str
-    on: Explainable
+    on: Measure
     worse: bool | None
     verdict: str  # on the two sides
     commit: Version | None = None

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from stepdiff.analyze.comparison import Comparison
+from stepdiff.analyze.config import WITH_DEFAULTS
 from stepdiff.analyze.findings import Findings
 from stepdiff.analyze.interventions import added_patches, confirmed_sites, fixes
 from stepdiff.report import summary
@@ -28,7 +29,7 @@ def comment(findings: Findings, comparison: Comparison) -> Blocks:
         for fix in fixes(lead)[:1]:
             names = joined(code(patch.stem) for patch in added_patches(lead, fix.arm))
             yield Paragraph(words("{} {}.", effect_in_words(lead, fix), names))
-    chosen = (row for row in comparison.config or () if row.origin not in ("resolved", "built"))
+    chosen = (row for row in comparison.config or () if row.origin not in WITH_DEFAULTS)
     if rows := list(map(public_row, chosen)):
         changes = [words("{} ({} to {})", *summary.config_line(row)) for row in rows[:CONFIG_ROWS]]
         more = f", and {len(rows) - CONFIG_ROWS} more" * (len(rows) > CONFIG_ROWS)

@@ -7,7 +7,6 @@ import pandas as pd
 from msgspec.structs import astuple
 
 from stepdiff.analyze.accuracy.numbers import LedgerRow
-from stepdiff.analyze.accuracy.question import logged
 from stepdiff.analyze.collectives import CollectiveRow
 from stepdiff.analyze.comparison import Comparison
 from stepdiff.analyze.findings import Findings
@@ -160,7 +159,7 @@ class Exploration:
         rows = [
             (side.name, *values)
             for side in (asked.a, asked.b)
-            if asked.logs and (run := logged(side))
+            if asked.logs and (run := side.longest)
             for values in zip(run.iteration, run.loss, run.grad_norm, strict=True)
         ]
         return self._of(asked, _frame(rows, "arm iteration loss grad_norm"))

@@ -30,6 +30,10 @@ class OutOfTime(Exception):
     """A run is needed, and the deadline has passed."""
 
 
+def name_at(arm: Arm, point: Revision) -> str:
+    return f"{arm.name}-{point.version.name.replace(' ', '-')}"
+
+
 class ArmVersions:
     def __init__(
         self,
@@ -144,8 +148,7 @@ class ArmVersions:
     def _arm_at(self, point: Point) -> Arm:
         if isinstance(point, Arm):
             return point
-        name = f"{self._arm.name}-{point.version.name.replace(' ', '-')}"
-        return self._arm.at(point.megatron, name, "timing")
+        return self._arm.at(point.megatron, name_at(self._arm, point), "timing")
 
     def _jobs(self, points: Sequence[Point], purpose: Purpose) -> list[Job]:
         if (key := (purpose, *(self._arm_at(point).name for point in points))) not in self._plans:

@@ -44,9 +44,10 @@ def _keep_folder(folder: Path, data: Path, shown_as: Path) -> Kept:
     if not runs:
         raise InputError(f"{shown_as}: holds no CASE/RUN/{RUN_FILE}, and no finished bisection")
     unfit = {stored.folder for stored in runs if stored.run.lacked_devices}
-    targets = {data / s.folder.relative_to(folder): s.folder for s in runs if s.folder not in unfit}
+    fit = [stored for stored in runs if stored.folder not in unfit]
+    targets = {data / stored.folder.relative_to(folder): stored.folder for stored in fit}
     added = [target for target in targets if not target.exists()]
-    repeats = _repeating_their_configuration([s for s in runs if s.folder not in unfit])
+    repeats = _repeating_their_configuration(fit)
     try:
         for target in added:
             with written_whole(target) as unfinished:

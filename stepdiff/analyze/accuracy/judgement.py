@@ -104,23 +104,25 @@ class Judgement:
         is_unrelated = gap.relative > UNRELATED and gap.phase == "forward"
         if is_unrelated or not judged.agrees:
             self._unlike.add((gap.rank, call, "backward" if gap.phase == "backward" else "forward"))
-        # With experts on other ranks, the choice that sent it other tokens was not made here.
-        if (is_unrelated or not judged.agrees) and self.flips:
-            self._experts.add(call.module)
+            # With experts on other ranks, the choice that sent it other tokens was not made here.
+            if self.flips:
+                self._experts.add(call.module)
 
     def _note_choice(self, gap: Gap, scores: Judged | None) -> None:
         is_rounded = scores and scores.agrees and not scores.gap.is_exact
         if is_rounded and not gap.is_exact and gap.size == gap.size_b and not gap.scale:
-            self.flips.append(gap)
-            self._flipped[_microbatch(gap)].append(gap)
+            self._note_flip(gap)
 
     def _note_fused_choice(self, key: tuple[int, Call]) -> None:
         """A router that chooses inside one kernel shows only its map of tokens to experts."""
         for gap in self._outputs.pop(key, []):
             is_map = not gap.last_bit and not gap.is_exact and gap.relative < UNRELATED
             if is_map and key in self._inexact and (*key, "forward") not in self._unlike:
-                self.flips.append(gap)
-                self._flipped[_microbatch(gap)].append(gap)
+                self._note_flip(gap)
+
+    def _note_flip(self, gap: Gap) -> None:
+        self.flips.append(gap)
+        self._flipped[_microbatch(gap)].append(gap)
 
     def _allow_for_flips(self, gap: Gap) -> bool:
         """Once a changed choice has had an effect, in the router's parent, the floor is raised to

@@ -135,7 +135,7 @@ class Numbers:
     @cached_property
     def shown(self) -> Gap | None:
         """The place whose step, microbatch and rank the ledger follows."""
-        if self.suspect and not self.doubt.startswith("real"):
+        if self.suspect and self.doubt != "real ranks":
             return self.suspect.gap
         return self.first_inexact or next(iter(self.gaps), None)
 

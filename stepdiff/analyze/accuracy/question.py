@@ -12,17 +12,9 @@ from stepdiff.analyze.accuracy.gaps import Gap
 from stepdiff.analyze.accuracy.numbers import Numbers, Verdict, tensor_name
 from stepdiff.analyze.accuracy.runs import fingerprinted
 from stepdiff.analyze.question import Caveat, Direction, Question, Reading
-from stepdiff.analyze.series import Series
-from stepdiff.analyze.side import Side
 from stepdiff.records.fingerprints import Role
 
 _DIRECTIONS: dict[Verdict, Direction] = {"differs": "up", "unsure": "unsure"}
-
-
-def logged(side: Side) -> Series | None:
-    """The run whose losses stand for the side."""
-    own = (one for one in side.series if not one.run or one.run.purpose != "perturbed")
-    return max(own, key=lambda series: len(series.iteration), default=None)
 
 
 class AccuracyQuestion(Question):
@@ -30,12 +22,12 @@ class AccuracyQuestion(Question):
 
     @cached_property
     def logs(self) -> Deviation | None:
-        a, b = logged(self.a), logged(self.b)
+        a, b = self.a.longest, self.b.longest
         return deviation(a, b, self._floor_of_logs) if a and b else None
 
     @cached_property
     def _floor_of_logs(self) -> Deviation | None:
-        a, perturbed = logged(self.a), fingerprinted(self.a).series.get("perturbed")
+        a, perturbed = self.a.longest, fingerprinted(self.a).series.get("perturbed")
         return deviation(a, perturbed) if a and perturbed and self.numbers else None
 
     @cached_property

@@ -1,6 +1,7 @@
 """Splits the difference between two peaks of allocated memory by the code that holds it."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
@@ -68,7 +69,7 @@ def memory_ledger(a: Snapshot, b: Snapshot) -> MemoryLedger:
     peak_a, peak_b = (_by_call_path(side.at_peak, renames) for side in (a, b))
     held_a, held_b = (_held(side, renames) for side in (a, b))
     before, after = (Counter({s: n.total() for s, n in side.items()}) for side in (peak_a, peak_b))
-    moved = _moves(a, b, renames)
+    moved = _moves((a, b), (_stacks(peak_a), _stacks(peak_b)), renames)
     for move in moved:
         for amounts in (before, held_a):
             amount = min(round(move.amount), amounts[move.old])
@@ -98,16 +99,15 @@ def memory_ledger(a: Snapshot, b: Snapshot) -> MemoryLedger:
     )
 
 
-def _moves(a: Snapshot, b: Snapshot, renames: dict[str, str]) -> list[Move]:
+def _moves(
+    sides: Sequence[Snapshot], at_peak: Sequence[Stacks], renames: dict[str, str]
+) -> list[Move]:
     """A function that holds nothing at one side's peak is not gone, if it allocates at any time."""
-    sides = []
-    for side in (a, b):
-        stacks = _stacks(_by_call_path(side.at_peak, renames))
+    for side, stacks in zip(sides, at_peak, strict=True):
         stacks["", tuple(_name(frame, renames) for frame in side.functions)] = 0
-        sides.append(stacks)
-    moved = moves(sides[0], sides[1], alike=0)
+    moved = moves(at_peak[0], at_peak[1], alike=0)
     # An older reduced snapshot has no such list, and then only a sure match counts.
-    return moved if a.functions and b.functions else [move for move in moved if move.is_whole]
+    return moved if all(side.functions for side in sides) else [m for m in moved if m.is_whole]
 
 
 def _stacks(sites: dict[str, Counter[CallPath]]) -> Stacks:

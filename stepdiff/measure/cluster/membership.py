@@ -47,6 +47,11 @@ def cluster_from(variables: Mapping[str, str]) -> Cluster:
     return Cluster(nodes, node, host, port, has_gpus)
 
 
+def refuse_several_nodes(command: str) -> None:
+    if cluster_from(os.environ).nodes > 1:
+        raise InputError(f"{command} runs on one machine; start it on one node, with --world solo")
+
+
 def _refuse_several_copies(given: Mapping[str, str]) -> None:
     """Each would plan the same runs, and start all the node's ranks."""
     nodes = given.get("SLURM_STEP_NUM_NODES")

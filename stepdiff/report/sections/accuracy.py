@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import chain
 
-from stepdiff.analyze.accuracy.question import AccuracyQuestion, logged
+from stepdiff.analyze.accuracy.question import AccuracyQuestion
 from stepdiff.analyze.evidence import Evidence, attempt
 from stepdiff.analyze.findings import Findings
 from stepdiff.analyze.units import Deviation
@@ -82,7 +82,7 @@ def losses(
     if step := most.parts.get("loss"):
         title = f"The loss of {worst.title} parts from {reference.title} at step {step}"
     sides = [(reference, asked.a), *((arm, asked.b) for arm, asked, _ in found)]
-    yield loss_chart([(arm, run) for arm, side in sides if (run := logged(side))], title, where)
+    yield loss_chart([(arm, side.longest) for arm, side in sides if side.longest], title, where)
 
 
 def reference_in(runs: Evidence) -> str:

@@ -1,6 +1,5 @@
 """Finds the version at which peak memory, step time, the numbers or the status change."""
 
-import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +9,7 @@ from msgspec import Struct
 from stepdiff.analyze.comparison import Comparison
 from stepdiff.case import Arm, Case, Project, Request
 from stepdiff.case.versions import is_release, public_name
-from stepdiff.measure.cluster.membership import cluster_from
+from stepdiff.measure.cluster.membership import refuse_several_nodes
 from stepdiff.measure.progress import say
 from stepdiff.measure.reaper import Nursery
 from stepdiff.measure.sources.git_and_uv import ToolError
@@ -49,8 +48,7 @@ class Found(Struct, frozen=True):
 def bisect_case(
     project: Project, case: Case, search: Search, request: Request, data: Path
 ) -> Found:
-    if cluster_from(os.environ).nodes > 1:
-        raise InputError("bisect runs on one machine; start it on one node, with --world solo")
+    refuse_several_nodes("bisect")
     arm = _arm(case, search.arm)
     by_release = is_release(search.good) and is_release(search.bad) and not search.commits
     history = None if by_release else History(search.good, search.bad, project.cache)

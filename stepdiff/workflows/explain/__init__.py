@@ -12,14 +12,14 @@ from msgspec.structs import replace
 from stepdiff.analyze.comparison import Comparison
 from stepdiff.case import Arm, Case, Project, Request
 from stepdiff.case.recipe import arm_megatron, sides_digest
-from stepdiff.measure.cluster.membership import cluster_from
+from stepdiff.measure.cluster.membership import refuse_several_nodes
 from stepdiff.measure.jobs import Job
 from stepdiff.measure.progress import say
 from stepdiff.measure.reaper import Nursery
+from stepdiff.records.bisection import Measure
 from stepdiff.records.culprit import (
     FOLDER,
     Culprit,
-    Explainable,
     patch_beside,
     save_culprit,
     sources_of,
@@ -41,7 +41,7 @@ _EXACT: dict[str, type[Gauge]] = {one.on: one for one in (StatusGauge, MemoryGau
 
 
 class Inquiry(Struct, frozen=True, kw_only=True):
-    on: Explainable
+    on: Measure
     minutes: float
     setting: str = ""  # the world's usual one
     offline: bool = False
@@ -63,8 +63,7 @@ class Explained(Struct, frozen=True):
 def explain_case(
     project: Project, case: Case, inquiry: Inquiry, request: Request, data: Path
 ) -> Explained:
-    if cluster_from(os.environ).nodes > 1:
-        raise InputError("explain runs on one machine; start it on one node, with --world solo")
+    refuse_several_nodes("explain")
     deadline = time.monotonic() + 60 * inquiry.minutes
     setting, offline = inquiry.setting, inquiry.offline
     versions = ArmVersions(project, case, case.candidate, request, setting, data, offline)
@@ -136,7 +135,7 @@ def _searched(gauge: Gauge, differences: Differences, cache: Path) -> Search:
         # A mixture may never end.
         gauge.versions.timeout_s = min(gauge.versions.timeout_s, 60 + 5 * seconds)
     searches = [search := Search(gauge, differences, cache)]
-    reached = len(search.guide.reached) + len(differences.settings)
+    reached = search.reached
     say(f"the sides differ in {len(differences.all)} edits and settings, of which {reached} ran")
     with suppress(OutOfTime):
         while True:
@@ -188,7 +187,7 @@ def _named(
         confirmed=search.is_confirmed,
         notes=list(_notes(search, culprit.worse, is_late)),
         differences=len(differences.all),
-        reached=len(search.guide.reached) + len(differences.settings),
+        reached=search.reached,
         suspects=0 if search.has_a_culprit else len(named),
     )
 

@@ -12,6 +12,7 @@ from stepdiff.measure.progress import say
 from stepdiff.measure.sources.history import History, Line, Revision, release_line
 from stepdiff.records.bisection import Likeness, Version
 from stepdiff.records.errors import InputError
+from stepdiff.workflows.arm_versions import name_at
 from stepdiff.workflows.bisect.search import nearer_end
 from stepdiff.workflows.bisect.walk import boundary_in
 from stepdiff.workflows.explain.edits import A, B, Edit, edits_between
@@ -37,8 +38,7 @@ def step_that_opens_the_gap(gauge: Gauge, cache_folder: Path) -> Step | None:
     ends: dict[Revision, Likeness] = {line.points[0]: "good", line.points[-1]: "bad"}
 
     def at(arm: Arm, point: Revision) -> Arm:
-        name = f"{arm.name}-{point.version.name.replace(' ', '-')}"
-        return replace(arm, name=name, megatron=point.megatron)
+        return replace(arm, name=name_at(arm, point), megatron=point.megatron)
 
     @cache
     def side_of(side: int, point: Revision) -> Likeness:

@@ -12,7 +12,8 @@ from stepdiff.analyze.ledger import Ledger
 from stepdiff.analyze.side import side_of_runs
 from stepdiff.case import Arm
 from stepdiff.measure.progress import say
-from stepdiff.records.culprit import Explainable, Proof
+from stepdiff.records.bisection import Measure
+from stepdiff.records.culprit import Proof
 from stepdiff.records.questions import NEEDS
 from stepdiff.records.run import Purpose, Status, StoredRun
 from stepdiff.workflows.arm_versions import ArmVersions
@@ -29,7 +30,7 @@ _WORSE: dict[str | None, bool] = {"up": True, "down": False, "none": False}
 
 
 class Gauge:
-    on: ClassVar[Explainable]
+    on: ClassVar[Measure]
     enough: ClassVar[float] = 0.1  # of the gap may be left when it counts as closed
     runs_of_a_proof: ClassVar[int] = 3
 

@@ -52,6 +52,11 @@ class Search:
         return is_few and left is not None and left <= 1 - LEAST_TO_CONFIRM
 
     @property
+    def reached(self) -> int:
+        """How many of the changes ran."""
+        return len(self.guide.reached) + len(self._differences.settings)
+
+    @property
     def causes(self) -> int:
         return sum(not self.found.isdisjoint(cause) for cause in self._causes)
 

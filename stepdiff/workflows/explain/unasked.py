@@ -9,7 +9,7 @@ from stepdiff.analyze.findings import Findings
 from stepdiff.analyze.interventions import confirmed_sites
 from stepdiff.case import Case, Project, Request
 from stepdiff.measure.progress import say
-from stepdiff.records.culprit import Explainable
+from stepdiff.records.bisection import Measure
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import StoredRun
 from stepdiff.report.sections.culprit import of_the_gap
@@ -41,7 +41,7 @@ def explain_if_open(
     return []
 
 
-def _worse(here: Findings) -> tuple[Explainable, Evidence] | None:
+def _worse(here: Findings) -> tuple[Measure, Evidence] | None:
     """What is worse, and in which runs."""
     for runs in here.answering()[:1]:
         return (here.case.question, runs) if runs.ask().direction == "up" else None
