@@ -60,6 +60,7 @@ SHARDING: dict[str, Any] = {
     "num-distributed-optimizer-instances": 1,
     "expert-num-distributed-optimizer-instances": int,
     "overlap-grad-reduce": False,
+    "megatron-fsdp-split-units": False,  # of the memory case's second patch for 0.21
     "grad-reduce-in-bf16": False,
     "ddp-bucket-size": int,
     "use-distributed-optimizer": False,  # whatever is given: on, except under Megatron-FSDP v2

@@ -10,6 +10,8 @@ from stepdiff.analyze.units import Amount, Scale, Share
 from stepdiff.case import Arm
 from stepdiff.records.launch import parse_flags
 
+EXPERIMENTS = "experiments"  # a folder of patches that are never offered as a fix
+
 
 class Effect(Struct, frozen=True):
     """Of one arm on the case's question: step time, or peak memory."""
@@ -65,6 +67,7 @@ def call_change(runs: Evidence, arm: str) -> CallChange:
 def fixes(runs: Evidence) -> list[Effect]:
     """The patched arms that help, the best first, less those whose patches another includes."""
     helping = [e for e in effects(runs) if e.direction == "down" and added_patches(runs, e.arm)]
+    helping = [e for e in helping if EXPERIMENTS not in _folders_of_patches(runs, e.arm)]
     helping.sort(key=lambda effect: (effect.against != runs.candidate, effect.delta))
     kept: list[Effect] = []
     for effect in helping:
@@ -72,6 +75,10 @@ def fixes(runs: Evidence) -> list[Effect]:
         if not any(own <= set(runs.arm(better.arm).patches) for better in kept):
             kept.append(effect)
     return kept
+
+
+def _folders_of_patches(runs: Evidence, arm: str) -> set[str]:
+    return {patch.parent.name for patch in runs.arm(arm).patches}
 
 
 def added_patches(runs: Evidence, arm: str) -> list[Path]:

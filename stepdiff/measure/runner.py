@@ -1,6 +1,7 @@
 """Runs batches of jobs, and stores each run as it ends."""
 
 import time
+from collections import ChainMap
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from stepdiff.measure.launch import Launch
 from stepdiff.measure.machine import usable_cores
 from stepdiff.measure.outcome import conclude, headline, unlaunched_run
 from stepdiff.measure.progress import advance, progress_bar, say
-from stepdiff.measure.schedule import Batch
+from stepdiff.measure.schedule import Batch, starting_together
 from stepdiff.measure.shared_devices import with_true_devices
 from stepdiff.records.run import Run, StoredRun, save_run
 
@@ -38,17 +39,20 @@ class Runner:
         self.made: list[StoredRun] = []
         self._round = 0
         self._live: dict[Launch, Unfinished] = {}
+        self._early: list[dict[Launch, Unfinished]] = []  # of the rounds to come
         self._failed: set[str] = set()
 
-    def run(self, batch: Batch) -> None:
-        jobs = [job for job in batch.jobs if job.fingerprint not in self._failed]
-        self.progress.total -= len(batch.jobs) - len(jobs)
+    def run(self, batch: Batch, *later: Batch) -> None:
+        """The later rounds start up with the first, and wait until it has ended."""
         self.data.mkdir(parents=True, exist_ok=True)
         # Another runner on this data waits, rather than disturb a timing or be disturbed.
         with locked(self.data / ".lock", shared=not batch.needs_quiet):
-            self._round = max(self._round + 1, time.time_ns() // 10**6)
+            self._begin_round()
             try:
-                queue = [job for job in jobs if not self._stored_without_launch(job)]
+                queue, *queues = map(self._to_launch, (batch, *later))
+                for jobs in queues:
+                    self._early.append(early := {})
+                    early.update(self._launch(job, takes_turns=True) for job in jobs)
                 while queue or self._live:
                     if self.coordinator:
                         self._run_on_all_nodes(queue.pop(0), self.coordinator)
@@ -56,11 +60,23 @@ class Runner:
                         self._take_turns(queue)
                     else:
                         self._keep_busy(queue)
+                while self._early:
+                    self._begin_round()
+                    self._live = self._early.pop(0)
+                    self._take_turns([])
             finally:
-                for launch, unfinished in self._live.items():
+                for launch, unfinished in ChainMap(self._live, *self._early).items():
                     launch.kill()
                     unfinished.discard()
-                self._live.clear()
+                self._live, self._early = {}, []
+
+    def _begin_round(self) -> None:
+        self._round = max(self._round + 1, time.time_ns() // 10**6)
+
+    def _to_launch(self, batch: Batch) -> list[Job]:
+        jobs = [job for job in batch.jobs if job.fingerprint not in self._failed]
+        self.progress.total -= len(batch.jobs) - len(jobs)
+        return [job for job in jobs if not self._stored_without_launch(job)]
 
     def _run_on_all_nodes(self, job: Job, coordinator: Coordinator) -> None:
         unfinished = Unfinished(self.folder)
@@ -78,7 +94,8 @@ class Runner:
     def _take_turns(self, queue: list[Job]) -> None:
         while queue and self._has_room_for(queue[0]):
             self._start(queue.pop(0), takes_turns=True)
-        while [launch for launch in self._live if not (launch.has_ended() or launch.is_waiting)]:
+        started = ChainMap(self._live, *self._early)
+        while [launch for launch in started if not (launch.has_ended() or launch.is_waiting)]:
             self._store_all_ended()
         while self._live:
             for launch in [launch for launch in self._live if launch.is_waiting]:
@@ -116,9 +133,11 @@ class Runner:
         return taken + job.share_of_machine <= 1
 
     def _start(self, job: Job, takes_turns: bool) -> None:
+        self._live.update([self._launch(job, takes_turns)])
+
+    def _launch(self, job: Job, takes_turns: bool) -> tuple[Launch, Unfinished]:
         unfinished = Unfinished(self.folder)
-        takes_turns = takes_turns and job.share_of_machine < 1
-        self._live[Launch(job, unfinished.path, takes_turns)] = unfinished
+        return Launch(job, unfinished.path, takes_turns and job.share_of_machine < 1), unfinished
 
     def _stored_without_launch(self, job: Job) -> bool:
         if status := job.overlay.nothing_to_test:
@@ -147,6 +166,6 @@ def run_batches(
 ) -> list[StoredRun]:
     with progress_bar(folder.name, sum(len(batch.jobs) for batch in batches)) as progress:
         runner = Runner(data, folder, progress, coordinator)
-        for batch in batches:
-            runner.run(batch)
+        for together in [[one] for one in batches] if coordinator else starting_together(batches):
+            runner.run(*together)
     return runner.made

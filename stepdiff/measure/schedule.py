@@ -35,6 +35,32 @@ def batches_for(jobs: Sequence[Job], finished: Iterable[Run], rounds: int) -> li
     return [batch for batch in batches if batch.jobs]
 
 
+def starting_together(batches: Sequence[Batch]) -> list[list[Batch]]:
+    """Start-up is most of a round, so rounds share one while there is a core and memory for each
+    process. The first goes alone: it fills the compilers' caches, and shows which arms fail."""
+    groups: list[list[Batch]] = []
+    for batch in batches:
+        is_third = len(groups) > 1 and _same_round(groups[-2][0], groups[-1][0], batch)
+        if is_third and _fit_together([job for one in (*groups[-1], batch) for job in one.jobs]):
+            groups[-1].append(batch)
+        else:
+            groups.append([batch])
+    return groups
+
+
+def _same_round(*batches: Batch) -> bool:
+    kinds = {
+        frozenset((job.setting.name, job.world, job.arm.name, job.purpose) for job in batch.jobs)
+        for batch in batches
+    }
+    return len(kinds) == 1
+
+
+def _fit_together(jobs: Sequence[Job]) -> bool:
+    has_cores = sum(job.world.processes for job in jobs) <= jobs[0].machine.hardware.cores
+    return has_cores and sum(job.share_of_machine for job in jobs) <= 1
+
+
 def _whole_rounds(timed: Sequence[Job], runs: Sequence[Run]) -> int:
     """A round that was cut short is never completed later: the machine has drifted since."""
     by_round = defaultdict(set)

@@ -12,9 +12,7 @@ from ranks import ROOT, on_ranks
 from releases import patched
 
 FOLDER = Path(__file__).parents[2] / "cases/latency/patches"
-# A patch in mended/ stands in for its namesake.
-BY_NAME = {patch.name: patch for patch in [*FOLDER.glob("*.patch"), *FOLDER.glob("mended/*.patch")]}
-PATCHES = [BY_NAME[name] for name in sorted(BY_NAME)]
+PATCHES = sorted(FOLDER.glob("*.patch"))
 EXACT = [patch for patch in PATCHES if "gradient-norm" not in patch.name]
 FROZEN = ["routers", "routers and a norm"]
 UNCLIPPED = ["hybrid", "tied", "zero-1", *FROZEN]

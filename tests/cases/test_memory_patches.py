@@ -7,10 +7,7 @@ from ranks import on_ranks
 from releases import patched
 
 FOLDER = Path(__file__).parents[2] / "cases/memory/patches"
-# A patch in mended/ stands in for its namesake.
-BY_NAME = {
-    patch.name: patch for patch in [*FOLDER.rglob("*.patch"), *FOLDER.glob("mended/**/*.patch")]
-}
+BY_NAME = {patch.name: patch for patch in FOLDER.rglob("*.patch")}
 EXPERT = 3 * 16 * 64  # one expert's elements in the model of bucket_ranks.py
 BUCKET_SIZE = 2000
 

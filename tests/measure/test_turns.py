@@ -1,12 +1,13 @@
 """The runner's side of a launch, against a quick stand-in for torchrun and the probe."""
 
 import sys
+from collections import Counter
 
 import pytest
 from toy import make_project
 
 from stepdiff.cli import main
-from stepdiff.measure import launch, runner
+from stepdiff.measure import launch, machine, runner
 from stepdiff.records.run import load_runs
 
 # The script of the case is this stand-in. It notes in `events` when it records and saves.
@@ -101,3 +102,23 @@ def test_a_launch_that_dies_while_it_waits_loses_only_its_own_turn(profile):
     events, statuses = profile(cores=4, until="c:saves", second="dies")
     assert events[:4] == ["a:begins", "a:saves", "c:begins", "c:saves"]
     assert statuses == {"baseline": "ok", "candidate": "crashed", "third": "ok"}
+
+
+def test_later_rounds_share_a_start_up_and_still_run_one_after_another(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("STEPDIFF_CACHE", raising=False)
+    monkeypatch.setattr(machine, "usable_cores", lambda: 4)
+    monkeypatch.setattr(
+        launch, "torchrun_command", lambda job, port: [sys.executable, str(job.script), *job.args]
+    )
+    script = PROBE.replace('(folder / "ready")', 'note("starts")\n(folder / "ready")')
+    script = script.replace('(folder / "saving").touch()', "")
+    project = make_project(tmp_path, CASE.format(until="", second="b"), script)
+    arms = ["--arm=baseline", "--arm=candidate"]
+    assert main(["run", "--world", "cpu", "--purpose", "timing", "--rounds=4", *arms]) == 0
+
+    events = [one.split(":") for one in (project.cases / "toy/events").read_text().split()]
+    order = "".join({"starts": "+", "begins": name}.get(event, "") for name, event in events)
+    assert order == "++ab" + "++++baab" + "++ba"
+    rounds = Counter(stored.run.round for stored in load_runs(project.local / "toy"))
+    assert list(rounds.values()) == [2, 2, 2, 2]

@@ -141,5 +141,6 @@ def test_the_summary_and_the_report_name_the_holder(kept, found, capsys):
     assert main(["compare", *sides]) == 0
     printed = capsys.readouterr().out
     assert "layers.*.outputs" in printed.partition("Peak memory by what holds it")[2]
+    assert "to step 3, mostly in `layers.*.outputs`." in " ".join(printed.split())
     assert "LayerConfig.keep_outputs" in printed
     assert "layers.*.outputs" in repr(found.section("memory ledger"))

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from stepdiff.analyze.memory.holders import growing
+from stepdiff.analyze.side import Side
 from stepdiff.records.log import MemoryReading
 from stepdiff.records.snapshot import Snapshot
 
@@ -20,6 +22,7 @@ class Growth(NamedTuple):
     bytes_a_step: float  # 0 unless it leaks
     first: tuple[int, int]
     last: tuple[int, int]
+    holder: str = ""  # the path that gains most of it
 
     @property
     def share(self) -> float:
@@ -29,7 +32,7 @@ class Growth(NamedTuple):
         return (
             f"what stays allocated between steps grows steadily, by {self.share:.1%} from"
             f" step {self.first[0]} to step {self.last[0]}"
-        )
+        ) + f", mostly in `{self.holder}`" * bool(self.holder)
 
 
 def growth(curves: Iterable[Curve]) -> Growth | None:
@@ -47,7 +50,25 @@ def curves_in_log(readings: Iterable[MemoryReading]) -> Iterator[Curve]:
 
 
 def curves_in_snapshots(snapshots: Iterable[Snapshot]) -> Iterator[Curve]:
-    sizes = (snapshot.after_steps_bytes for snapshot in snapshots)
+    return _step_by_step(snapshot.after_steps_bytes for snapshot in snapshots)
+
+
+def growth_of(side: Side) -> Growth | None:
+    """By its logs, the probe's counters, and the snapshots that have been read."""
+    counted = [one for one in side.series if one.memory]
+    timings = (one.run for one in counted if one.run and one.run.purpose == "timing")
+    curves = [
+        *(curve for one in counted for curve in curves_in_log(one.log.memory)),
+        *_step_by_step(rank.allocated_by_step for run in timings for rank in run.per_rank),
+        *curves_in_snapshots(side.snapshots.values()),
+    ]
+    found = growth(curves)
+    paths = [pair for snapshot in side.snapshots.values() for pair in growing(snapshot)]
+    path, size = max(paths, key=lambda pair: pair[1], default=("", 0))
+    return found._replace(holder=path) if found and 2 * size > found.bytes_a_step > 0 else found
+
+
+def _step_by_step(sizes: Iterable[Sequence[int]]) -> Iterator[Curve]:
     return (list(enumerate(steps, 1)) for steps in sizes if len(steps) > 2 and all(steps))
 
 

@@ -12,7 +12,7 @@ from stepdiff.analyze.memory.difference import (
     last_reading,
     memory_difference,
 )
-from stepdiff.analyze.memory.leak import Growth, curves_in_log, curves_in_snapshots, growth
+from stepdiff.analyze.memory.leak import Growth, growth_of
 from stepdiff.analyze.memory.ledger import MemoryLedger, memory_ledger
 from stepdiff.analyze.question import (
     MOSTLY,
@@ -146,14 +146,9 @@ class MemoryQuestion(Question):
 
     @cached_property
     def growth(self) -> tuple[Growth | None, Growth | None]:
-        def of(side: Side, index: int) -> Growth | None:
-            if self._snapshot_ranks:
-                side.snapshot(self._snapshot_ranks[index])
-            logs = (one.log.memory for one in side.series if one.memory)
-            in_logs = (curve for lines in logs for curve in curves_in_log(lines))
-            return growth([*in_logs, *curves_in_snapshots(side.snapshots.values())])
-
-        return of(self.a, 0), of(self.b, 1)
+        for side, rank in zip((self.a, self.b), self._snapshot_ranks or (), strict=False):
+            side.snapshot(rank)
+        return growth_of(self.a), growth_of(self.b)
 
     @property
     def _memory(self) -> MemoryDifference:
