@@ -1,205 +1,167 @@
-"""Plants regressions in Megatron, one at a time, and scores the diagnosis. Prints Markdown.
+"""Hides each regression among 150 harmless edits in one commit, and scores `stepdiff explain`.
 
-    python benchmarks/diagnosis.py
+    python benchmarks/diagnosis.py [NAME ...]
 
-It needs the `cpu` environment and PyPI, and takes about 40 minutes of one core.
+It needs the `cpu` environment, PyPI and Megatron-LM's history. An entry takes up to 15 minutes.
+With WORLD=solo the planted ones run on a GPU.
 """
 
-import argparse
-import json
+import ast
+import os
+import random
+import shutil
 import subprocess
-import sys
-import tempfile
-from collections.abc import Iterator, Sequence
-from copy import copy
-from datetime import UTC, datetime
+import time
+import tomllib
+from collections.abc import Iterator
 from email import message_from_string
-from itertools import combinations
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
-from diagnosis_scores import Answer, PeerRow, Score, answer_of, peer_ranks, rank_in, totals
-from msgspec.structs import astuple, replace
-from speed import PEER
-from uv import find_uv_bin
+from msgspec.structs import replace
+from results import Score, scores_of
 
-from stepdiff.analyze.comparison import Comparison
-from stepdiff.analyze.side import Side
-from stepdiff.analyze.side_of_files import read_side
-from stepdiff.case import Project, Request
+from stepdiff.case import Case, Project, Request
 from stepdiff.case.load import load_case
-from stepdiff.records.run import StoredRun
-from stepdiff.workflows.measure import plan_case, run_jobs
+from stepdiff.case.request import EXPLAIN_MINUTES
+from stepdiff.measure.sources.lines import lines_run
+from stepdiff.records.bisection import Measure
+from stepdiff.workflows.arm_versions import ArmVersions
+from stepdiff.workflows.explain import Inquiry, explain_case
+from stepdiff.workflows.explain.edits import edits_between
 
-CASE = Path(__file__).resolve().with_name("diagnosis_case")
-HALVES = ("tuning", "held-out")
-PURPOSES = {"time": ("timing", "profile"), "memory": ("snapshot",)}
-BASELINES = ("a1", "a2", "a3", "a4")  # four make six pairs
-SUSPECTS_KEPT = 3
-# By default it would read the first step alone, and round each call down by a microsecond.
-TRACE_DIFF = """
-import os, sys
-os.environ["HTA_DISABLE_NS_ROUNDING"] = "1"
-from hta.trace_diff import LabeledTrace, TraceDiff
-a, b = LabeledTrace("a", trace_dir=sys.argv[1]), LabeledTrace("b", trace_dir=sys.argv[2])
-table = TraceDiff.compare_traces(
-    a, b, control_iteration=a.iterations(), test_iteration=b.iterations()
-)
-table[["a_total_duration", "b_total_duration"]].reset_index().to_json(sys.argv[3], orient="values")
-"""
+HERE = Path(__file__).resolve().parent
+PLANTED, REAL = HERE / "diagnosis_case", HERE / "history_case"
+PROJECT, REQUEST = Project(HERE.parent), Request(world=os.environ.get("WORLD", "cpu"))
+HARMLESS = 150
 
 
-class Plant(NamedTuple):
-    patch: Path
-    quantity: str
-    site: str  # the function whose body the patch changes
+class Entry(NamedTuple):
+    on: Measure
+    patch: Path | None = None
+    fix: str = ""
+    parent: str = ""
+    args: str = ""
+    is_worse: bool = True
+    since: str = ""  # the release before, whose changes hide the plant in place of harmless edits
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--half", choices=HALVES, help="default: both")
-    parser.add_argument("--work", type=Path, help="keep the runs here, and use them again")
-    parser.add_argument("--no-score", action="store_true", help="only make the runs, in --work")
-    parser.add_argument("--record", type=Path, metavar="FILE", help="also write the scores as JSON")
-    arguments = parser.parse_args()
-    if arguments.record and arguments.record.exists():
-        parser.error(f"{arguments.record} exists, and a recorded result is never replaced")
-    if arguments.no_score and not arguments.work:
-        parser.error("--no-score needs --work")
-    halves = [arguments.half] if arguments.half else HALVES
-    with tempfile.TemporaryDirectory() as scratch:
-        work = (arguments.work or Path(scratch)).resolve()
-        runs = {half: measure(half, work) for half in halves}
-        if arguments.no_score:
-            return
-        scores = [
-            score(plant, pair, runs[half], work)
-            for half in halves
-            for plant, pair in paired(plants_in(half))
-        ]
-    if arguments.record:
-        record(scores, runs[halves[0]][0], arguments.record)
-    print_scores(scores)
+    listed = entries()
+    scores = scores_of(__doc__, list(listed), lambda name, work: score(listed[name], work))
+    print("| Entry | On | Result | Named | Trials | Minutes |\n|---|---|---|---|--:|--:|")
+    for name, one in scores.items():
+        named = ", ".join(f"`{site.rpartition('/')[2]}`" for site in one["sites"][:3])
+        cells = name, one["on"], one["result"], named, one["trials"], f"{one['seconds'] / 60:.1f}"
+        print("|", " | ".join(map(str, cells)), "|")
 
 
-def plants_in(half: str) -> list[Plant]:
-    patches = sorted((CASE / "plants" / half).glob("*.patch"))
-    headers = [message_from_string(patch.read_text()) for patch in patches]
-    return [Plant(p, h["Quantity"], h["Site"]) for p, h in zip(patches, headers, strict=True)]
+def entries() -> dict[str, Entry]:
+    patches = sorted(PLANTED.glob("plants/*.patch"))
+    found = {p.stem: Entry(message_from_string(p.read_text())["Quantity"], p) for p in patches}
+    found["gradients-kept-since-0.20.1"] = found["gradients-kept"]._replace(since="0.20.1")
+    found |= {f"nothing-{on}": Entry(on, is_worse=False) for on in ("memory", "time", "accuracy")}
+    real = tomllib.loads((REAL / "regressions.toml").read_text())
+    return found | {name: Entry(**table) for name, table in real.items()}
 
 
-def paired(plants: list[Plant]) -> Iterator[tuple[Plant, tuple[str, str]]]:
-    """Each plant gets a pair of baselines that no other plant of its quantity has."""
-    for quantity in PURPOSES:
-        alike = [plant for plant in plants if plant.quantity == quantity]
-        yield from zip(alike, list(combinations(BASELINES, 2))[: len(alike)], strict=True)
-
-
-def measure(half: str, work: Path) -> list[StoredRun]:
-    """One case, whose arms are the plants with the baselines spread among them."""
-    case = load_case(CASE)
-    arms = [
-        replace(
-            case.candidate,
-            name=plant.patch.stem,
-            patches=(plant.patch,),
-            purposes=PURPOSES[plant.quantity],
-        )
-        for plant in sorted(plants_in(half), key=lambda plant: plant.quantity != "time")
+def score(entry: Entry, work: Path) -> Score:
+    case, repository = load_case(REAL if entry.fix else PLANTED), work / "Megatron-LM"
+    sides = [
+        replace(arm, args=tuple(entry.args.split())) for arm in (case.baseline, case.candidate)
     ]
-    for number, name in enumerate(BASELINES):
-        arms.insert(3 * number, replace(case.baseline, name=name))
-    case = replace(case, name=half, arms={arm.name: arm for arm in arms})
-    jobs = plan_case(Project(CASE.parents[1]), case, Request(world="cpu"))
-    runs = run_jobs(jobs, case, work / "runs", remeasure=False)
-    for stored in runs:
-        if not stored.run.ok:
-            sys.exit(f"{stored.folder}: {stored.run.status}. {stored.run.error}")
-    return runs
-
-
-def score(plant: Plant, pair: tuple[str, str], runs: list[StoredRun], work: Path) -> Score:
-    wanted = [stored for stored in runs if stored.run.purpose in PURPOSES[plant.quantity]]
-    a, again, b = (
-        [stored.folder for stored in wanted if stored.run.arm == arm]
-        for arm in (*pair, plant.patch.stem)
-    )
-    side_a, side_again, side_b = map(side_of, (a, again, b))
-    # As in a report, the second baseline's profile tells the ledger what noise is.
-    with_control = copy(side_a)
-    with_control.control = side_again
-    planted = answer_of(Comparison(with_control, side_b), plant.quantity)
-    unchanged = answer_of(Comparison(side_a, side_again), plant.quantity)
-    return Score(
-        plant=plant.patch.stem,
-        quantity=plant.quantity,
-        site=plant.site,
-        rank=rank_in(planted.suspects, plant.site),
-        planted=replace(planted, suspects=planted.suspects[:SUSPECTS_KEPT]),
-        unchanged=replace(unchanged, suspects=unchanged.suspects[:SUSPECTS_KEPT]),
-        peer=peer_ranks(peer_table(a, b, work), plant.site) if plant.quantity == "time" else None,
-    )
-
-
-def side_of(folders: list[Path]) -> Side:
-    with tempfile.TemporaryDirectory() as scratch:
-        return read_side(linked(Path(scratch, "side"), folders), "A")
-
-
-def peer_table(a: list[Path], b: list[Path], work: Path) -> list[PeerRow]:
-    uv, peer = find_uv_bin(), work / "peer"
-    if not peer.exists():
-        subprocess.run([uv, "venv", "-q", "--python", sys.executable, peer], check=True)
-    subprocess.run([uv, "pip", "install", "-q", "--python", peer, PEER], check=True)
-    with tempfile.TemporaryDirectory() as scratch:
-        sides = [
-            linked(Path(scratch, name), [trace for run in side for trace in run.glob("trace.*")])
-            for name, side in (("a", a), ("b", b))
-        ]
-        table = Path(scratch, "table.json")
-        command = [peer / "bin/python", "-c", TRACE_DIFF, *sides, table]
-        if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
-            sys.exit(f"{PEER} failed:\n{done.stderr[-2000:]}")
-        return json.loads(table.read_text())
-
-
-def linked(folder: Path, paths: list[Path]) -> Path:
-    folder.mkdir()
-    for path in paths:
-        (folder / path.name).symlink_to(path)
-    return folder
-
-
-def record(scores: list[Score], example: StoredRun, path: Path) -> None:
-    describe = ["git", "-C", CASE, "rev-parse", "--short", "HEAD"]
-    result = {
-        "date": datetime.now(UTC).isoformat(timespec="seconds"),
-        "commit": subprocess.run(describe, capture_output=True, text=True).stdout.strip(),
-        "hardware": example.run.hardware,
-        "versions": example.run.versions,
-        "peer": PEER,
-        "scores": scores,
+    case = replace(case, arms={arm.name: arm for arm in sides})
+    true_sites = make_history(entry, case, repository, work / "lines")
+    arms = {arm.name: replace(arm, megatron=f"{repository}@{arm.name}") for arm in sides}
+    if entry.since and entry.patch:
+        a, b = replace(sides[0], megatron=entry.since), replace(sides[1], patches=(entry.patch,))
+        arms = {a.name: a, b.name: b}
+    inquiry, started = Inquiry(on=entry.on, minutes=EXPLAIN_MINUTES), time.monotonic()
+    explained = explain_case(PROJECT, replace(case, arms=arms), inquiry, REQUEST, work / "runs")
+    seconds, found = time.monotonic() - started, explained.culprit
+    if explained.patch:
+        git(repository, "apply", "--check", explained.patch)
+    is_right = bool(entry.is_worse and found.sites and set(found.sites) <= true_sites)
+    if found.confirmed:
+        result = "right, confirmed" if is_right else "WRONG, confirmed"
+    elif not found.names_something:
+        seen = {True: "worse", False: "no worse", None: "unsure"}[found.worse]
+        result = f"{'missed' if entry.is_worse else 'right'}: {seen}, nothing blamed"
+    else:
+        result = "right, not confirmed" if is_right else "missed: other suspects, not confirmed"
+    told = ("on", "verdict", "sites", "differences", "reached", "trials", "notes")
+    return {name: getattr(found, name) for name in told} | {
+        "result": result,
+        "true_sites": sorted(true_sites),
+        "closes": found.undone and found.undone.share,
+        "added": found.added and found.added.outcome,
+        "seconds": round(seconds),
+        "hardware": found.hardware.name,
     }
-    path.write_bytes(msgspec.json.format(msgspec.json.encode(result), indent=1) + b"\n")
 
 
-def print_scores(scores: Sequence[Score]) -> None:
-    print("| | time | memory |\n|---|--:|--:|")
-    for line, (time, memory) in totals(scores).items():
-        print(f"| {line} | {time} | {memory} |")
-    print("\n| plant | planted function | measured | rank | HTA's ranks | A against A |")
-    print("|---|---|---|--:|--:|---|")
-    for one in scores:
-        peer = ", ".join(str(rank or "none") for rank in astuple(one.peer)) if one.peer else ""
-        site = one.site.rpartition("/")[2]
-        cells = one.plant, f"`{site}`", shown(one.planted), one.rank or "none", peer
-        print("|", " | ".join(map(str, (*cells, shown(one.unchanged)))), "|")
+def make_history(entry: Entry, case: Case, repository: Path, data: Path) -> set[str]:
+    """Two commits, tagged as the arms are named. Returns the sites that the regression edits."""
+    good = replace(case.baseline, megatron=entry.fix or case.baseline.megatron)
+    bad = replace(good, name="bad", patches=(entry.patch,) if entry.patch else (), notes_lines=True)
+    if entry.fix:
+        bad = replace(bad, megatron=entry.parent)
+    versions = ArmVersions(PROJECT, case, good, REQUEST, "", data)
+    versions.settle_on("status", good)
+    trees = versions.overlay(good), versions.overlay(bad)
+    true_sites = {str(edit.site) for edit in edits_between(*trees)}
+    shutil.rmtree(repository, ignore_errors=True)
+    repository.mkdir(parents=True)
+    git(repository, "init", "-q")
+    for tree, tag in zip(trees, case.arms, strict=True):
+        shutil.rmtree(repository / "megatron", ignore_errors=True)
+        built = shutil.ignore_patterns("__pycache__", "*.so")
+        shutil.copytree(tree / "megatron", repository / "megatron", ignore=built)
+        for script in tree.glob("*.py"):
+            shutil.copyfile(script, repository / script.name)
+        if tree is trees[1] and not entry.since:
+            edit_harmlessly(repository, lines_run(versions.run(bad, "timing")), true_sites)
+        git(repository, "add", "-A")
+        git(repository, "commit", "-qm", tag)
+        git(repository, "tag", tag)
+    return true_sites
 
 
-def shown(said: Answer) -> str:
-    interval = " ({:+.1%} to {:+.1%})".format(*said.interval) if said.interval else ""
-    return f"{said.verdict}, {said.change:+.1%}{interval}"
+def edit_harmlessly(tree: Path, ran: dict[str, set[int]], spared: set[str]) -> None:
+    """One statement that ran, in each of as many functions, so that coverage clears none."""
+    chance = random.Random(0)
+    choices = [
+        (path, chance.choice(edits))
+        for path in sorted(path for path in ran if path.startswith("megatron/"))
+        for node in ast.walk(ast.parse((tree / path).read_bytes()))
+        if isinstance(node, ast.FunctionDef) and not node.decorator_list
+        if f"{path}:{node.name}" not in spared and (edits := list(rewritings(node, ran[path])))
+    ]
+    for path, (node, code) in sorted(
+        chance.sample(choices, HARMLESS), key=lambda c: -c[1][0].lineno
+    ):
+        lines = (tree / path).read_text().split("\n")
+        lines[node.lineno - 1 : node.end_lineno] = [" " * node.col_offset + line for line in code]
+        (tree / path).write_text("\n".join(lines))
+
+
+def rewritings(function: ast.FunctionDef, ran: set[int]) -> Iterator[tuple[ast.stmt, list[str]]]:
+    """None of them keeps a value alive for longer."""
+    for node in (node for node in function.body if node.lineno in ran):
+        if isinstance(node, ast.Return) and node.value:
+            yield node, [f"outcome = {ast.unparse(node.value)}", "return outcome"]
+        elif isinstance(node, ast.Assign) and len(node.targets) == 1:
+            yield node, [f"[({ast.unparse(node.targets[0])})] = [({ast.unparse(node.value)})]"]
+        elif isinstance(node, ast.Assert):
+            yield node, [f"if not ({ast.unparse(node.test)}):", "    raise AssertionError"]
+        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+            yield node, [f"({ast.unparse(node.value)}, None)"]
+
+
+def git(folder: Path, *words: object) -> str:
+    identity = ["-c", "user.name=benchmark", "-c", "user.email=benchmark@example.invalid"]
+    command = ["git", "-C", str(folder), *identity, *map(str, words)]
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
 
 
 if __name__ == "__main__":

@@ -50,6 +50,7 @@ class ArmVersions:
         self.deadline = math.inf  # by time.monotonic; finished runs are still handed out after it
         self.timeout_s = case.timeout_s
         self.long_profiles = False
+        self.interleave = case.interleave
         self.open_ended = False  # whether rounds go on until a verdict, which widens its interval
         self._project, self._case, self._arm = project, case, arm
         self._request, self._data, self.offline = request, data, offline
@@ -77,6 +78,9 @@ class ArmVersions:
             " and setting; choose others with --world and --setting"
         )
 
+    def fit_together(self, points: Sequence[Point]) -> bool:
+        return sum(job.share_of_machine for job in self._jobs(points, "timing")) <= 1
+
     def overlay(self, point: Point) -> Path:
         """Raises InputError if the version cannot be had."""
         return self._jobs([point], "timing")[0].overlay.folder
@@ -103,7 +107,9 @@ class ArmVersions:
     ) -> list[list[StoredRun]]:
         """Each point's runs. Those made earlier are reused, which is how a search resumes."""
         planned = self._jobs(points, purpose)
-        case = replace(planned[0].case, rounds=rounds, timeout_s=self.timeout_s)
+        case = replace(
+            planned[0].case, rounds=rounds, timeout_s=self.timeout_s, interleave=self.interleave
+        )
         is_long = self.long_profiles and purpose == "profile"
         is_open = self.open_ended and purpose == "timing"
         jobs = [replace(job, case=case, is_long=is_long, open_ended=is_open) for job in planned]

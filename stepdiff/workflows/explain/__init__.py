@@ -37,6 +37,7 @@ from stepdiff.workflows.explain.search import MOST_PLACES, Search
 from stepdiff.workflows.measure import Selection, checked_plan, measure_plan
 
 _OF_THE_MINUTES_TO_CHECK = 1 / 3
+_NO_FURTHER_ROUND = 1e-9  # minutes; with none, the interval would not allow for later looks
 _EXACT: dict[str, type[Gauge]] = {one.on: one for one in (StatusGauge, MemoryGauge, AccuracyGauge)}
 
 
@@ -71,14 +72,15 @@ def explain_case(
     a, b = (_in_setting(arm, case, job) for arm in (case.baseline, case.candidate))
     say(f"checking {inquiry.on} in the {job.world.name} world ({job.setting.name})")
 
-    def timings() -> list[list[StoredRun]]:
+    def timings(goes_on: bool) -> list[list[StoredRun]]:
         """The case's own, so that `run`, `check` and the report share them."""
-        minutes = min(case.timing_minutes, _OF_THE_MINUTES_TO_CHECK * inquiry.minutes)
+        most = _OF_THE_MINUTES_TO_CHECK * inquiry.minutes if goes_on else _NO_FURTHER_ROUND
+        minutes = min(case.timing_minutes, most)
         arms = {arm.name: replace(arm, purposes=("timing",)) for arm in (a, b)}
         sides = replace(case, arms=arms, timing_minutes=minutes)
         selection = Selection((job.setting.name,), offline=offline)
         plan = checked_plan(project, sides, replace(request, world=job.world.name), selection)
-        anew = request.remeasure and not inquiry.sides_are_fresh
+        anew = request.remeasure and not (inquiry.sides_are_fresh or goes_on)
         runs = measure_plan(plan, sides, data, anew).runs
         return [[stored for stored in runs if stored.run.arm == name] for name in arms]
 

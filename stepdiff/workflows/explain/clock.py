@@ -1,6 +1,6 @@
 """The gauge for step time. It searches on profiles, and puts only the answer to the clock."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from stepdiff.analyze.comparison import Comparison
 from stepdiff.analyze.side import side_of_runs
@@ -17,11 +17,13 @@ from stepdiff.workflows.explain.edits import A, B
 from stepdiff.workflows.explain.gauges import LEAST_TO_CONFIRM, Gauge, clues_in
 from stepdiff.workflows.explain.guide import Clues
 
-Timings = Callable[[], Sequence[Sequence[StoredRun]]]  # of the two sides, until they are decided
+Timed = Sequence[Sequence[StoredRun]]  # of the two sides
+Timings = Callable[[bool], Timed]  # the case's own; if asked, with the further rounds that it takes
 Enough = Callable[[TimeDifference], bool]
 
 _ROUNDS_OF_A_TRIAL = range(3, 7)
 _ROUNDS_OF_A_VERDICT = range(FIRST_LOOK, 31)
+_ROUNDS_OF_A_SECOND_OPINION = range(FIRST_LOOK, 13)
 _MORE_CALLS = 1.5  # times as many, for a site to be judged by its calls alone
 _SEEN_IN_PROFILES = 0.3  # of the gap, for the search to go by them
 
@@ -35,7 +37,9 @@ class TimeGauge(Gauge):
         self.by_profiles = False
 
     def check(self) -> Comparison:
-        timed = self._timings()
+        timed = self._timings(False)
+        if self._of(timed).time.direction == "unsure":
+            timed = self._slower_step_by_step() or self._timings(True)
         self.shown = [stored for side in timed for stored in side]
         self.sides = self._of(timed)
         if self.worse is False or not self.sides.time.difference:
@@ -57,21 +61,34 @@ class TimeGauge(Gauge):
             self.worse or (is_open and self._whole and named_despite_the_clock(self._whole))
         )
 
+    def _slower_step_by_step(self) -> Timed | None:
+        """Sides that take turns step by step meet the same noise, so a few rounds decide. That
+        hides work in other threads, and so only the verdict `slower` is taken from it."""
+        if self.versions.interleave or not self.versions.fit_together(self.arms):
+            return None
+        say("the clock is unsure, so the sides now take turns step by step")
+        self.versions.interleave = True
+        time = self._decided(A, self.arms[B], rounds=_ROUNDS_OF_A_SECOND_OPINION)
+        self.versions.interleave = time.direction == "up"
+        return self._runs_of(time) if self.versions.interleave else None
+
     def check_again(self) -> None:
         if self.worse is None and (time := self._decided(A, self.arms[B])).difference:
-            used = self.versions.used.values()
-            timed = ([s for s in used if s.run in side.runs] for side in (time.a, time.b))
-            self.sides = self._with_profiles(timed)
+            self.sides = self._with_profiles(self._runs_of(time))
+
+    def _runs_of(self, time: TimeQuestion) -> Timed:
+        used = self.versions.used.values()
+        return [[stored for stored in used if stored.run in side.runs] for side in (time.a, time.b)]
 
     def try_another_way(self) -> bool:
         had, self.by_profiles = self.by_profiles, False
         return had and bool(self.worse)
 
-    def _of(self, runs: Sequence[Sequence[StoredRun]]) -> Comparison:
+    def _of(self, runs: Timed) -> Comparison:
         a, b = (side_of_runs(arm.title, own) for arm, own in zip(self.arms, runs, strict=True))
         return Comparison(a, b, asked=self.on)
 
-    def _with_profiles(self, timed: Iterable[Sequence[StoredRun]]) -> Comparison:
+    def _with_profiles(self, timed: Timed) -> Comparison:
         return self._of([[*side, end] for side, end in zip(timed, self.ends, strict=True)])
 
     def _ledger(self, stored: StoredRun) -> TimeLedger | None:
@@ -127,17 +144,20 @@ class TimeGauge(Gauge):
             rounds=time.difference.runs_b,
         )
 
-    def _decided(self, side: int, arm: Arm, also: Enough = lambda _: True) -> TimeQuestion:
+    def _decided(
+        self,
+        side: int,
+        arm: Arm,
+        also: Enough = lambda _: True,
+        rounds: range = _ROUNDS_OF_A_VERDICT,
+    ) -> TimeQuestion:
         """Each look at the rounds is a chance to be fooled, which the interval allows for."""
         self.versions.open_ended = True
         try:
-            time = self._timed(
-                side, arm, _ROUNDS_OF_A_VERDICT, lambda one: one.verdict != "unsure" and also(one)
-            )
+            time = self._timed(side, arm, rounds, lambda one: one.verdict != "unsure" and also(one))
         finally:
             self.versions.open_ended = False
-        counted = time.a.runs + time.b.runs
-        self.shown += [stored for stored in self.versions.used.values() if stored.run in counted]
+        self.shown += [stored for runs in self._runs_of(time) for stored in runs]
         return time
 
     def _timed(self, side: int, arm: Arm, rounds: range, is_enough: Enough) -> TimeQuestion:
