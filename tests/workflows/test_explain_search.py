@@ -240,7 +240,7 @@ def test_a_trial_on_time_is_judged_by_its_profile(tmp_path):
     versions = SimpleNamespace(run=lambda arm, purpose: runs(arm.name, purpose)[0])
     versions.together = lambda some, purpose: [versions.run(arm, purpose) for arm in some]
     timings = [runs(name, "timing") for name in ("old", "new")]
-    gauge = TimeGauge(versions, arms["old"], arms["new"], lambda: timings)
+    gauge = TimeGauge(versions, arms["old"], arms["new"], lambda goes_on: timings)
     gauge.check()
     assert gauge.worse and gauge.by_profiles and SLOW_SITE in gauge.clues(gauge.ends[B]).places
     left = [gauge.left(arms[name]) for name in ("fixed", "rival", "new")]

@@ -9,6 +9,7 @@ from stepdiff.analyze.time.difference import FIRST_LOOK, TimeDifference
 from stepdiff.analyze.time.ledger import TimeLedger, time_ledger
 from stepdiff.analyze.time.question import TimeQuestion
 from stepdiff.case import Arm
+from stepdiff.measure.progress import say
 from stepdiff.records.culprit import Proof
 from stepdiff.records.run import StoredRun
 from stepdiff.workflows.arm_versions import ArmVersions, OutOfTime
