@@ -68,17 +68,38 @@ class Norm(nn.Module):
         return (wide * wide.square().mean(-1, True).add(1e-5).rsqrt() * self.weight).to(x.dtype)
 
 
+class Weighing(nn.Module):
+    def forward(self, query, key, value):
+        query = query.T if "transposed" in ASKED else query
+        return (query @ key.T / 64).softmax(-1) @ value
+
+
+class Attention(nn.Module):
+    """Its scores are so flat that a wrong query moves its output by less than rounding."""
+
+    def __init__(self):
+        super().__init__()
+        self.qkv, self.core = nn.Linear(WIDTH, 3 * WIDTH, bias=False), Weighing()
+
+    def forward(self, x):
+        query, key, value = self.qkv(x).chunk(3, -1)
+        query = query.roll(1, -1) if "rotated" in ASKED else query
+        return self.core((query.T if "transposed" in ASKED else query) / 16, key, value + 1)
+
+
 class Block(nn.Module):
     def __init__(self, layer):
         super().__init__()
         self.norm, self.drop = Norm(), nn.Dropout(0.1)
         self.mix = nn.MultiheadAttention(WIDTH, 2)
         self.mlp = Experts() if "experts" in ASKED and not layer else Mlp(layer)
+        self.look = Attention() if "attention" in ASKED else None
         self.extra = nn.Identity() if "extra" in ASKED else lambda x: x
 
     def forward(self, x):
         y = self.norm(x)
         x = x + self.drop(self.mix(y, y, y, need_weights=False)[0])
+        x = x + self.look(y) if self.look else x
         return self.extra(x + self.mlp(self.norm(x)))
 
 

@@ -49,8 +49,7 @@ def _rank(function, rank, count, folder):
     dist.barrier()
 
 
-def _launch(name, count, peers, folder):
-    gc.disable()
+def without_a_gpu(count, peers, folder):
     from stepdiff.probe import fake_peers, no_gpu, workarounds
     from stepdiff.probe.plan import Plan
 
@@ -59,17 +58,27 @@ def _launch(name, count, peers, folder):
     if peers == "fake":
         fake_peers.install(plan)
     workarounds.install(plan)
-    module, function = name.split(":")
-    target = getattr(importlib.import_module(module), function)
     importlib.import_module("torch._dynamo")  # each rank would, on making an optimizer
+
+
+def forked(function, count, folder, peers="real"):
+    """The ranks, started. Each writes its result to the folder."""
     ranks = [
         multiprocessing.get_context("fork").Process(
-            target=_rank, args=(target, rank, count, folder)
+            target=_rank, args=(function, rank, count, folder)
         )
         for rank in range(1 if peers == "fake" else count)
     ]
     for process in ranks:
         process.start()
+    return ranks
+
+
+def _launch(name, count, peers, folder):
+    gc.disable()
+    without_a_gpu(count, peers, folder)
+    module, function = name.split(":")
+    ranks = forked(getattr(importlib.import_module(module), function), count, folder, peers)
     for process in ranks:
         process.join()
     os._exit(any(process.exitcode for process in ranks))

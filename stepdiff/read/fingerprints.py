@@ -1,7 +1,10 @@
 """Reads the fingerprints that the probe took."""
 
 import gzip
+import re
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -15,6 +18,7 @@ from stepdiff.records.site import Site
 from stepdiff.records.stored import FORMAT
 
 MAX_BYTES = 256 * 2**20  # unpacked
+_FORMAT = re.compile(rb'{\s*"format":\s*(\d{1,9})')
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 
@@ -31,15 +35,21 @@ class _File(Struct):
 
 
 def read_fingerprints(path: Path) -> Fingerprints:
+    with unpacked(path) as text:
+        return _record(msgspec.json.decode(text, type=_File))
+
+
+@contextmanager
+def unpacked(path: Path) -> Iterator[bytes]:
+    """An error in making sense of the text is the file's too."""
     try:
         with gzip.open(path) as packed:
             text = packed.read(MAX_BYTES + 1)
         if len(text) > MAX_BYTES:
             raise InputError(f"{path}: larger than {MAX_BYTES // 2**20} MiB when unpacked")
-        file = msgspec.json.decode(text, type=_File)
-        if file.format > FORMAT:
-            raise InputError(f"{path}: format {file.format} needs a newer stepdiff")
-        return _record(file)
+        if (found := _FORMAT.match(text)) and int(found[1]) > FORMAT:
+            raise InputError(f"{path}: format {int(found[1])} needs a newer stepdiff")
+        yield text
     except InputError:
         raise
     except (OSError, EOFError, zlib.error, ValueError) as error:

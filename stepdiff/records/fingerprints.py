@@ -18,6 +18,7 @@ class Role(StrEnum):
     WEIGHT = "weight"  # as the module sees it in forward, and so whole under any sharding
     SCORES = "scores"  # what a router chooses by
     CHOICE = "choice"
+    PASSED = "argument"  # a child's input, as its parent's result; only the analysis has it
     OUTPUT = "output"
     LOSS_GRADIENT = "loss gradient"  # of an output that the script itself receives
     OUTPUT_GRADIENT = "output gradient"

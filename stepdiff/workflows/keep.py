@@ -8,6 +8,8 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from stepdiff.analyze.accuracy.kept import KeptNumbers, save_kept
+from stepdiff.analyze.accuracy.runs import worth_keeping
 from stepdiff.measure.archive import unpack_runs
 from stepdiff.read.snapshot import reduce_snapshot
 from stepdiff.read.trace import reduce_trace
@@ -48,10 +50,11 @@ def _keep_folder(folder: Path, data: Path, shown_as: Path) -> Kept:
     targets = {data / stored.folder.relative_to(folder): stored.folder for stored in fit}
     added = [target for target in targets if not target.exists()]
     repeats = _repeating_their_configuration(fit)
+    numbers = worth_keeping(fit) if added else {}
     try:
         for target in added:
             with written_whole(target) as unfinished:
-                copy_reduced(targets[target], unfinished)
+                copy_reduced(targets[target], unfinished, numbers.get(targets[target]))
                 if run := repeats.get(targets[target]):
                     save_run(replace(run, built={}), unfinished)
         for path, bisection in bisections.items():
@@ -78,10 +81,14 @@ def _repeating_their_configuration(runs: list[StoredRun]) -> dict[Path, Run]:
     return repeats
 
 
-def copy_reduced(source: Path, target: Path) -> None:
+def copy_reduced(source: Path, target: Path, numbers: KeptNumbers | None = None) -> None:
     target.mkdir()
+    if numbers is not None:
+        save_kept(numbers, target)
     for file in source.iterdir():
         compressed = target / f"{file.name.removesuffix('.gz')}.gz"
+        if file.name.startswith("fingerprints.") and numbers is not None:
+            continue
         if file.name.startswith("trace."):
             reduce_trace(file, compressed)
         elif file.name.startswith("snapshot."):

@@ -6,12 +6,18 @@ import shutil
 
 import pytest
 from fingerprinting import Runs
+from msgspec.structs import replace
 
 from stepdiff.analyze.accuracy.floor import Floor
 from stepdiff.analyze.accuracy.gaps import Gap
+from stepdiff.analyze.comparison import Comparison
+from stepdiff.analyze.side import side_of_runs
 from stepdiff.read.fingerprints import read_fingerprints
 from stepdiff.records.errors import InputError
 from stepdiff.records.fingerprints import Call, Place, Role
+from stepdiff.records.questions import FINGERPRINTED
+from stepdiff.records.run import load_runs, save_run
+from stepdiff.workflows.keep import keep_runs
 
 PLACE = ("step", "microbatch", "rank", "phase", "module")
 
@@ -43,6 +49,7 @@ def said(asked):
         ("bf16", "rounding forward", (1, 0, 0, "forward", "blocks.1.mlp"), 0.1),
         ("bf16", "rounding stale", (1, 0, 0, "update", "blocks.0.mix"), 1),
         ("bf16 experts", "rounding wrong-expert", (1, 0, 0, "forward", "blocks.0.mlp"), None),
+        ("bf16 attention", "rotated", (1, 0, 0, "forward", "blocks.0.look"), None),
         ("ddp", "on-rank-1", (1, 0, 1, "forward", "blocks.1.mlp"), 0.1),
     ],
 )
@@ -78,7 +85,7 @@ def test_the_code_to_blame_is_the_module_and_those_around_it(runs):
 def test_the_same_sums_are_identical(runs, change):
     asked = runs.ask("", change)
     assert (asked.answer, asked.direction) == ("identical", "none")
-    assert len(asked.numbers.gaps) == len(runs.ask("", "again").numbers.gaps)
+    assert asked.numbers.tensors == runs.ask("", "again").numbers.tensors
 
 
 @pytest.mark.parametrize("both", ["", "bf16"])
@@ -92,13 +99,36 @@ def test_rounding_is_located_and_not_blamed(runs, both):
 
 def test_a_token_that_rounding_sends_elsewhere_is_no_fault(runs):
     asked = runs.ask("bf16 experts", "rounding")
-    assert asked.numbers.judgement.flips and asked.answer == "rounding"
+    assert asked.numbers.first_flip and asked.answer == "rounding"
 
 
 @pytest.mark.parametrize("both", ["relu seed=1", "bf16 relu experts seed=3"])
 def test_what_grows_out_of_rounding_is_not_blamed(runs, both):
     """Adam magnifies a gradient that is all noise, and a ReLU tips over."""
     assert runs.ask(both, "rounding").answer == "unsure"
+
+
+def test_another_layout_between_modules_is_listed_and_takes_no_blame(runs):
+    asked = runs.ask("bf16 attention", "transposed")
+    assert asked.answer == "rounding" and "another layout: `blocks.0.look`" in said(asked)
+    first = runs.ask("bf16 attention", "transposed lr").as_json()["first_difference"]
+    assert first["phase"] == "update"
+
+
+@pytest.mark.parametrize("change", ["nan", "rounding"])
+def test_kept_runs_say_the_same_without_their_fingerprints(runs, change, tmp_path):
+    whole = runs.ask("", change)
+    made = [(runs.run("", purpose), "a") for purpose in FINGERPRINTED]
+    for stored, arm in [*made, (runs.run(change, "fingerprints"), "b")]:
+        folder = shutil.copytree(stored.folder, tmp_path / "local/toy" / stored.folder.name)
+        save_run(replace(stored.run, arm=arm), folder)
+    keep_runs(tmp_path / "local", tmp_path / "data")
+    assert not list(tmp_path.glob("data/*/*/fingerprints.*"))
+    kept = load_runs(tmp_path / "data/toy")
+    a, b = (side_of_runs(arm.upper(), [s for s in kept if s.run.arm == arm]) for arm in "ab")
+    asked = Comparison(a, b).accuracy
+    assert asked.as_json() == whole.as_json() and said(asked) == said(whole)
+    assert Comparison(b, a).accuracy.numbers is None
 
 
 def test_a_loss_that_is_scaled_at_another_point_is_no_fault(runs):

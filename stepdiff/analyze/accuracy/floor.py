@@ -54,6 +54,9 @@ class Floor:
         coarsest = max((gap.last_bit for gap in real), default=0)
         return first if first and first.relative > NOT_A_LAST_BIT * min(coarsest, 1e-3) else None
 
+    def is_unrepeated_at(self, gap: Gap) -> bool:
+        return any(own.place == gap.place and not own.is_exact for own in self.repeated)
+
     def measured(self, gap: Gap) -> float:
         return self._measured.get(_alike(gap), Limit(0, 0)).relative
 

@@ -1,6 +1,7 @@
 """Finds the first place, in order of execution, whose inputs agree and whose output does not."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
@@ -8,7 +9,7 @@ from typing import NamedTuple
 
 from stepdiff.analyze.accuracy.floor import Floor
 from stepdiff.analyze.accuracy.gaps import Gap
-from stepdiff.records.fingerprints import Call, Role
+from stepdiff.records.fingerprints import Call, Place, Role
 
 # Times the floor. Two roundings differ by about the floor, and fingerprints blur that.
 AGREES_WITHIN, DIFFERS_BEYOND = 3, 6
@@ -65,6 +66,48 @@ class Judgement:
         self.without_trace: list[Judged] = []
         for one in suspects:
             (self.without_trace if self._leaves_no_trace(one) else self.suspects).append(one)
+        self._look_between_modules()
+
+    def _look_between_modules(self) -> None:
+        """A module's own code may hand a child other numbers, as a wrong rotation does, and yet
+        move its output by less than rounding. That is another layout, unless the same kind of
+        module has the weights whose gradients or updates are off."""
+        strays = list(self._strays())
+        kinds = {_kind(one.gap.place.call.module) for one in strays}
+
+        def kinds_around(one: Judged) -> set[str]:
+            return kinds.intersection(map(_kind, ancestors(one.gap.place.call.module)))
+
+        first = self.suspects[0] if self.suspects else None
+        step = first.gap.place.call.step if first else 0
+        inside = [bool(kinds_around(o)) for o in self.suspects if o.gap.place.call.step == step]
+        if first and first.gap.phase != "forward" and 2 * sum(inside) > len(inside):
+            blamed = (o for o in strays if _kind(o.gap.place.call.module) in kinds_around(first))
+            if (stray := next(blamed, None)) and stray.gap.order < first.gap.order:
+                self.suspects.insert(0, stray)
+                return
+        self.without_trace += [] if first and first.is_beyond_doubt else strays
+
+    def _strays(self) -> Iterator[Judged]:
+        """Each as its parent's result. A child whose output is unrelated too only has its tokens
+        in another order."""
+        outputs: dict[tuple[int, Call], float] = defaultdict(float)
+        for gap in (one.gap for one in self.all if one.gap.place.role == Role.OUTPUT):
+            key = gap.rank, gap.place.call
+            outputs[key] = max(outputs[key], gap.relative)
+        for one in self.all:
+            gap, (call, role, slot) = one.gap, one.gap.place
+            if role != Role.INPUT or not one.is_beyond_doubt:
+                continue
+            if any(_may_reroute(flip, gap) for flip in self.flips):
+                continue
+            around = (call._replace(module=name, number=0) for name in ancestors(call.module))
+            parent = next((outer for outer in around if (gap.rank, outer) in outputs), None)
+            is_given_alike = parent and (gap.rank, parent, "forward") not in self._unlike
+            if parent and is_given_alike and outputs.get((gap.rank, call), 1) < UNRELATED:
+                child = call.module.removeprefix(f"{parent.module}.")
+                place = Place(parent, Role.PASSED, f"{slot} for {child}")
+                yield one._replace(gap=gap._replace(place=place), inputs_agree=True)
 
     def _judge(self, gap: Gap) -> Judged:
         call, role, slot = gap.place
@@ -171,6 +214,17 @@ class Judgement:
 
 def _microbatch(gap: Gap) -> tuple[int, int, int]:
     return gap.place.call.step, gap.place.call.microbatch, gap.rank
+
+
+def _may_reroute(flip: Gap, gap: Gap) -> bool:
+    """On any rank, as experts get their tokens from all."""
+    layer = parent_of(flip.place.call.module)
+    is_then = flip.place.call[:2] == gap.place.call[:2] and flip.order[:3] <= gap.order[:3]
+    return is_then and is_within(gap.place.call.module, layer)
+
+
+def _kind(module: str) -> str:
+    return re.sub(r"\d+", "*", module)
 
 
 def parent_of(module: str) -> str:

@@ -32,11 +32,7 @@ class AccuracyQuestion(Question):
 
     @cached_property
     def numbers(self) -> Numbers | None:
-        a, b = fingerprinted(self.a), fingerprinted(self.b)
-        if not (a.series and b.series and a.own and b.own):
-            return None
-        found = Numbers(a.own, b.own, a.floor, a.has_fake_peers or b.has_fake_peers)
-        return found if (a.is_whole and b.is_whole) or found.first_difference else None
+        return fingerprinted(self.b).against(fingerprinted(self.a))
 
     @property
     def difference(self) -> Numbers | Deviation | None:
@@ -165,7 +161,7 @@ class AccuracyQuestion(Question):
 
     def _place(self, gap: Gap) -> dict[str, Any]:
         step, microbatch, module, _ = gap.place.call
-        source = self.numbers and self.numbers.source(module)
+        source = self.numbers and self.numbers.sources.get(module)
         return {
             "step": step,
             "microbatch": microbatch,

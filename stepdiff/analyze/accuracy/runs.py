@@ -1,12 +1,20 @@
 """A side's runs that took fingerprints."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from functools import cached_property
+from itertools import permutations
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
+from msgspec.json import encode
+
 from stepdiff.analyze.accuracy.floor import Floor
 from stepdiff.analyze.accuracy.gaps import gaps_between
-from stepdiff.analyze.series import Series
+from stepdiff.analyze.accuracy.kept import KeptNumbers, load_kept
+from stepdiff.analyze.accuracy.numbers import Numbers
+from stepdiff.analyze.accuracy.placing import numbers_of
+from stepdiff.analyze.series import Series, run_series
 from stepdiff.analyze.side import Side
 from stepdiff.read.fingerprints import read_fingerprints
 from stepdiff.records.errors import InputError
@@ -20,6 +28,22 @@ class Fingerprinted:
         """Of each kind, the last. A run that failed still shows what came before its failure."""
         runs = [(one.run, one) for one in series if one.run and one.run.purpose in FINGERPRINTED]
         self.series = {run.purpose: one for run, one in sorted(runs, key=lambda pair: pair[0].ok)}
+
+    def against(self, a: "Fingerprinted") -> Numbers | None:
+        if not (a.folder and self.folder):
+            return None
+        kept = load_kept(self.folder)
+        if kept is not None or load_kept(a.folder) is not None:
+            return (kept or {}).get(a.folder.name)
+        if not (a.own and self.own):
+            return None
+        found = numbers_of(a.own, self.own, a.floor, a.has_fake_peers or self.has_fake_peers)
+        return found if (a.is_whole and self.is_whole) or found.first_difference else None
+
+    @property
+    def folder(self) -> Path | None:
+        one = self.series.get("fingerprints")
+        return Path(one.name) if one else None
 
     @cached_property
     def own(self) -> Ranks:
@@ -62,3 +86,23 @@ def fingerprinted(side: Side) -> Fingerprinted:
     if side not in _of_side:
         _of_side[side] = Fingerprinted(side.series)
     return _of_side[side]
+
+
+def worth_keeping(runs: Iterable[StoredRun]) -> dict[Path, KeptNumbers]:
+    """By folder, what can stand for a run's fingerprints: all that they say against each baseline
+    that has its floor. A run that has no such partner is not listed."""
+    places: dict[bytes, dict[bytes, list[StoredRun]]] = defaultdict(lambda: defaultdict(list))
+    for stored in (stored for stored in runs if stored.run.purpose in FINGERPRINTED):
+        run = stored.run
+        place = str(stored.folder.parent), run.setting, run.where, run.hardware, run.script_digest
+        arm = run.arm, run.megatron, run.patches, run.args, run.env, run.pins
+        places[encode(place)][encode(arm)].append(stored)
+    kept: dict[Path, KeptNumbers] = {}
+    for arms in places.values():
+        sides = [Fingerprinted(list(map(run_series, own))) for own in arms.values()]
+        for a, b in permutations(sides, 2):
+            if len(a.series) == len(FINGERPRINTED) and (numbers := b.against(a)):
+                assert a.folder and b.folder
+                kept |= {Path(one.name): kept.get(Path(one.name), {}) for one in a.series.values()}
+                kept.setdefault(b.folder, {})[a.folder.name] = numbers
+    return kept

@@ -33,6 +33,7 @@ def verdict(numbers: Numbers, a: str, b: str, differs: bool) -> Iterator[str]:
         if first.relative < UNRELATED:
             at = when(first, numbers)
             yield f"A difference first shows in {what(first)} ({at}), {size(first)}."
+            yield from [f"A rerun of {a} differs there too."] * numbers.is_own_noise
     else:
         yield f"{b} computes the same as {a}, bit for bit, in {steps}."
 
@@ -54,20 +55,12 @@ def _difference(numbers: Numbers, found: Judged, a: str, b: str) -> Iterator[str
 
 def _where_to_look(numbers: Numbers, gap: Gap) -> str:
     if gap.phase in ("reduction", "update"):
-        step, role = gap.place.call.step, gap.place.role
-        alike = [one for one in numbers.judgement.all if one.gap.phase == gap.phase]
-        alike = [
-            one for one in alike if (one.gap.place.call.step, one.gap.place.role) == (step, role)
-        ]
-        every, off = (
-            len({(one.gap.place.call.module, one.gap.place.slot) for one in some})
-            for some in (alike, [one for one in alike if not one.agrees])
-        )
+        off, every = numbers.alike_the_suspect
         share = f"In {off} of {every} parameters it is beyond rounding."
         return f"{share} {_BEHIND[gap.phase]}"
     if gap.place.role == Role.LOSS_GRADIENT:
         return "The model's output agrees, so look at the loss, its scale and its labels."
-    source = numbers.source(gap.place.call.module)
+    source = numbers.sources.get(gap.place.call.module)
     code = f", so look at {source.kind} ({source.site}, line {source.line})" if source else ""
     return f"Its inputs agree{code}."
 
@@ -78,7 +71,7 @@ def _doubt(numbers: Numbers, a: str) -> str:
     if numbers.doubt == "no floor" and (first := numbers.first_inexact):
         lacking = f"{a} has no `repeat` and `perturbed` run to show what rounding does"
         return f"they first differ in {what(first)}, {size(first)}, and {lacking}"
-    if numbers.doubt == "unseeded" and numbers.floor and (own := numbers.floor.first_unrepeated):
+    if numbers.doubt == "unseeded" and (own := numbers.first_unrepeated):
         return f"{a} differs from itself in {what(own)}, {size(own)}, so seed what is drawn there"
     if found := numbers.suspect:
         return (
@@ -99,6 +92,8 @@ def what(gap: Gap) -> str:
     owner = f"`{module}`" if module else "the model"
     if gap.place.role == Role.LOSS_GRADIENT:
         return f"the gradient that the loss gives {owner}"
+    if gap.place.role == Role.PASSED:
+        return f"the forward pass of {owner}, in {tensor_name(gap)}"
     if gap.phase == "backward":
         return f"the backward pass of {owner}, in the {tensor_name(gap)}"
     return f"{'the ' * (gap.place.slot == '0')}{tensor_name(gap)} of {owner}"
@@ -108,7 +103,7 @@ def when(gap: Gap, numbers: Numbers) -> str:
     step, microbatch = gap.place.call[:2]
     parts = [f"step {step}"]
     parts += [f"microbatch {microbatch}"] * (gap.phase in ("input", "forward", "backward"))
-    parts += [f"rank {gap.rank}"] * (len(numbers.a) > 1 and not gap.by_norm)
+    parts += [f"rank {gap.rank}"] * (numbers.ranks > 1 and not gap.by_norm)
     return ", ".join(parts)
 
 
@@ -130,24 +125,23 @@ def caveats(numbers: Numbers, a: str, b: str) -> Iterator[str]:
             yield f"Only {side} runs these modules, so they were not compared: {_some(modules)}."
     if numbers.doubt in ("real ranks", "no floor"):
         return
-    judgement = numbers.judgement
-    if flips := judgement.flips:
-        raised = f" After it, the floor is {Relative(judgement.widened)}." * bool(judgement.widened)
+    if flip := numbers.first_flip:
+        floor = numbers.floor_after_flips
+        raised = f" After it, the floor is {Relative(floor)}." * bool(floor)
         yield (
             "Rounding changed a choice such as a token's expert, first in"
-            f" {_some([flips[0].place.call.module])}"
-            f" ({when(flips[0], numbers)}). That is no fault, and modules that then got other"
+            f" {_some([flip.place.call.module])}"
+            f" ({when(flip, numbers)}). That is no fault, and modules that then got other"
             f" tokens are judged only by the layer around them.{raised}"
         )
-    if modules := [one.gap.place.call.module for one in judgement.without_trace]:
+    if modules := numbers.other_layout:
         yield (
             "These hold other numbers on the two sides, which leaves no trace in the results and so"
             f" is taken for another layout: {_some(modules)}."
         )
-    if any(gap.by_norm for gap in numbers.gaps):
+    if numbers.by_norm:
         yield "The sides shard their gradients differently, so reduced ones were compared by norm."
-    ranks = [*numbers.a.values(), *numbers.b.values()]
-    for kind in sorted({kind for one in ranks for kind in one.left_out}):
+    for kind in numbers.left_out:
         yield f"The fingerprints leave out {kind}. A fault there shows only further on."
 
 
