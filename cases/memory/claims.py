@@ -112,7 +112,7 @@ def the_order_still_costs_latest(runs: Evidence) -> bool:
 
 
 def latest_can_go_below_old(runs: Evidence) -> bool:
-    """With two more patches, the latest release peaks below the older version."""
+    """With the second patch and its flag too, the latest release peaks below the older version."""
     return runs.peak_change("latest-lean", "old") < 0
 
 

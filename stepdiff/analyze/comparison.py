@@ -68,10 +68,10 @@ class Comparison:
     @cached_property
     def known_causes(self) -> list[Suspect]:
         found = []
+        # A case's arms say nothing of what it neither asks nor measures.
+        bearing = [q for q in self.questions if q.difference or self._asked in ("", q.name)]
         for name, side, sign in (("A", self.a, -1), ("B", self.b, 1)):
-            symptoms = {
-                q.name: sites for q in self.questions if (sites := q.symptom(sign)) is not None
-            }
+            symptoms = {q.name: sites for q in bearing if (sites := q.symptom(sign)) is not None}
             found += suspects(name, side.settings, symptoms)
         return found
 

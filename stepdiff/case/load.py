@@ -56,6 +56,7 @@ class _Loader:
         self.add_sweeps()
         for name, setting in table.settings.items():
             self.check_known(f"settings.{name}.arms", setting.arms or (), self.arms)
+            self.check_known(f"settings.{name}.timed", setting.timed or (), self.arms)
         for name in table.model:  # a misspelt one would only make the expected bytes vanish
             if name not in (allowed := ModelShape.__struct_fields__):
                 self.fail("model", f"unknown key {name}; allowed: {', '.join(allowed)}")
@@ -128,6 +129,7 @@ class _Loader:
             needs=parent.needs if table.needs is None else table.needs,
             gib=table.gib or parent.gib,
             arms=table.arms,
+            timed=table.timed,
             megatron=anchored(table.megatron, self.folder) if table.megatron else parent.megatron,
             bridge=anchored(table.bridge, self.folder) if table.bridge else parent.bridge,
             depth=table.depth,

@@ -40,6 +40,7 @@ class Setting(Struct, frozen=True, kw_only=True):
     note: str  # how it differs from the full setting, for the report
     check_full_args: bool = False  # without a GPU, Megatron also checks the full setting's
     fingerprints: bool = False  # whether the sides take them here, whatever the case asks
+    timed: tuple[str, ...] | None = None  # the only arms whose step time is measured here
     fallback: str | None = None  # the setting that runs instead, if this one cannot be fetched
 
 

@@ -158,6 +158,8 @@ def purposes_of(arm: Arm, stage: Stage) -> tuple[Purpose, ...]:
         usual = ("timing",) if is_invited or arm.role != "control" else ()
     elif stage.world.valid_for("accuracy") and not arm.timed:
         usual = ("timing", *usual)
+    elif stage.setting.timed is not None and arm.name not in stage.setting.timed:
+        usual = tuple(purpose for purpose in usual if purpose != "timing")
     return (*usual, *numbers)
 
 

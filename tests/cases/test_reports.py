@@ -54,6 +54,7 @@ def test_real_megatron_shows_the_memory_regression_and_its_fix_without_a_gpu(tmp
     shorter = case_file.read_text(encoding="utf-8")
     shorter = shorter.replace("[settings.cpu-ranks]", '[settings.cpu-ranks]\ndepth = "full"')
     shorter = shorter.replace('role = "reference"', 'role = "reference"\ndepth = "full"')
+    shorter = shorter.replace('timed = ["old", "new"]', "timed = []")
     shorter = re.sub(r'role = "(baseline|candidate)"', r'\g<0>\npurposes = ["snapshot"]', shorter)
     case_file.write_text(shorter, encoding="utf-8")
 

@@ -9,13 +9,13 @@ from dataclasses import asdict
 import pytest
 from toy import commit, core_source, make_project, show_gpus, use_upstream
 
-from stepdiff.case import current_runs, parse_request, requested_cases
+from stepdiff.case import Project, current_runs, parse_request, requested_cases
 from stepdiff.measure.launch import probe_plan, torchrun_command
 from stepdiff.measure.outcome import unlaunched_run
 from stepdiff.measure.schedule import batches_for
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import StoredRun
-from stepdiff.workflows.measure import plan_case
+from stepdiff.workflows.measure import Selection, plan_case
 
 CASE = """
 script = "train.py"
@@ -32,6 +32,9 @@ world = "shared"
 ranks = 2
 [settings.tiny]
 world = "cpu"
+[settings.untimed]
+extends = "tiny"
+timed = ["candidate"]
 [settings.special]
 world = "node"
 needs = ["no_such_module"]
@@ -88,6 +91,14 @@ assert all(vars(owner)[k] is v for owner, old in zip(owners, before) for k, v in
 """
     asked = {"STEPDIFF_PROBE": json.dumps(asdict(probe_plan(job, tmp_path, False)))}
     subprocess.run([sys.executable, "-c", check], env=os.environ | asked, check=True)
+
+
+def test_a_setting_may_time_only_some_arms(plan, tmp_path):
+    project, request = Project(tmp_path / "project"), parse_request(world="cpu")
+    (case,) = requested_cases(project, request)
+    (jobs,) = plan_case(project, case, request, Selection(settings=("untimed",)))
+    assert [job.arm.name for job in jobs if job.purpose == "timing"] == ["candidate"]
+    assert {job.arm.name for job in jobs} == {"baseline", "candidate", "control"}
 
 
 def test_a_named_world_that_cannot_run_is_refused(plan):

@@ -277,3 +277,29 @@ def test_the_clock_confirms_neither_noise_nor_a_sliver_of_the_gap():
     assert clock_proof([120] * 20, [[116] * 20]).outcome == "not shown"
     noisy = clock_proof([120] * 20, [[80] * 20, [150] * 20])
     assert (noisy.outcome, noisy.rounds) == ("not shown", 30)
+
+
+@pytest.mark.parametrize(
+    ("step_by_step", "interleaves", "asked_to_go_on"),
+    [(110, True, [False]), (100, False, [False, True])],
+)
+def test_an_unsure_clock_takes_only_slower_from_turns_step_by_step(
+    monkeypatch, step_by_step, interleaves, asked_to_go_on
+):
+    """Turns hide work in other threads, so that they cannot clear a candidate."""
+
+    def compare(a, b, rounds):
+        assert versions.interleave
+        found = paired_difference([STEADY] * rounds, [[step_by_step] * 20] * rounds, True)
+        direction, side = {"slower": "up", "same": "none"}[found.verdict], SimpleNamespace(runs=[])
+        time = SimpleNamespace(difference=found, direction=direction, a=side, b=side)
+        return SimpleNamespace(time=time)
+
+    versions = SimpleNamespace(compare=compare, used={}, interleave=False)
+    versions.fit_together = lambda arms: True
+    asked = []
+    gauge = TimeGauge(versions, None, None, lambda goes_on: asked.append(goes_on) or [[], []])
+    unsure = SimpleNamespace(direction="unsure", difference=None)
+    monkeypatch.setattr(gauge, "_of", lambda _: SimpleNamespace(time=unsure, ask=lambda _: unsure))
+    gauge.check()
+    assert (versions.interleave, asked) == (interleaves, asked_to_go_on)

@@ -110,6 +110,7 @@ class AccuracyQuestion(Question):
         if not self.numbers:
             return
         yield from map(Caveat, words.caveats(self.numbers, self.a.name, self.b.name))
+        yield from (Caveat(text, routine=True) for text in words.allowances(self.numbers))
         if fingerprinted(self.a).has_fake_peers and not self.numbers.doubt:
             yield Caveat(
                 "The numbers were compared with simulated ranks that mirror rank 0. A fault that"

@@ -125,6 +125,19 @@ def caveats(numbers: Numbers, a: str, b: str) -> Iterator[str]:
             yield f"Only {side} runs these modules, so they were not compared: {_some(modules)}."
     if numbers.doubt in ("real ranks", "no floor"):
         return
+    if modules := numbers.other_layout:
+        yield (
+            "These hold other numbers on the two sides, which leaves no trace in the results and so"
+            f" is taken for another layout: {_some(modules)}."
+        )
+    for kind in numbers.left_out:
+        yield f"The fingerprints leave out {kind}. A fault there shows only further on."
+
+
+def allowances(numbers: Numbers) -> Iterator[str]:
+    """What is usual with experts, or between two kinds of sharding."""
+    if numbers.doubt in ("real ranks", "no floor"):
+        return
     if flip := numbers.first_flip:
         floor = numbers.floor_after_flips
         raised = f" After it, the floor is {Relative(floor)}." * bool(floor)
@@ -134,15 +147,8 @@ def caveats(numbers: Numbers, a: str, b: str) -> Iterator[str]:
             f" ({when(flip, numbers)}). That is no fault, and modules that then got other"
             f" tokens are judged only by the layer around them.{raised}"
         )
-    if modules := numbers.other_layout:
-        yield (
-            "These hold other numbers on the two sides, which leaves no trace in the results and so"
-            f" is taken for another layout: {_some(modules)}."
-        )
     if numbers.by_norm:
         yield "The sides shard their gradients differently, so reduced ones were compared by norm."
-    for kind in numbers.left_out:
-        yield f"The fingerprints leave out {kind}. A fault there shows only further on."
 
 
 def parting(logs: Deviation) -> str:

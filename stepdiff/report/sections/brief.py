@@ -92,6 +92,8 @@ def _largest_rows(findings: Findings, runs: Evidence) -> list[Block]:
 
 def _compared(findings: Findings, comparison: Comparison) -> Blocks:
     yield summary.readings(comparison, lambda asked: place(findings.source_of(asked).set))
+    if comparison.accuracy.numbers and findings.case.question != "accuracy":
+        yield Paragraph(prose(" ".join(comparison.accuracy.verdict_on_numbers())))
     yield from summary.config(comparison, CONFIG_ROWS)
     yield summary.known_causes(comparison)
 
