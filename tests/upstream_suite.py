@@ -31,6 +31,8 @@ from stepdiff.megatron_facts.layout import MEGATRON
 
 COMMIT = "d98e8a64ddf34856e74b24714e3bedb2f5a39553"  # 0.21.0 has no tag, and its sdist no tests
 SUITE = "tests/unit_tests/distributed/mfsdp_v2"
+# The other six need a GPU or Transformer Engine throughout.
+FILES = ("annotation", "checkpoint", "context", "dbuffer", "fully_shard", "mcore_adapter")
 RANKS, LIMIT_S = 4, 60
 QUIETLY = ["-p", "no:terminal", "-p", "no:cacheprovider", "--import-mode=importlib"]
 
@@ -64,13 +66,27 @@ class Outcomes(dict):
 
 
 def restore_the_old_names():
-    """Those that the tests use, and that had changed by 0.21.0."""
+    """And signatures: those that the tests use, and that had changed by 0.21.0."""
     import megatron.core.distributed.fsdp.src.megatron_fsdp.experimental as v2
 
     modes = v2.GradientFinalizationMode
     v2.microbatch = lambda context, is_last: context.finalize_gradients(
         modes.REDUCE_OUTER_AND_WAIT if is_last else modes.SKIP_OUTER
     )
+    scope, build = v2.fully_shard_context, v2.DBuffer.__init__
+
+    @contextlib.contextmanager
+    def with_a_new_context(device=None, **options):
+        with scope(context := v2.FsdpContext(**options)):
+            yield context
+
+    def from_shapes_too(buffer, *args, **options):
+        if "tensor_shapes" in options:
+            vars(buffer).update(vars(v2.DBuffer.empty(**options)))
+        else:
+            build(buffer, *args, **options)
+
+    v2.fully_shard_context, v2.DBuffer.__init__ = with_a_new_context, from_shapes_too
     v2.placement.Flat = v2.dbuffer.Flat = v2.placement.RowAtomic
     v2.DBuffer.get_local_tensor = v2.DBuffer.get_tensor_view
     # Upstream's module of this name imports most of its other tests.
@@ -102,7 +118,8 @@ def run_the_suite(result):
     gc.disable()
     without_a_gpu(RANKS, "real", ".")
     restore_the_old_names()
-    pytest.main([SUITE, "--collect-only", *QUIETLY], [seen := Outcomes()])
+    files = [f"{SUITE}/test_{name}.py" for name in FILES]
+    pytest.main([*files, "--collect-only", *QUIETLY], [seen := Outcomes()])
     gc.freeze()
     Path(result).write_text(json.dumps(seen | {test: outcome(test) for test in seen.collected}))
 
@@ -114,6 +131,7 @@ def outcomes_with(patches, folder):
     git(repository.folder, "archive", "-o", folder / "tests.tar", *wanted)
     shutil.unpack_archive(folder / "tests.tar", folder, filter="data")
     environment = os.environ | {"PYTHONPATH": str(folder), "OMP_NUM_THREADS": "1"}
+    environment["PYTHONWARNINGS"] = "ignore"
     subprocess.run([sys.executable, __file__, "found"], cwd=folder, env=environment, check=True)
     return json.loads((folder / "found").read_text())
 

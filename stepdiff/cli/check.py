@@ -38,10 +38,9 @@ def run(arguments: Namespace) -> int:
     arguments.same_numbers |= arguments.fail_over is not None
     runs = None  # a gate must not pass on recorded runs, so what is measured here is judged alone
     if request.world != "recorded":
-        if arguments.same_numbers:
-            settings = {n: replace(one, fingerprints=True) for n, one in case.settings.items()}
-            case = replace(case, settings=settings)
-        plan = checked_plan(project, case, request, selection_from(arguments, arguments.offline))
+        selection = selection_from(arguments, arguments.offline)
+        selection = replace(selection, fingerprints=arguments.same_numbers)
+        plan = checked_plan(project, case, request, selection)
         data = (arguments.data or project.local).resolve()
         runs = list(measure_plan(plan, case, data, request.remeasure).runs)
         if cluster_from(os.environ).node:  # node 0 has the runs, and speaks for all

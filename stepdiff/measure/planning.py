@@ -27,6 +27,7 @@ class Selection(Struct, frozen=True):
     arms: tuple[str, ...] = ()
     purposes: tuple[str, ...] = ()
     offline: bool = False
+    fingerprints: bool = False  # in every setting, whatever the case asks
 
 
 class CasePlan(Struct, frozen=True):
@@ -97,7 +98,7 @@ class _Planner:
         ):
             self._leave_out(obstacle, stage)
             return None
-        if "fingerprints" in self.selection.purposes:  # of any case, whatever it asks
+        if self.selection.fingerprints or "fingerprints" in self.selection.purposes:
             stage = replace(stage, setting=replace(stage.setting, fingerprints=True))
         jobs: list[Job] = []
         for arm in arms_of(self.case, stage, self.request.depth, self.selection.arms):

@@ -51,8 +51,8 @@ class Runner:
             try:
                 queue, *queues = map(self._to_launch, (batch, *later))
                 for jobs in queues:
-                    self._early.append(early := {})
-                    early.update(self._launch(job, takes_turns=True) for job in jobs)
+                    self._early.append({})
+                    self._early[-1].update(self._launch(job, takes_turns=True) for job in jobs)
                 while queue or self._live:
                     if self.coordinator:
                         self._run_on_all_nodes(queue.pop(0), self.coordinator)

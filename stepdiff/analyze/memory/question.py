@@ -6,14 +6,10 @@ from typing import Any, Self
 
 from stepdiff.analyze.memory.difference import (
     SAME_PEAK_WITHIN,
-    Kind,
     MemoryDifference,
-    by_rank,
-    last_reading,
-    memory_difference,
 )
-from stepdiff.analyze.memory.leak import Growth, growth_of
-from stepdiff.analyze.memory.ledger import MemoryLedger, memory_ledger
+from stepdiff.analyze.memory.ledger import MemoryLedger
+from stepdiff.analyze.memory.peaks import Peaks
 from stepdiff.analyze.question import (
     MOSTLY,
     TELLING_ROWS,
@@ -23,14 +19,12 @@ from stepdiff.analyze.question import (
     Question,
     Reading,
 )
-from stepdiff.analyze.series import Series
-from stepdiff.analyze.side import UNKNOWN_RANK, Side
+from stepdiff.analyze.side import UNKNOWN_RANK
 from stepdiff.analyze.status.question import status_of
 from stepdiff.analyze.units import Scale, Share
 from stepdiff.megatron_facts.flags import TO_GET_A_SNAPSHOT, TO_GET_MEMORY
 from stepdiff.records.run import Status
 
-RESERVED_JUMP = 0.10  # beyond the peak's own change. The allocator's cache varies by less.
 LEAKS_FASTER = 2  # times A's leak, if it has one too, fails the gate
 
 
@@ -42,113 +36,16 @@ class MemoryQuestion(Question):
     )
 
     @cached_property
+    def peaks(self) -> Peaks:
+        return Peaks(self.a, self.b, self.ratios_only)
+
+    @property
     def difference(self) -> MemoryDifference | None:
-        """An arm's counters see every rank. Of someone's files a snapshot is the best witness,
-        unless the logs show a peak that it did not see."""
-        logged = self._logged("allocated")
-        if self.a.is_arm:
-            return logged
-        if not self.ledger:
-            return logged or self._logged("reserved")
-        seen = MemoryDifference(self.ledger.a.peak_bytes, self.ledger.b.peak_bytes)
-        most = 1 + SAME_PEAK_WITHIN
-        if logged and (
-            logged.a_bytes > most * seen.a_bytes or logged.b_bytes > most * seen.b_bytes
-        ):
-            return logged
-        return seen
-
-    def _logged(self, kind: Kind) -> MemoryDifference | None:
-        return memory_difference(*self._counted, kind)
-
-    @cached_property
-    def _counted(self) -> tuple[list[Series], list[Series]]:
-        """stepdiff's own snapshot runs count every rank, so folders of them need no other log."""
-        a, b = self.a.memory_series, self.b.memory_series
-        x, y = ([s for s in side if s.run and s.run.purpose == "snapshot"] for side in (a, b))
-        return (x, y) if all(any(one.memory for one in side) for side in (x, y)) else (a, b)
-
-    @cached_property
-    def _snapshot_ranks(self) -> tuple[int, int] | None:
-        """Of the ranks that both sides have, B's fullest; of files, rather the one that grew most.
-        If they have none in common, each side's fullest."""
-        a, b = self.a, self.b
-        ranks = sorted(a.snapshot_files.keys() & b.snapshot_files.keys())
-        if a.is_arm:
-            runs = (run for run in b.runs if run.purpose == "snapshot")
-            peaks = {
-                one.rank: one.peak_allocated_bytes or 0 for run in runs for one in run.per_rank
-            }
-            return (max(ranks, key=lambda rank: peaks.get(rank, 0)),) * 2 if ranks else None
-        if ranks:
-            pairs = self._in_snapshots
-            grew = [rank for rank in ranks if pairs[rank].change > SAME_PEAK_WITHIN]
-            most = max(grew, key=lambda at: pairs[at].b_bytes - pairs[at].a_bytes, default=None)
-            return (max(ranks, key=lambda at: pairs[at].b_bytes) if most is None else most,) * 2
-        return (_fullest(a), _fullest(b)) if a.snapshots and b.snapshots else None
+        return self.peaks.difference
 
     @property
-    def _in_snapshots(self) -> dict[int, MemoryDifference]:
-        a, b = ({} if side.is_arm else side.snapshots for side in (self.a, self.b))
-        return {
-            rank: MemoryDifference(a[rank].peak_allocated_bytes, b[rank].peak_allocated_bytes)
-            for rank in a.keys() & b.keys()
-        }
-
-    @property
-    def rank(self) -> int | None:
-        """The one whose snapshots the ledger is of, if that is known."""
-        a, b = self._snapshot_ranks or (UNKNOWN_RANK, UNKNOWN_RANK)
-        return a if a == b != UNKNOWN_RANK else None
-
-    @cached_property
     def ledger(self) -> MemoryLedger | None:
-        if not (ranks := self._snapshot_ranks):
-            return None
-        return memory_ledger(self.a.snapshot(ranks[0]), self.b.snapshot(ranks[1]))
-
-    @cached_property
-    def ranks(self) -> dict[int, MemoryDifference]:
-        """Rank with rank. Where logs and snapshots both tell of one, the higher peak counts."""
-        pairs = [*by_rank(*self._counted).items()]
-        pairs += self._in_snapshots.items()
-        return dict(sorted(pairs, key=lambda pair: (pair[0], pair[1].b_bytes)))
-
-    @cached_property
-    def _grown(self) -> tuple[str, MemoryDifference] | None:
-        """A rank that grew by more than the fullest shows, with its name."""
-        rank = max(self.ranks, key=lambda rank: self.ranks[rank].change, default=None)
-        if rank is None or not self.difference:
-            return None
-        if self.ranks[rank].change <= max(self.change, 0) + SAME_PEAK_WITHIN:
-            return None
-        return "the snapshots' rank" if rank == UNKNOWN_RANK else f"rank {rank}", self.ranks[rank]
-
-    @cached_property
-    def reserved(self) -> MemoryDifference | None:
-        """The most that any rank reserved, of those that both sides tell of."""
-        found = [logged] if (logged := self._logged("reserved")) else []
-        if self._snapshot_ranks and not self.a.is_arm:
-            for ranks in [self._snapshot_ranks, *((rank, rank) for rank in self._in_snapshots)]:
-                x, y = self.a.snapshot(ranks[0]), self.b.snapshot(ranks[1])
-                found.append(MemoryDifference(x.peak_reserved_bytes, y.peak_reserved_bytes))
-        if not found:
-            return None
-        a_bytes, b_bytes = max(x.a_bytes for x in found), max(x.b_bytes for x in found)
-        return MemoryDifference(a_bytes, b_bytes, peak_of="reserved")
-
-    @property
-    def _reserved_jump(self) -> float:
-        """The change in reserved memory, if the peak does not account for it."""
-        if not (self.reserved and self.difference) or self.ratios_only:
-            return 0
-        return self.reserved.change * (self.reserved.change > max(self.change, 0) + RESERVED_JUMP)
-
-    @cached_property
-    def growth(self) -> tuple[Growth | None, Growth | None]:
-        for side, rank in zip((self.a, self.b), self._snapshot_ranks or (), strict=False):
-            side.snapshot(rank)
-        return growth_of(self.a), growth_of(self.b)
+        return self.peaks.ledger
 
     @property
     def _memory(self) -> MemoryDifference:
@@ -182,8 +79,10 @@ class MemoryQuestion(Question):
         a, b = self.a, self.b
         if self.direction == "none":
             both = f" in {b.name} and {a.name}" * a.is_arm
-            what = f"The fullest rank's {self._peak}" if self._grown else self._peak.capitalize()
-            if unmatched := self._unmatched(b):
+            what = (
+                f"The fullest rank's {self._peak}" if self.peaks.grown else self._peak.capitalize()
+            )
+            if unmatched := self.peaks.unmatched(b):
                 what = f"Where both sides report it, {self._peak}"
             yield f"{what} is the same{both}, within {SAME_PEAK_WITHIN:.0%}."
             yield from [f"But {unmatched}."] * bool(unmatched)
@@ -192,36 +91,14 @@ class MemoryQuestion(Question):
             yield f"{b.name} needs {abs(self.change)} {more} memory at its peak than {a.name}."
         elif self.direction:
             yield f"B's {self._peak} is {abs(self.change)} {'higher' if self.gap > 0 else 'lower'}."
-        if self._grown:
-            whose, pair = self._grown
+        if self.peaks.grown:
+            whose, pair = self.peaks.grown
             yield f"On {whose}, the peak of {b.name} is {Share(pair.change)} higher."
-        if self._reserved_jump:
-            yield f"{b.name} reserves {Share(self._reserved_jump)} more memory."
-        for side, grows in zip((a, b), self.growth, strict=True):
+        if self.peaks.reserved_jump:
+            yield f"{b.name} reserves {Share(self.peaks.reserved_jump)} more memory."
+        for side, grows in zip((a, b), self.peaks.growth, strict=True):
             if grows and grows.bytes_a_step:
                 yield f"{side.name} may leak memory: {grows}."
-
-    def _unmatched(self, side: Side) -> str:
-        """Of a peak above the one compared, on a rank or at an iteration that the other lacks."""
-        memory, other = self.difference, self.b if side is self.a else self.a
-        if not memory or side.is_arm or memory.peak_of != "allocated":
-            return ""
-        pairs = [memory, *self.ranks.values()]
-        compared = max(pair.a_bytes if side is self.a else pair.b_bytes for pair in pairs)
-        peaks = {
-            "in another snapshot": max(
-                [0, *(s.peak_allocated_bytes for s in side.snapshots.values())]
-            )
-        }
-        if line := last_reading(self._counted[side is self.b]):
-            peaks[f"on rank {line.rank or 0} after iteration {line.iteration}"] = (
-                line.max_allocated_bytes
-            )
-        place = max(peaks, key=peaks.__getitem__)
-        if peaks[place] <= (1 + SAME_PEAK_WITHIN) * compared:
-            return ""
-        higher = Share(peaks[place] / max(compared, 1) - 1)
-        return f"the peak of {side.name} is {higher} higher {place}, which {other.name} lacks"
 
     def readings(self) -> Iterator[Reading]:
         if not (memory := self.difference):
@@ -230,14 +107,14 @@ class MemoryQuestion(Question):
         sizes = [("peak allocated", memory.a_bytes, memory.b_bytes)] * (
             memory.peak_of == "allocated"
         )
-        if self._grown:
-            whose, pair = self._grown
+        if self.peaks.grown:
+            whose, pair = self.peaks.grown
             sizes.append((f"peak on {whose}", pair.a_bytes, pair.b_bytes))
         if (a := memory.a) and (b := memory.b):
             sizes.append(("allocated between steps", a.allocated_bytes, b.allocated_bytes))
-        if self.reserved and not self.ratios_only:
-            x, y = self.reserved.a_bytes, self.reserved.b_bytes
-            if memory.a and memory.b and not self._reserved_jump:  # the rank of the rows above
+        if self.peaks.reserved and not self.ratios_only:
+            x, y = self.peaks.reserved.a_bytes, self.peaks.reserved.b_bytes
+            if memory.a and memory.b and not self.peaks.reserved_jump:  # the rank of the rows above
                 x, y = memory.a.most_reserved_bytes, memory.b.most_reserved_bytes
             sizes.append(("reserved", x, y))
         for name, x, y in sizes:
@@ -248,22 +125,23 @@ class MemoryQuestion(Question):
         memory = self.difference
         if memory and memory.a and memory.b and memory.a.iteration == memory.b.iteration:
             yield f"Memory is the fullest rank's after iteration {memory.a.iteration}."
-        elif memory and not memory.a and self.rank is not None and len(self.ranks) > 1:
-            yield f"The peak and its ledger are rank {self.rank}'s; reserved is the most on any."
+        elif memory and not memory.a and self.peaks.rank is not None and len(self.peaks.ranks) > 1:
+            rank = self.peaks.rank
+            yield f"The peak and its ledger are rank {rank}'s; reserved is the most on any."
 
     def caveats(self) -> Iterator[Caveat]:
         memory, a, b = self.difference, self.a, self.b
-        for side, grows in zip((a, b), self.growth, strict=True):
+        for side, grows in zip((a, b), self.peaks.growth, strict=True):
             if grows and grows.bytes_a_step:
                 yield Caveat(f"{side.name}: memory grows, as in a leak: a longer run peaks higher.")
-            if unmatched := self._unmatched(side):
+            if unmatched := self.peaks.unmatched(side):
                 yield Caveat(f"Not all memory could be compared: {unmatched}.")
-        if self._reserved_jump and not a.is_arm:
+        if self.peaks.reserved_jump and not a.is_arm:
             yield Caveat(
                 f"{b.name} has reserved memory that it does not allocate: look for a CUDA graph's"
                 " private pool, for another stream, or for fragments."
             )
-        of_a, of_b = self._snapshot_ranks or (0, 0)
+        of_a, of_b = self.peaks.snapshot_ranks or (0, 0)
         both_named, several = (
             min(of_a, of_b) > UNKNOWN_RANK,
             len(a.snapshots) + len(b.snapshots) > 2,
@@ -303,19 +181,19 @@ class MemoryQuestion(Question):
 
     def to_explain(self) -> Iterator[str]:
         ran_out = any(series.log.oom for series in self.a.series + self.b.series)
-        if (self.direction in ("up", "down") or ran_out) and not self._snapshot_ranks:
+        if (self.direction in ("up", "down") or ran_out) and not self.peaks.snapshot_ranks:
             yield TO_GET_A_SNAPSHOT
 
     def gate_failures(self, limit: float) -> Iterator[str]:
         if self.difference and self.change > limit:
             yield f"{self._peak} is {self.change:.1%} higher"
-        elif grown := [rank for rank, pair in self.ranks.items() if pair.change > limit]:
-            rank = max(grown, key=lambda rank: self.ranks[rank].change)
+        elif grown := [rank for rank, pair in self.peaks.ranks.items() if pair.change > limit]:
+            rank = max(grown, key=lambda rank: self.peaks.ranks[rank].change)
             whose = "a rank" if rank == UNKNOWN_RANK else f"rank {rank}"
-            yield f"peak memory on {whose} is {self.ranks[rank].change:.1%} higher"
-        if self._reserved_jump > limit:
-            yield f"reserved memory is {self._reserved_jump:.1%} higher"
-        a, b = self.growth
+            yield f"peak memory on {whose} is {self.peaks.ranks[rank].change:.1%} higher"
+        if self.peaks.reserved_jump > limit:
+            yield f"reserved memory is {self.peaks.reserved_jump:.1%} higher"
+        a, b = self.peaks.growth
         if (
             b
             and b.bytes_a_step > LEAKS_FASTER * (a.bytes_a_step if a else 0)
@@ -324,12 +202,18 @@ class MemoryQuestion(Question):
             yield f"memory leaks: {b}"
 
     def gate_doubts(self, limit: float) -> Iterator[str]:
-        memory, (a, b) = self.difference, self.growth
+        memory, (a, b) = self.difference, self.peaks.growth
         if b and b.bytes_a_step and not a:
             yield f"{self.b.name} may leak memory, and {self.a.name} has too few readings to tell"
-        if unmatched := self._unmatched(self.b):
+        if unmatched := self.peaks.unmatched(self.b):
             yield unmatched
-        if memory and memory.a and memory.b and not self.ranks and memory.peak_of == "allocated":
+        if (
+            memory
+            and memory.a
+            and memory.b
+            and not self.peaks.ranks
+            and memory.peak_of == "allocated"
+        ):
             yield "memory was read on different ranks or at different iterations"
         has = [
             bool(s.snapshot_files or any(one.memory for one in s.series)) for s in (self.a, self.b)
@@ -357,7 +241,7 @@ class MemoryQuestion(Question):
     def as_json(self) -> Any:
         if not (memory := self.difference):
             return None
-        a, b = (grows and grows.bytes_a_step for grows in self.growth)
+        a, b = (grows and grows.bytes_a_step for grows in self.peaks.growth)
         return {
             "a_bytes": memory.a_bytes,
             "b_bytes": memory.b_bytes,
@@ -365,17 +249,13 @@ class MemoryQuestion(Question):
             "b": memory.b and memory.b.as_json(),
             "change": memory.change,
             "peak_of": memory.peak_of,
-            "reserved_a_bytes": self.reserved and self.reserved.a_bytes,
-            "reserved_b_bytes": self.reserved and self.reserved.b_bytes,
+            "reserved_a_bytes": self.peaks.reserved and self.peaks.reserved.a_bytes,
+            "reserved_b_bytes": self.peaks.reserved and self.peaks.reserved.b_bytes,
             "leak_a_bytes": a,
             "leak_b_bytes": b,
             "ranks": [
                 {"rank": rank, "a_bytes": pair.a_bytes, "b_bytes": pair.b_bytes}
-                for rank, pair in self.ranks.items()
+                for rank, pair in self.peaks.ranks.items()
                 if rank != UNKNOWN_RANK
             ],
         }
-
-
-def _fullest(side: Side) -> int:
-    return max(side.snapshots, key=lambda rank: side.snapshots[rank].peak_allocated_bytes)

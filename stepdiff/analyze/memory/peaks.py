@@ -1,0 +1,161 @@
+"""Which of two sides' logs, counters and snapshots tell of their memory, and what they show."""
+
+from functools import cached_property
+
+from stepdiff.analyze.memory.difference import (
+    SAME_PEAK_WITHIN,
+    Kind,
+    MemoryDifference,
+    by_rank,
+    last_reading,
+    memory_difference,
+)
+from stepdiff.analyze.memory.leak import Growth, growth_of
+from stepdiff.analyze.memory.ledger import MemoryLedger, memory_ledger
+from stepdiff.analyze.series import Series
+from stepdiff.analyze.side import UNKNOWN_RANK, Side
+from stepdiff.analyze.units import Share
+
+RESERVED_JUMP = 0.10  # beyond the peak's own change. The allocator's cache varies by less.
+
+
+class Peaks:
+    def __init__(self, a: Side, b: Side, ratios_only: bool) -> None:
+        self.a, self.b, self._ratios_only = a, b, ratios_only
+
+    @cached_property
+    def difference(self) -> MemoryDifference | None:
+        """An arm's counters see every rank. Of someone's files a snapshot is the best witness,
+        unless the logs show a peak that it did not see."""
+        logged = self._logged("allocated")
+        if self.a.is_arm:
+            return logged
+        if not self.ledger:
+            return logged or self._logged("reserved")
+        seen = MemoryDifference(self.ledger.a.peak_bytes, self.ledger.b.peak_bytes)
+        most = 1 + SAME_PEAK_WITHIN
+        if logged and (
+            logged.a_bytes > most * seen.a_bytes or logged.b_bytes > most * seen.b_bytes
+        ):
+            return logged
+        return seen
+
+    def _logged(self, kind: Kind) -> MemoryDifference | None:
+        return memory_difference(*self._counted, kind)
+
+    @cached_property
+    def _counted(self) -> tuple[list[Series], list[Series]]:
+        """stepdiff's own snapshot runs count every rank, so folders of them need no other log."""
+        a, b = self.a.memory_series, self.b.memory_series
+        x, y = ([s for s in side if s.run and s.run.purpose == "snapshot"] for side in (a, b))
+        return (x, y) if all(any(one.memory for one in side) for side in (x, y)) else (a, b)
+
+    @cached_property
+    def snapshot_ranks(self) -> tuple[int, int] | None:
+        """Of the ranks that both sides have, B's fullest; of files, rather the one that grew most.
+        If they have none in common, each side's fullest."""
+        a, b = self.a, self.b
+        ranks = sorted(a.snapshot_files.keys() & b.snapshot_files.keys())
+        if a.is_arm:
+            runs = (run for run in b.runs if run.purpose == "snapshot")
+            peaks = {
+                one.rank: one.peak_allocated_bytes or 0 for run in runs for one in run.per_rank
+            }
+            return (max(ranks, key=lambda rank: peaks.get(rank, 0)),) * 2 if ranks else None
+        if ranks:
+            pairs = self._in_snapshots
+            grew = [rank for rank in ranks if pairs[rank].change > SAME_PEAK_WITHIN]
+            most = max(grew, key=lambda at: pairs[at].b_bytes - pairs[at].a_bytes, default=None)
+            return (max(ranks, key=lambda at: pairs[at].b_bytes) if most is None else most,) * 2
+        return (_fullest(a), _fullest(b)) if a.snapshots and b.snapshots else None
+
+    @property
+    def _in_snapshots(self) -> dict[int, MemoryDifference]:
+        a, b = ({} if side.is_arm else side.snapshots for side in (self.a, self.b))
+        return {
+            rank: MemoryDifference(a[rank].peak_allocated_bytes, b[rank].peak_allocated_bytes)
+            for rank in a.keys() & b.keys()
+        }
+
+    @property
+    def rank(self) -> int | None:
+        """The one whose snapshots the ledger is of, if that is known."""
+        a, b = self.snapshot_ranks or (UNKNOWN_RANK, UNKNOWN_RANK)
+        return a if a == b != UNKNOWN_RANK else None
+
+    @cached_property
+    def ledger(self) -> MemoryLedger | None:
+        if not (ranks := self.snapshot_ranks):
+            return None
+        return memory_ledger(self.a.snapshot(ranks[0]), self.b.snapshot(ranks[1]))
+
+    @cached_property
+    def ranks(self) -> dict[int, MemoryDifference]:
+        """Rank with rank. Where logs and snapshots both tell of one, the higher peak counts."""
+        pairs = [*by_rank(*self._counted).items()]
+        pairs += self._in_snapshots.items()
+        return dict(sorted(pairs, key=lambda pair: (pair[0], pair[1].b_bytes)))
+
+    @cached_property
+    def grown(self) -> tuple[str, MemoryDifference] | None:
+        """A rank that grew by more than the fullest shows, with its name."""
+        rank = max(self.ranks, key=lambda rank: self.ranks[rank].change, default=None)
+        if rank is None or not self.difference:
+            return None
+        if self.ranks[rank].change <= max(self.difference.change, 0) + SAME_PEAK_WITHIN:
+            return None
+        return "the snapshots' rank" if rank == UNKNOWN_RANK else f"rank {rank}", self.ranks[rank]
+
+    @cached_property
+    def reserved(self) -> MemoryDifference | None:
+        """The most that any rank reserved, of those that both sides tell of."""
+        found = [logged] if (logged := self._logged("reserved")) else []
+        if self.snapshot_ranks and not self.a.is_arm:
+            for ranks in [self.snapshot_ranks, *((rank, rank) for rank in self._in_snapshots)]:
+                x, y = self.a.snapshot(ranks[0]), self.b.snapshot(ranks[1])
+                found.append(MemoryDifference(x.peak_reserved_bytes, y.peak_reserved_bytes))
+        if not found:
+            return None
+        a_bytes, b_bytes = max(x.a_bytes for x in found), max(x.b_bytes for x in found)
+        return MemoryDifference(a_bytes, b_bytes, peak_of="reserved")
+
+    @property
+    def reserved_jump(self) -> float:
+        """The change in reserved memory, if the peak does not account for it."""
+        if not (self.reserved and self.difference) or self._ratios_only:
+            return 0
+        return self.reserved.change * (
+            self.reserved.change > max(self.difference.change, 0) + RESERVED_JUMP
+        )
+
+    @cached_property
+    def growth(self) -> tuple[Growth | None, Growth | None]:
+        for side, rank in zip((self.a, self.b), self.snapshot_ranks or (), strict=False):
+            side.snapshot(rank)
+        return growth_of(self.a), growth_of(self.b)
+
+    def unmatched(self, side: Side) -> str:
+        """Of a peak above the one compared, on a rank or at an iteration that the other lacks."""
+        memory, other = self.difference, self.b if side is self.a else self.a
+        if not memory or side.is_arm or memory.peak_of != "allocated":
+            return ""
+        pairs = [memory, *self.ranks.values()]
+        compared = max(pair.a_bytes if side is self.a else pair.b_bytes for pair in pairs)
+        peaks = {
+            "in another snapshot": max(
+                [0, *(s.peak_allocated_bytes for s in side.snapshots.values())]
+            )
+        }
+        if line := last_reading(self._counted[side is self.b]):
+            peaks[f"on rank {line.rank or 0} after iteration {line.iteration}"] = (
+                line.max_allocated_bytes
+            )
+        place = max(peaks, key=peaks.__getitem__)
+        if peaks[place] <= (1 + SAME_PEAK_WITHIN) * compared:
+            return ""
+        higher = Share(peaks[place] / max(compared, 1) - 1)
+        return f"the peak of {side.name} is {higher} higher {place}, which {other.name} lacks"
+
+
+def _fullest(side: Side) -> int:
+    return max(side.snapshots, key=lambda rank: side.snapshots[rank].peak_allocated_bytes)
