@@ -34,7 +34,7 @@ SUITE = "tests/unit_tests/distributed/mfsdp_v2"
 # The other six need a GPU or Transformer Engine throughout.
 FILES = ("annotation", "checkpoint", "context", "dbuffer", "fully_shard", "mcore_adapter")
 RANKS, LIMIT_S = 4, 60
-QUIETLY = ["-p", "no:terminal", "-p", "no:cacheprovider", "--import-mode=importlib"]
+QUIETLY = ["-pno:terminal", "-pno:cacheprovider", "-pno:faulthandler", "--import-mode=importlib"]
 
 
 class Outcomes(dict):
@@ -111,7 +111,7 @@ def outcome(test):
             process.join(max(deadline - time.monotonic(), 0))
             process.kill()
         seen = [json.loads(file.read_text()) for file in Path(folder).glob("*.json")]
-    return min(seen + ["hung"] * (RANKS - len(seen)))
+    return min(seen + ["crashed or hung"] * (RANKS - len(seen)))
 
 
 def run_the_suite(result):
