@@ -55,8 +55,8 @@ class _Loader:
         self.add_arms()
         self.add_sweeps()
         for name, setting in table.settings.items():
-            self.check_known(f"settings.{name}.arms", setting.arms or (), self.arms)
-            self.check_known(f"settings.{name}.timed", setting.timed or (), self.arms)
+            for key in ("arms", "timed", "quick"):
+                self.check_known(f"settings.{name}.{key}", getattr(setting, key) or (), self.arms)
         for name in table.model:  # a misspelt one would only make the expected bytes vanish
             if name not in (allowed := ModelShape.__struct_fields__):
                 self.fail("model", f"unknown key {name}; allowed: {', '.join(allowed)}")
@@ -130,6 +130,7 @@ class _Loader:
             gib=table.gib or parent.gib,
             arms=table.arms,
             timed=table.timed,
+            quick=table.quick,
             megatron=anchored(table.megatron, self.folder) if table.megatron else parent.megatron,
             bridge=anchored(table.bridge, self.folder) if table.bridge else parent.bridge,
             depth=table.depth,

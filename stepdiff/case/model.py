@@ -41,6 +41,7 @@ class Setting(Struct, frozen=True, kw_only=True):
     check_full_args: bool = False  # without a GPU, Megatron also checks the full setting's
     fingerprints: bool = False  # whether the sides take them here, whatever the case asks
     timed: tuple[str, ...] | None = None  # the only arms whose step time is measured here
+    quick: tuple[str, ...] | None = None  # the only arms that depth quick runs here
     fallback: str | None = None  # the setting that runs instead, if this one cannot be fetched
 
 

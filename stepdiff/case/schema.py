@@ -51,6 +51,7 @@ class SettingTable(Struct, forbid_unknown_fields=True):
     gib: Positive | None = None
     arms: tuple[str, ...] | None = None
     timed: tuple[str, ...] | None = None
+    quick: tuple[str, ...] | None = None
     megatron: str | None = None
     bridge: str | None = None
     depth: Depth = "quick"

@@ -137,11 +137,12 @@ class Job(Struct, frozen=True):
 
 
 def arms_of(case: Case, stage: Stage, depth: Depth, only: Collection[str] = ()) -> list[Arm]:
+    quick = stage.setting.quick or [arm.name for arm in case.arms.values() if arm.depth == "quick"]
     return [
         arm
         for arm in case.arms.values()
         if runs_in(stage.setting, arm)
-        and (arm.name in only if only else arm.depth in ("quick", depth))
+        and (arm.name in only if only else depth == "full" or arm.name in quick)
         and purposes_of(arm, stage)
     ]
 

@@ -35,6 +35,9 @@ world = "cpu"
 [settings.untimed]
 extends = "tiny"
 timed = ["candidate"]
+[settings.brief]
+extends = "tiny"
+quick = ["baseline", "candidate"]
 [settings.special]
 world = "node"
 needs = ["no_such_module"]
@@ -99,6 +102,14 @@ def test_a_setting_may_time_only_some_arms(plan, tmp_path):
     (jobs,) = plan_case(project, case, request, Selection(settings=("untimed",)))
     assert [job.arm.name for job in jobs if job.purpose == "timing"] == ["candidate"]
     assert {job.arm.name for job in jobs} == {"baseline", "candidate", "control"}
+
+
+@pytest.mark.parametrize(("depth", "others"), [("quick", set()), ("full", {"control", "extra"})])
+def test_a_setting_may_leave_arms_to_the_full_depth(plan, tmp_path, depth, others):
+    project, request = Project(tmp_path / "project"), parse_request(world="cpu", depth=depth)
+    (case,) = requested_cases(project, request)
+    (jobs,) = plan_case(project, case, request, Selection(settings=("brief",)))
+    assert {job.arm.name for job in jobs} == {"baseline", "candidate", *others}
 
 
 def test_a_named_world_that_cannot_run_is_refused(plan):
