@@ -175,7 +175,7 @@ class ArmVersions:
             self._case,
             arms={arm.name: arm for arm in arms},
             settings={
-                name: replace(setting, arms=None, timed=None, megatron=None)
+                name: replace(setting, arms=None, timed=None, quick=None, megatron=None)
                 for name, setting in self._case.settings.items()
             },
         )

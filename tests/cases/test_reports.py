@@ -10,10 +10,11 @@ from pathlib import Path
 import pytest
 
 from stepdiff.analyze.findings import Findings
-from stepdiff.analyze.interventions import confirmed_sites
+from stepdiff.analyze.interventions import confirmed_sites, fixes
 from stepdiff.analyze.sweeps import sweep_points
 from stepdiff.case import Project, parse_request, requested_cases
 from stepdiff.records.run import load_runs
+from stepdiff.report.sections.fix import effect_in_words
 
 PROJECT = Project(Path(__file__).parents[2])
 RECORDED = parse_request(world="recorded")
@@ -43,6 +44,14 @@ def test_the_recorded_runs_are_of_the_case_as_it_stands_and_test_every_claim(cas
     assert findings.other_runs == 0
     assert findings.answering()[0].on_gpu
     assert [claim.name for claim in findings.explanation.claims if not claim.checks] == []
+
+
+def test_a_fix_that_needs_a_flag_says_so():
+    [case] = requested_cases(PROJECT, parse_request(cases="memory"))
+    runs = Findings(PROJECT, case, RECORDED).answering()[0]
+    said = {fix.arm: str(effect_in_words(runs, fix)) for fix in fixes(runs)}
+    assert "with --megatron-fsdp-split-units added," in said["latest-lean"]
+    assert "added" not in said["new-patched"]
 
 
 def test_real_megatron_shows_the_memory_regression_and_its_fix_without_a_gpu(tmp_path):

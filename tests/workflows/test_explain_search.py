@@ -250,19 +250,22 @@ def test_a_trial_on_time_is_judged_by_its_profile(tmp_path):
 STEADY, STALLING = [100] * 20, [100, 100, 100, 100, 300] * 4
 
 
-def clock_proof(candidate, rounds_undone):
-    """Of a candidate against a steady baseline."""
+def clock_proof(candidate, rounds_undone, in_turns=None, by_profiles=False):
+    """Of a candidate against a steady baseline. `in_turns` is what interleaved rounds give."""
 
     def asked(a, b, open_ended=False):
         found, side = paired_difference(a, b, open_ended), SimpleNamespace(runs=[])
         return SimpleNamespace(difference=found, change=found.deciding.change, a=side, b=side)
 
     def compare(a, b, rounds):
-        made = [rounds_undone[at % len(rounds_undone)] for at in range(rounds)]
+        undone = in_turns if versions.interleave else rounds_undone
+        made = [undone[at % len(undone)] for at in range(rounds)]
         return SimpleNamespace(time=asked([candidate] * rounds, made, versions.open_ended))
 
-    versions = SimpleNamespace(compare=compare, used={})
+    versions = SimpleNamespace(compare=compare, used={}, interleave=False)
+    versions.fit_together = lambda arms: True
     gauge = TimeGauge(versions, None, None, None)
+    gauge.by_profiles = by_profiles
     gauge.sides = SimpleNamespace(time=asked([STEADY] * 5, [candidate] * 5))
     return gauge.prove(None, B)
 
@@ -277,6 +280,12 @@ def test_the_clock_confirms_neither_noise_nor_a_sliver_of_the_gap():
     assert clock_proof([120] * 20, [[116] * 20]).outcome == "not shown"
     noisy = clock_proof([120] * 20, [[80] * 20, [150] * 20])
     assert (noisy.outcome, noisy.rounds) == ("not shown", 30)
+
+
+@pytest.mark.parametrize(("by_profiles", "outcome"), [(True, "shown"), (False, "not shown")])
+def test_only_a_cause_that_the_profiles_show_is_proved_step_by_step(by_profiles, outcome):
+    noisy = [[80] * 20, [150] * 20]
+    assert clock_proof([120] * 20, noisy, [STEADY], by_profiles).outcome == outcome
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The patches that were measured to help, and how to apply them."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterator
 
@@ -38,4 +39,7 @@ def effect_in_words(runs: Evidence, fix: Effect) -> Text:
     asked, number = runs.ask(fix.arm), len(added_patches(runs, fix.arm))
     these = "this patch changes" if number == 1 else f"these {number} patches together change"
     what = f"{asked.quantity.lower()} by {asked.change_in_words}"
-    return words("On {}, {} {}:", title(runs, fix.against), these, what)
+    own, followed = runs.arm(fix.arm).args, runs.arm(fix.against).args
+    added = own[len(followed) :] if own[: len(followed)] == followed else own
+    flags = words(" with {} added,", code(shlex.join(added))) if added else ""
+    return words("On {},{} {} {}:", title(runs, fix.against), flags, these, what)

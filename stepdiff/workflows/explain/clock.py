@@ -40,7 +40,7 @@ class TimeGauge(Gauge):
     def check(self) -> Comparison:
         timed = self._timings(False)
         if self._of(timed).time.direction == "unsure":
-            timed = self._slower_step_by_step() or self._timings(True)
+            timed = self._slower_step_by_step(_ROUNDS_OF_A_SECOND_OPINION) or self._timings(True)
         self.shown = [stored for side in timed for stored in side]
         self.sides = self._of(timed)
         if self.worse is False or not self.sides.time.difference:
@@ -62,20 +62,30 @@ class TimeGauge(Gauge):
             self.worse or (is_open and self._whole and named_despite_the_clock(self._whole))
         )
 
-    def _slower_step_by_step(self) -> Timed | None:
-        """Sides that take turns step by step meet the same noise, so a few rounds decide. That
+    @property
+    def _may_take_turns(self) -> bool:
+        return not self.versions.interleave and self.versions.fit_together(self.arms)
+
+    def _slower_step_by_step(self, rounds: range) -> Timed | None:
+        """Sides that take turns step by step meet the same noise, so fewer rounds decide. That
         hides work in other threads, and so only the verdict `slower` is taken from it."""
-        if self.versions.interleave or not self.versions.fit_together(self.arms):
+        if not self._may_take_turns:
             return None
         say("the clock is unsure, so the sides now take turns step by step")
-        self.versions.interleave = True
-        time = self._decided(A, self.arms[B], rounds=_ROUNDS_OF_A_SECOND_OPINION)
+        time = self._decided(A, self.arms[B], rounds=rounds, in_turns=True)
         self.versions.interleave = time.direction == "up"
         return self._runs_of(time) if self.versions.interleave else None
 
     def check_again(self) -> None:
-        if self.worse is None and (time := self._decided(A, self.arms[B])).difference:
-            self.sides = self._with_profiles(self._runs_of(time))
+        if self.worse is not None:
+            return
+        if self._may_take_turns:
+            timed = self._slower_step_by_step(_ROUNDS_OF_A_VERDICT)
+        else:
+            time = self._decided(A, self.arms[B])
+            timed = self._runs_of(time) if time.difference else None
+        if timed:
+            self.sides = self._with_profiles(timed)
 
     def _runs_of(self, time: TimeQuestion) -> Timed:
         used = self.versions.used.values()
@@ -130,7 +140,12 @@ class TimeGauge(Gauge):
 
     def prove(self, arm: Arm, onto: int) -> Proof:
         ends, wanted = self.sides.time.difference, "slower" if onto == A else "faster"
-        time = self._decided(onto, arm, lambda found: judged(found, ends).verdict != "unsure")
+        time = self._decided(
+            onto,
+            arm,
+            lambda found: judged(found, ends).verdict != "unsure",
+            in_turns=self.by_profiles and self._may_take_turns,  # they hide nothing that is traced
+        )
         if not time.difference:
             return Proof(outcome="fails")
         gap, moved = float(self.sides.time.change), judged(time.difference, ends)
@@ -151,13 +166,15 @@ class TimeGauge(Gauge):
         arm: Arm,
         also: Enough = lambda _: True,
         rounds: range = _ROUNDS_OF_A_VERDICT,
+        in_turns: bool = False,
     ) -> TimeQuestion:
         """Each look at the rounds is a chance to be fooled, which the interval allows for."""
-        self.versions.open_ended = True
+        usual = self.versions.interleave
+        self.versions.open_ended, self.versions.interleave = True, usual or in_turns
         try:
             time = self._timed(side, arm, rounds, lambda one: one.verdict != "unsure" and also(one))
         finally:
-            self.versions.open_ended = False
+            self.versions.open_ended, self.versions.interleave = False, usual
         self.shown += [stored for runs in self._runs_of(time) for stored in runs]
         return time
 
