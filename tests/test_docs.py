@@ -112,8 +112,9 @@ def test_the_frames_are_described():
         (r"to (\S+%) below v1", r"v2's step is (\S+%) shorter than v1's"),
         (r"it is (\S+%) slower than v1", r"its step takes (\S+%) more time"),
         (r"than v1 here (\(.*?\))", r"- \*\*\S+ (\(95%.*?\))\*\* with"),
-        (r"on a CPU, it is (\S+%) slower", r"- \+(\S+%) \(95%.*?\) with rank 0 of 8 on a CPU"),
-        (r"alone on one (\w+)", r"\*\* with rank 0 of 8 on 1 x NVIDIA (\w+)"),
+        (r"costs (\S+%) in step time", r"price in step time\*\* is \+(\S+%)"),
+        (r"On an (\w+) it then peaks", r"%\*\* with rank 0 of 8 on 1 x NVIDIA (\w+)"),
+        (r"On an (\w+), \[ten patches", r"\)\*\* with rank 0 of 8 on 1 x NVIDIA (\w+)"),
     ],
 )
 def test_the_readmes_figures_are_the_reports(in_readme, in_report):

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from stepdiff.analyze.accuracy.floor import Floor
 from stepdiff.analyze.accuracy.gaps import Gap
+from stepdiff.analyze.accuracy.words import verdict
 from stepdiff.analyze.comparison import Comparison
 from stepdiff.analyze.side import side_of_runs
 from stepdiff.read.fingerprints import read_fingerprints
@@ -100,6 +101,10 @@ def test_rounding_is_located_and_not_blamed(runs, both):
 def test_a_token_that_rounding_sends_elsewhere_is_no_fault(runs):
     asked = runs.ask("bf16 experts", "rounding")
     assert asked.numbers.first_flip and asked.answer == "rounding"
+    flip = asked.numbers.first_flip._replace(relative=0.24)
+    for first, is_said in ((asked.numbers.first_inexact, False), (flip, True)):
+        said = " ".join(verdict(replace(asked.numbers, first_inexact=first), "A", "B", False))
+        assert ("There, rounding changed a choice" in said) == is_said
 
 
 @pytest.mark.parametrize("both", ["relu seed=1", "bf16 relu experts seed=3"])

@@ -83,6 +83,13 @@ def test_what_got_faster_is_named(profile):
         assert "faster most is net.py:check" in said(time_ledger(before, after), direction, None)
 
 
+@pytest.mark.parametrize("direction", ["down", "unsure", None])
+def test_what_got_faster_does_not_hide_what_got_dearer(profile, direction):
+    dearer = USUAL | {"net.py:part7": USUAL["net.py:part7"] + 800}
+    before, after = profile(also=calling("net.py:check", 3000)), profile(dearer, seed=1)
+    assert "In return, net.py:part7 takes 0." in said(time_ledger(before, after), direction, None)
+
+
 @pytest.mark.parametrize(
     "heirs",
     [

@@ -33,6 +33,8 @@ def verdict(numbers: Numbers, a: str, b: str, differs: bool) -> Iterator[str]:
         if first.relative < UNRELATED:
             at = when(first, numbers)
             yield f"A difference first shows in {what(first)} ({at}), {size(first)}."
+            if (flip := numbers.first_flip) and flip.place.call == first.place.call:
+                yield "There, rounding changed a choice such as a token's expert."
             yield from [f"A rerun of {a} differs there too."] * numbers.is_own_noise
     else:
         yield f"{b} computes the same as {a}, bit for bit, in {steps}."

@@ -46,6 +46,8 @@ def blame(
         yield "No one function clearly takes more time in the profiles."
     elif cheaper and (leaning == "down" or net < 0):
         yield f"What got faster most is {cheaper[0].site}: it takes {cost(cheaper[0])}."
+        if dearer:
+            yield f"In return, {dearer[0].site} takes {cost(dearer[0])}."
     elif dearer:
         yield (
             f"But {dearer[0].site} clearly takes {cost(dearer[0])}, against the code that did not"
