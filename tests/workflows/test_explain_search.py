@@ -250,7 +250,11 @@ def test_a_trial_on_time_is_judged_by_its_profile(tmp_path):
 STEADY, STALLING = [100] * 20, [100, 100, 100, 100, 300] * 4
 
 
-def clock_proof(candidate, rounds_undone, in_turns=None, by_profiles=False):
+def clock_proof(*args):
+    return clock_gauge(*args).prove(None, B)
+
+
+def clock_gauge(candidate, rounds_undone, in_turns=None, by_profiles=False):
     """Of a candidate against a steady baseline. `in_turns` is what interleaved rounds give."""
 
     def asked(a, b, open_ended=False):
@@ -266,8 +270,9 @@ def clock_proof(candidate, rounds_undone, in_turns=None, by_profiles=False):
     versions.fit_together = lambda arms: True
     gauge = TimeGauge(versions, None, None, None)
     gauge.by_profiles = by_profiles
-    gauge.sides = SimpleNamespace(time=asked([STEADY] * 5, [candidate] * 5))
-    return gauge.prove(None, B)
+    time = asked([STEADY] * 5, [candidate] * 5)
+    gauge.sides = SimpleNamespace(time=time, ask=lambda _: SimpleNamespace(direction="up"))
+    return gauge
 
 
 def test_the_clock_proves_by_the_estimator_that_gave_the_verdict():
@@ -280,6 +285,16 @@ def test_the_clock_confirms_neither_noise_nor_a_sliver_of_the_gap():
     assert clock_proof([120] * 20, [[116] * 20]).outcome == "not shown"
     noisy = clock_proof([120] * 20, [[80] * 20, [150] * 20])
     assert (noisy.outcome, noisy.rounds) == ("not shown", 30)
+
+
+@pytest.mark.parametrize(("gap_ms", "rounds", "goes_on"), [(100, 5, True), (4, 30, False)])
+def test_the_clock_judges_trials_only_after_it_has_ruled_the_first_answer_out(
+    gap_ms, rounds, goes_on
+):
+    unchanged = [[(100 + gap_ms) * noise] * 20 for noise in (0.95, 1.05)]
+    gauge = clock_gauge([100 + gap_ms] * 20, None, unchanged, True)
+    proof = gauge.prove(None, B)
+    assert (proof.outcome, proof.rounds, gauge.try_another_way()) == ("not shown", rounds, goes_on)
 
 
 @pytest.mark.parametrize(("by_profiles", "outcome"), [(True, "shown"), (False, "not shown")])

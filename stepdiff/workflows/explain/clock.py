@@ -1,5 +1,6 @@
 """The gauge for step time. It searches on profiles, and puts only the answer to the clock."""
 
+import math
 from collections.abc import Callable, Sequence
 
 from stepdiff.analyze.comparison import Comparison
@@ -36,6 +37,7 @@ class TimeGauge(Gauge):
         super().__init__(versions, a, b)
         self._timings = timings
         self.by_profiles = False
+        self._is_too_noisy = False  # for a proof, and so for a trial's few rounds
 
     def check(self) -> Comparison:
         timed = self._timings(False)
@@ -93,7 +95,7 @@ class TimeGauge(Gauge):
 
     def try_another_way(self) -> bool:
         had, self.by_profiles = self.by_profiles, False
-        return had and bool(self.worse)
+        return had and bool(self.worse) and not self._is_too_noisy
 
     def _of(self, runs: Timed) -> Comparison:
         a, b = (side_of_runs(arm.title, own) for arm, own in zip(self.arms, runs, strict=True))
@@ -140,16 +142,23 @@ class TimeGauge(Gauge):
 
     def prove(self, arm: Arm, onto: int) -> Proof:
         ends, wanted = self.sides.time.difference, "slower" if onto == A else "faster"
-        time = self._decided(
-            onto,
-            arm,
-            lambda found: judged(found, ends).verdict != "unsure",
-            in_turns=self.by_profiles and self._may_take_turns,  # they hide nothing that is traced
-        )
+        gap = float(self.sides.time.change)
+
+        def share_of(change: float) -> float:
+            return change / gap if onto == A else -change * (1 + gap) / gap
+
+        def is_settled(found: TimeDifference) -> bool:
+            moved = judged(found, ends)
+            most = max(map(share_of, moved.change_interval or ()), default=math.inf)
+            return most < LEAST_TO_CONFIRM or "unsure" not in (moved.verdict, found.verdict)
+
+        in_turns = self.by_profiles and self._may_take_turns  # they hide nothing that is traced
+        time = self._decided(onto, arm, is_settled, in_turns=in_turns)
         if not time.difference:
             return Proof(outcome="fails")
-        gap, moved = float(self.sides.time.change), judged(time.difference, ends)
-        share = moved.change / gap if onto == A else -moved.change * (1 + gap) / gap
+        self._is_too_noisy = not is_settled(time.difference)
+        moved = judged(time.difference, ends)
+        share = share_of(moved.change)
         # The usual verdict has to agree, as it is not misled by one stalled run.
         agree = moved.interval_ms and moved.verdict == time.difference.verdict == wanted
         return Proof(
@@ -164,7 +173,7 @@ class TimeGauge(Gauge):
         self,
         side: int,
         arm: Arm,
-        also: Enough = lambda _: True,
+        is_enough: Enough = lambda found: found.verdict != "unsure",
         rounds: range = _ROUNDS_OF_A_VERDICT,
         in_turns: bool = False,
     ) -> TimeQuestion:
@@ -172,7 +181,7 @@ class TimeGauge(Gauge):
         usual = self.versions.interleave
         self.versions.open_ended, self.versions.interleave = True, usual or in_turns
         try:
-            time = self._timed(side, arm, rounds, lambda one: one.verdict != "unsure" and also(one))
+            time = self._timed(side, arm, rounds, is_enough)
         finally:
             self.versions.open_ended, self.versions.interleave = False, usual
         self.shown += [stored for runs in self._runs_of(time) for stored in runs]
