@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from stepdiff.analyze.findings import Findings
 from stepdiff.analyze.interventions import confirmed_sites, fixes
@@ -52,6 +53,10 @@ def test_a_fix_that_needs_a_flag_says_so():
     said = {fix.arm: str(effect_in_words(runs, fix)) for fix in fixes(runs)}
     assert "with --megatron-fsdp-split-units added," in said["latest-lean"]
     assert "added" not in said["new-patched"]
+    [fix] = [fix for fix in fixes(runs) if fix.arm == "new-patched"]
+    case.arms[fix.arm] = replace(case.arms[fix.arm], args=("--hf-token", "hunter2hunter2"))
+    with_a_secret = str(effect_in_words(runs, fix))
+    assert "--hf-token" in with_a_secret and "hunter2" not in with_a_secret
 
 
 def test_real_megatron_shows_the_memory_regression_and_its_fix_without_a_gpu(tmp_path):

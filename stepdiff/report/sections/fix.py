@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from stepdiff.analyze.evidence import Evidence, attempt
 from stepdiff.analyze.interventions import Effect, added_patches, fixes, interventions
 from stepdiff.records.run import Run
+from stepdiff.records.secrets import redact_args
 from stepdiff.report.blocks import Blocks, Code, Paragraph
 from stepdiff.report.commands import apply_command, in_project
 from stepdiff.report.labels import title
@@ -41,5 +42,5 @@ def effect_in_words(runs: Evidence, fix: Effect) -> Text:
     what = f"{asked.quantity.lower()} by {asked.change_in_words}"
     own, followed = runs.arm(fix.arm).args, runs.arm(fix.against).args
     added = own[len(followed) :] if own[: len(followed)] == followed else own
-    flags = words(" with {} added,", code(shlex.join(added))) if added else ""
+    flags = words(" with {} added,", code(shlex.join(redact_args(added)))) if added else ""
     return words("On {},{} {} {}:", title(runs, fix.against), flags, these, what)
