@@ -137,7 +137,8 @@ class Job(Struct, frozen=True):
 
 
 def arms_of(case: Case, stage: Stage, depth: Depth, only: Collection[str] = ()) -> list[Arm]:
-    quick = stage.setting.quick or [arm.name for arm in case.arms.values() if arm.depth == "quick"]
+    by_depth = [arm.name for arm in case.arms.values() if arm.depth == "quick"]
+    quick = by_depth if stage.setting.quick is None else stage.setting.quick
     return [
         arm
         for arm in case.arms.values()

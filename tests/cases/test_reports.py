@@ -59,6 +59,15 @@ def test_a_fix_that_needs_a_flag_says_so():
     assert "--hf-token" in with_a_secret and "hunter2" not in with_a_secret
 
 
+def test_a_fix_that_drops_an_inherited_flag_says_so():
+    [case] = requested_cases(PROJECT, parse_request(cases="memory"))
+    runs = Findings(PROJECT, case, RECORDED).answering()[0]
+    [fix] = [fix for fix in fixes(runs) if fix.arm == "new-patched"]
+    case.arms[fix.against] = replace(case.arms[fix.against], args=("--old", "1", "--kept"))
+    case.arms[fix.arm] = replace(case.arms[fix.arm], args=("--kept", "--new"), without=("--old",))
+    assert "with --old removed and --new added," in str(effect_in_words(runs, fix))
+
+
 def test_real_megatron_shows_the_memory_regression_and_its_fix_without_a_gpu(tmp_path):
     project = Project(tmp_path)
     for name in ("cases/memory", "cases/core_driver", "notebooks"):

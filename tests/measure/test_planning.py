@@ -38,6 +38,9 @@ timed = ["candidate"]
 [settings.brief]
 extends = "tiny"
 quick = ["baseline", "candidate"]
+[settings.patient]
+extends = "tiny"
+quick = []
 [settings.special]
 world = "node"
 needs = ["no_such_module"]
@@ -110,6 +113,13 @@ def test_a_setting_may_leave_arms_to_the_full_depth(plan, tmp_path, depth, other
     (case,) = requested_cases(project, request)
     (jobs,) = plan_case(project, case, request, Selection(settings=("brief",)))
     assert {job.arm.name for job in jobs} == {"baseline", "candidate", *others}
+
+
+def test_a_setting_may_leave_every_arm_to_the_full_depth(plan, tmp_path):
+    project, request = Project(tmp_path / "project"), parse_request(world="cpu")
+    (case,) = requested_cases(project, request)
+    stages = plan_case(project, case, request, Selection(settings=("patient",)))
+    assert [job for jobs in stages for job in jobs] == []
 
 
 def test_a_named_world_that_cannot_run_is_refused(plan):

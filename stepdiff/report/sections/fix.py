@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from stepdiff.analyze.evidence import Evidence, attempt
 from stepdiff.analyze.interventions import Effect, added_patches, fixes, interventions
+from stepdiff.case.recipe import drop_flags
 from stepdiff.records.run import Run
 from stepdiff.records.secrets import redact_args
 from stepdiff.report.blocks import Blocks, Code, Paragraph
@@ -40,7 +41,13 @@ def effect_in_words(runs: Evidence, fix: Effect) -> Text:
     asked, number = runs.ask(fix.arm), len(added_patches(runs, fix.arm))
     these = "this patch changes" if number == 1 else f"these {number} patches together change"
     what = f"{asked.quantity.lower()} by {asked.change_in_words}"
-    own, followed = runs.arm(fix.arm).args, runs.arm(fix.against).args
-    added = own[len(followed) :] if own[: len(followed)] == followed else own
-    flags = words(" with {} added,", code(shlex.join(redact_args(added)))) if added else ""
+    own, followed = runs.arm(fix.arm), runs.arm(fix.against)
+    dropped = own.without[len(followed.without) :]
+    added = own.args[len(drop_flags(followed.args, dropped)) :]
+    changes = [
+        words("{} {}", code(shlex.join(redact_args(args))), how)
+        for args, how in ((dropped, "removed"), (added, "added"))
+        if args
+    ]
+    flags = words(" with {},", joined(changes, " and ")) if changes else ""
     return words("On {},{} {} {}:", title(runs, fix.against), flags, these, what)
