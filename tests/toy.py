@@ -8,11 +8,11 @@ from stepdiff.case import Project
 
 TRAIN = """\
 import os, subprocess, sys, time
-import torch
+import torch, quick_sgd
 import megatron.core
 
 weight = torch.nn.Parameter(torch.ones(4))
-optimizer = torch.optim.SGD([weight], lr=0.1)
+optimizer = quick_sgd.SGD([weight], lr=0.1)
 print("answer", megatron.core.ANSWER, "from", megatron.core.__file__, sys.argv[1:])
 print("token", os.environ.get("HF_TOKEN"))
 for step in range(1000):

@@ -11,9 +11,9 @@ from stepdiff.records.run import load_runs
 STEP_S = 0.2
 TRAIN = f"""\
 import json, os, sys, time
-import torch
+import torch, quick_sgd
 
-optimizer = torch.optim.SGD([torch.nn.Parameter(torch.ones(1))], lr=0.1)
+optimizer = quick_sgd.SGD([torch.nn.Parameter(torch.ones(1))], lr=0.1)
 for step in range(1, 6):
     event = dict(
         step=step, pid=os.getpid(), cores=sorted(os.sched_getaffinity(0)),

@@ -22,14 +22,14 @@ from stepdiff.workflows.investigate import Investigation
 
 TRAIN = """\
 import os, sys, time
-import torch
+import torch, quick_sgd
 import torch.distributed as dist
 
 dist.init_process_group("gloo")
 rank = dist.get_rank()
 print("rank", rank, "in", os.getcwd(), "talks to alpha-07 and beta-08")
 weight = torch.nn.Parameter(torch.ones(1024 * (1 + rank)))
-optimizer = torch.optim.SGD([weight], lr=0.1)
+optimizer = quick_sgd.SGD([weight], lr=0.1)
 for step in range(1000):
     time.sleep(0.4 if rank == 1 and "--slow" in sys.argv else 0.2)
     if step == 1 and rank == 1 and "--crash" in sys.argv:

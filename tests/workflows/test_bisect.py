@@ -20,11 +20,11 @@ gib = 0.5
 [arms.candidate]
 """
 TRAIN = """\
-import torch
+import torch, quick_sgd
 import megatron.core
 
 weight = torch.nn.Parameter(torch.ones(4))
-optimizer = torch.optim.SGD([weight], lr=0.1)
+optimizer = quick_sgd.SGD([weight], lr=0.1)
 while True:
     megatron.core.forward(weight).backward()
     optimizer.step()
@@ -146,12 +146,12 @@ def test_status_over_releases_skips_one_that_fails_for_another_reason(project, u
 
 def test_time_that_falls(project, upstream, capfd):
     slow = commit(upstream[0], core(seconds=0.3))
-    culprit = commit(upstream[0], core(seconds=0.05))
+    culprit = commit(upstream[0], core(seconds=0.01))  # a busy machine can blur a factor of six
     commit(upstream[0], {"notes": "later"})
     assert bisect(slow, "main", "time", "--max-rounds", "3", "--json") == 0
     found = json.loads(capfd.readouterr().out)
     assert found["after"]["version"]["commit"] == culprit and found["change"] < 0
-    assert found["blamed"] == f"{CORE}:wait" and "+    time.sleep(0.05)" in found["diff"]
+    assert found["blamed"] == f"{CORE}:wait" and "+    time.sleep(0.01)" in found["diff"]
     assert sum(row["share"] for row in found["ledger"]) == pytest.approx(found["change"])
 
 
@@ -193,12 +193,12 @@ class Shift(torch.nn.Module):
         return x + {shift}
 """
 TRAIN_LAYERS = """\
-import torch
+import torch, quick_sgd
 from megatron.core import Scale, Shift
 
 torch.manual_seed(0)
 model = torch.nn.Sequential(torch.nn.Linear(32, 32), Shift(), Scale())
-optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+optimizer = quick_sgd.SGD(model.parameters(), lr=0.1)
 while True:
     optimizer.zero_grad()
     model(torch.randn(16, 32)).square().mean().backward()

@@ -21,10 +21,10 @@ args = "--new"
 # The log's times are made up, so that a busy machine cannot change the verdict.
 SCRIPT = """\
 import gc, os, sys, time
-import torch
+import torch, quick_sgd
 
 weight = torch.nn.Parameter(torch.ones(4))
-optimizer = torch.optim.SGD([weight], lr=0.1)
+optimizer = quick_sgd.SGD([weight], lr=0.1)
 is_new = "--new" in sys.argv
 with open(f"launches-{{is_new}}", "a") as launches:
     launch = launches.tell()

@@ -22,7 +22,7 @@ gib = 0.5
 {}
 """
 TRAIN = """\
-import torch
+import torch, quick_sgd
 import megatron.core
 
 class Model(torch.nn.Linear):
@@ -31,7 +31,7 @@ class Model(torch.nn.Linear):
 
 torch.manual_seed(0)
 model = Model(4, 1, bias=False)
-optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+optimizer = quick_sgd.SGD(model.parameters(), lr=0.1)
 while True:
     model().backward()
     optimizer.step()

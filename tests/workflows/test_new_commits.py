@@ -27,14 +27,14 @@ purposes = ["snapshot"]
 patches = ["fix.patch"]
 """
 TRAIN = """\
-import torch
+import torch, quick_sgd
 import megatron.core
 
 def work():
     return torch.ones(megatron.core.ANSWER)
 
 weight = torch.nn.Parameter(torch.ones(4))
-optimizer = torch.optim.SGD([weight], lr=0.1)
+optimizer = quick_sgd.SGD([weight], lr=0.1)
 while True:
     (weight.sum() * work().sum()).backward()
     optimizer.step()
