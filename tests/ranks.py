@@ -75,6 +75,7 @@ def forked(function, count, folder, peers="real"):
 
 
 def _launch(name, count, peers, folder):
+    os.nice(10)  # or these ranks starve the timed runs of the tests beside them
     gc.disable()
     without_a_gpu(count, peers, folder)
     module, function = name.split(":")

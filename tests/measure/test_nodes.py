@@ -31,7 +31,7 @@ print("rank", rank, "in", os.getcwd(), "talks to alpha-07 and beta-08")
 weight = torch.nn.Parameter(torch.ones(1024 * (1 + rank)))
 optimizer = quick_sgd.SGD([weight], lr=0.1)
 for step in range(1000):
-    time.sleep(0.4 if rank == 1 and "--slow" in sys.argv else 0.2)
+    time.sleep(0.9 if rank == 1 and "--slow" in sys.argv else 0.6)  # long beside a wait for a core
     if step == 1 and rank == 1 and "--crash" in sys.argv:
         raise RuntimeError("planted failure")
     if step == 1 and "--hang" in sys.argv:  # as in NCCL, which does not notice a lost peer
