@@ -5,18 +5,23 @@ import json
 import shutil
 import time
 from collections.abc import Callable
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch.profiler import ProfilerActivity, profile, record_function
 
 from stepdiff.probe.garbage import mark_collections
+from stepdiff.probe.meeting import wait_for_every_rank
 from stepdiff.probe.plan import Plan
 
 PROFILED_STEPS = 3
 CALLS_PER_BATCH = 200
 BATCHES = 7
+# Not for ever: another rank may need a collective of this one to end its step.
+START_PATIENCE = timedelta(seconds=30)
 
 
 def first_profiled_step(plan: Plan) -> int:
@@ -31,6 +36,7 @@ class ProfileRecorder:
         self.first_step = first_profiled_step(plan)
         self.is_long = plan.is_long
         self.on_gpu = plan.devices != "none"
+        self.has_peers = plan.peers == "real"
         self.profiler: Any = None
         self.marker: Any = None
         self.call_costs: dict[str, float] = {}
@@ -48,6 +54,9 @@ class ProfileRecorder:
             self.marker = None
         if step + 1 == self.first_step:
             self._start_profiler()
+            if self.has_peers and dist.is_initialized():
+                # Or the first collective would hold the wait for the slowest profiler to start.
+                wait_for_every_rank("profiling", START_PATIENCE)
         if self.first_step <= step + 1 <= self.last_step:
             self.marker = record_function(f"ProfilerStep#{step + 1}")
             self.marker.__enter__()

@@ -1,6 +1,5 @@
 """Follows one training process step by step, and writes down what it saw."""
 
-import contextlib
 import json
 import os
 import sys
@@ -14,6 +13,7 @@ import torch.distributed as dist
 from stepdiff.probe import full_precision, provenance
 from stepdiff.probe.collectives import CollectiveCounter
 from stepdiff.probe.configuration import built_configuration
+from stepdiff.probe.meeting import wait_for_every_rank
 from stepdiff.probe.memory_by_step import MemoryByStep
 from stepdiff.probe.plan import FACTS, SAVING, Plan
 from stepdiff.probe.steps import Steps
@@ -36,19 +36,6 @@ def _recorder_for(plan: Plan) -> Recorder | None:
 
         return ProfileRecorder(plan)
     return None
-
-
-def _wait_for_every_rank() -> None:
-    """A rank that left early would break the others' last collective. That holds for NCCL's barrier
-    too: it returns here while a thread may still be sending this rank's part. So the ranks meet
-    in the store, each once its own device has finished."""
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
-    store = dist.distributed_c10d._get_default_store()
-    with contextlib.suppress(dist.DistError):  # rank 0 may hold the store, and leave with it
-        if store.add("stepdiff/finished", 1) == dist.get_world_size():
-            store.set("stepdiff/all finished", "yes")
-        store.wait(["stepdiff/all finished"])
 
 
 class StepObserver:
@@ -110,7 +97,9 @@ class StepObserver:
     def stop(self) -> NoReturn:
         self.write_facts()
         if self.plan.peers == "real" and dist.is_initialized():
-            _wait_for_every_rank()
+            # A rank that left early would break the others' last collective. That holds for NCCL's
+            # barrier too: it returns here while a thread may still be sending this rank's part.
+            wait_for_every_rank("finished")
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(0)  # an exception could be caught by the script, or set off its checkpointing

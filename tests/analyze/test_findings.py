@@ -4,7 +4,7 @@ import shutil
 import pytest
 from allocator import MIB
 from lab import BIG_SITE, SLOW_SITE, Lab, recording
-from traces import Recording
+from traces import Recording, talking_rank
 
 from stepdiff.analyze.evidence import NotTested
 from stepdiff.analyze.interventions import call_change, confirmed_sites, effects
@@ -152,3 +152,18 @@ def test_the_straggler_is_the_rank_that_waits_least(lab, slow_rank):
         trace.write(folder / f"trace.rank{rank}.json")
     found = straggler(rank_times(lab.findings().evidence[0], "new"))
     assert (found and (found.rank, found.node)) == (slow_rank and (2, 1))
+
+
+@pytest.mark.parametrize("carrier", ["gloo", "nccl"])
+@pytest.mark.parametrize(("late_steps", "expected"), [(1, None), (2, 1), (3, 1)])
+def test_a_rank_that_is_late_in_one_step_is_no_straggler(lab, late_steps, expected, carrier):
+    lab.timing("new", 10, ranks_ms=[10] * 2, world="node")
+    folder = lab.add("new", "profile", world="node")
+    late_us = [9000 * (step < late_steps) for step in range(3)]
+    waiting = [("mini/shard.py:reduce", [100 + us for us in late_us])]
+    talking_rank(0, waiting, carrier=carrier).write(folder / "trace.rank0.json")
+    host_us = [10_000 + us for us in late_us]
+    late = talking_rank(1, [("mini/shard.py:reduce", 100)], host_us, carrier=carrier)
+    late.write(folder / "trace.rank1.json")
+    found = straggler(rank_times(lab.findings().evidence[0], "new"))
+    assert (found and found.rank) == expected

@@ -1,6 +1,7 @@
 import time
 
 import pytest
+from ranks import on_ranks
 
 from stepdiff.analyze.time.ledger import calls_by_site, time_ledger
 from stepdiff.probe.plan import Plan
@@ -66,3 +67,10 @@ def test_a_wait_for_a_core_between_two_steps_is_not_taken_off_them(tmp_path, mon
     monkeypatch.setattr(profile, "record_function", preempted_before_the_marker)
     monkeypatch.setattr(profile, "_preempted_ns", lambda: waited_ns)
     assert profiled(tmp_path, 5, slow_hook).step_us >= 50_000
+
+
+def test_no_profiled_step_waits_for_another_ranks_profiler_to_start():
+    marked, started = zip(
+        *on_ranks("late_profiler:first_marker_and_profiler_started", 2), strict=True
+    )
+    assert min(marked) > max(started)

@@ -79,6 +79,16 @@ def own_work_us(trace: Trace) -> float:
     return max(trace.step_us - trace.waiting_us, host_us)
 
 
+def occasional_waiting_us(trace: Trace) -> float:
+    """How much longer the mean step waits in collectives than the median step does."""
+    steps = trace.counted_steps
+    by_step = np.zeros(steps)
+    for issued in _issued(trace):
+        if len(issued.exposed) % steps == 0:  # else it is not known which step made which call
+            by_step += issued.exposed.reshape(steps, -1).sum(axis=1) * steps
+    return max(float(by_step.mean() - np.median(by_step)), 0)
+
+
 def lateness_caveats(a: Sequence[Trace], b: Sequence[Trace], is_untold: bool) -> Iterator[str]:
     if not any(trace.waiting_us for trace in (*a, *b)):
         return

@@ -5,7 +5,7 @@ from statistics import fmean, median
 from msgspec import Struct
 
 from stepdiff.analyze.evidence import Evidence, NotTested, attempt
-from stepdiff.analyze.time.lateness import own_work_us
+from stepdiff.analyze.time.lateness import occasional_waiting_us, own_work_us
 from stepdiff.records.trace import Trace
 
 STRAGGLES_BEYOND = 0.10  # of a step, in work of its own that the usual rank does not have
@@ -15,7 +15,7 @@ class RankTime(Struct, frozen=True):
     rank: int
     node: int
     step_ms: float  # the median of its own steps
-    working: float | None  # the share of a profiled step in which it waits for no other rank
+    working: float | None  # the share of a usual profiled step in which it waits for no other rank
 
 
 def rank_times(runs: Evidence, arm: str) -> list[RankTime]:
@@ -44,4 +44,10 @@ def straggler(ranks: list[RankTime]) -> RankTime | None:
 
 
 def _working(traces: list[Trace]) -> float | None:
-    return fmean(own_work_us(t) / t.step_us for t in traces) if traces else None
+    return fmean(map(_share_of_a_usual_step, traces)) if traces else None
+
+
+def _share_of_a_usual_step(trace: Trace) -> float:
+    """A rank that keeps the others waiting in one step of several is no straggler."""
+    own_us = own_work_us(trace)
+    return own_us / max(trace.step_us - occasional_waiting_us(trace), own_us, 1)
