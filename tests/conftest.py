@@ -14,3 +14,9 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, _paths))
 def one_nursery():
     with Nursery.kept():
         yield
+
+
+@pytest.fixture
+def forked_workers(monkeypatch):
+    """See quick_start/forked_workers.py."""
+    monkeypatch.setenv("TESTS_FORK_WORKERS", "1")

@@ -13,6 +13,8 @@ from stepdiff.cli.options import add_request_arguments, selection_from
 from stepdiff.records.run import load_runs
 from stepdiff.workflows.measure import plan_case
 
+pytestmark = pytest.mark.usefixtures("forked_workers")
+
 CASE = """
 script = "train.py"
 question = "accuracy"

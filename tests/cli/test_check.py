@@ -12,6 +12,8 @@ from toy import commit, core_source, make_project, use_upstream
 from stepdiff.cli import main
 from stepdiff.records.run import load_runs
 
+pytestmark = pytest.mark.usefixtures("forked_workers")
+
 CASE = """
 script = "train.py"
 steps = 3

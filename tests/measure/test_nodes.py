@@ -20,16 +20,18 @@ from stepdiff.measure.cluster import coordinator, shared_store
 from stepdiff.records.run import load_runs
 from stepdiff.workflows.investigate import Investigation
 
+pytestmark = pytest.mark.usefixtures("forked_workers")
+
 TRAIN = """\
 import os, sys, time
-import torch, quick_sgd
+import torch
 import torch.distributed as dist
 
 dist.init_process_group("gloo")
 rank = dist.get_rank()
 print("rank", rank, "in", os.getcwd(), "talks to alpha-07 and beta-08")
 weight = torch.nn.Parameter(torch.ones(1024 * (1 + rank)))
-optimizer = quick_sgd.SGD([weight], lr=0.1)
+optimizer = torch.optim.SGD([weight], lr=0.1)
 for step in range(1000):
     time.sleep(0.9 if rank == 1 and "--slow" in sys.argv else 0.6)  # long beside a wait for a core
     if step == 1 and rank == 1 and "--crash" in sys.argv:

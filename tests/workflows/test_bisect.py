@@ -9,6 +9,8 @@ from stepdiff.cli import main
 from stepdiff.records.bisection import load_bisections
 from stepdiff.records.run import load_runs
 
+pytestmark = pytest.mark.usefixtures("forked_workers")
+
 CORE = "megatron/core/__init__.py"
 CASE = """
 script = "train.py"
@@ -20,11 +22,11 @@ gib = 0.5
 [arms.candidate]
 """
 TRAIN = """\
-import torch, quick_sgd
+import torch
 import megatron.core
 
 weight = torch.nn.Parameter(torch.ones(4))
-optimizer = quick_sgd.SGD([weight], lr=0.1)
+optimizer = torch.optim.SGD([weight], lr=0.1)
 while True:
     megatron.core.forward(weight).backward()
     optimizer.step()
@@ -193,12 +195,12 @@ class Shift(torch.nn.Module):
         return x + {shift}
 """
 TRAIN_LAYERS = """\
-import torch, quick_sgd
+import torch
 from megatron.core import Scale, Shift
 
 torch.manual_seed(0)
 model = torch.nn.Sequential(torch.nn.Linear(32, 32), Shift(), Scale())
-optimizer = quick_sgd.SGD(model.parameters(), lr=0.1)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 while True:
     optimizer.zero_grad()
     model(torch.randn(16, 32)).square().mean().backward()

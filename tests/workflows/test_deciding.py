@@ -9,6 +9,8 @@ from stepdiff.case import parse_request, requested_cases
 from stepdiff.cli import main
 from stepdiff.records.errors import InputError
 
+pytestmark = pytest.mark.usefixtures("forked_workers")
+
 CASE = """
 script = "train.py"
 {top}
@@ -21,10 +23,10 @@ args = "--new"
 # The log's times are made up, so that a busy machine cannot change the verdict.
 SCRIPT = """\
 import gc, os, sys, time
-import torch, quick_sgd
+import torch
 
 weight = torch.nn.Parameter(torch.ones(4))
-optimizer = quick_sgd.SGD([weight], lr=0.1)
+optimizer = torch.optim.SGD([weight], lr=0.1)
 is_new = "--new" in sys.argv
 with open(f"launches-{{is_new}}", "a") as launches:
     launch = launches.tell()

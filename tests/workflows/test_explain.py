@@ -9,6 +9,8 @@ from toy import commit, git, make_project, publish_wheel, use_upstream
 from stepdiff.cli import main
 from stepdiff.records.run import load_runs
 
+pytestmark = pytest.mark.usefixtures("forked_workers")
+
 CORE, CONFIG = "megatron/core/__init__.py", "megatron/core/config.py"
 CASE = """
 script = "train.py"
@@ -22,7 +24,7 @@ gib = 0.5
 {}
 """
 TRAIN = """\
-import torch, quick_sgd
+import torch
 import megatron.core
 
 class Model(torch.nn.Linear):
@@ -31,7 +33,7 @@ class Model(torch.nn.Linear):
 
 torch.manual_seed(0)
 model = Model(4, 1, bias=False)
-optimizer = quick_sgd.SGD(model.parameters(), lr=0.1)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 while True:
     model().backward()
     optimizer.step()

@@ -19,6 +19,8 @@ from stepdiff.records.errors import InputError
 from stepdiff.records.run import load_runs
 from stepdiff.workflows.investigate import Investigation, investigate
 
+pytestmark = pytest.mark.usefixtures("forked_workers")
+
 ROOT = Path(__file__).parents[2]
 PAPERMILL = [sys.executable, "-m", "papermill", "run_all.ipynb", "report.ipynb", "-r", "world"]
 RECORDED = Request(world="recorded")

@@ -9,6 +9,8 @@ from stepdiff.records.run import load_runs
 from stepdiff.workflows.investigate import investigate
 from stepdiff.workflows.measure import plan_case
 
+pytestmark = pytest.mark.usefixtures("forked_workers")
+
 CORE = "megatron/core/__init__.py"
 CASE = """
 script = "train.py"
@@ -27,14 +29,14 @@ purposes = ["snapshot"]
 patches = ["fix.patch"]
 """
 TRAIN = """\
-import torch, quick_sgd
+import torch
 import megatron.core
 
 def work():
     return torch.ones(megatron.core.ANSWER)
 
 weight = torch.nn.Parameter(torch.ones(4))
-optimizer = quick_sgd.SGD([weight], lr=0.1)
+optimizer = torch.optim.SGD([weight], lr=0.1)
 while True:
     (weight.sum() * work().sum()).backward()
     optimizer.step()
