@@ -20,7 +20,12 @@ class WrongGradient(torch.autograd.Function):
 
     @staticmethod
     def backward(_, gradient):
-        return gradient * 1.25
+        return gradient * (1.1 if "faint" in ASKED else 1.25)
+
+
+def tipped(gradient):
+    """What a ReLU does whose input rounding has moved across zero."""
+    return gradient * (gradient.abs() < gradient.abs().max())
 
 
 class Mlp(nn.Module):
@@ -34,6 +39,9 @@ class Mlp(nn.Module):
         self.calls += 1
         faults = ASKED if self.layer == 1 else ()
         x = WrongGradient.apply(x) if "backward" in faults else x
+        if "tipped" in faults and self.calls == 1:
+            x = x.clone()
+            x.register_hook(tipped)
         out = self.down(self.act(self.up(x)))
         if "late" in faults and self.calls == 4:
             return out.roll(1, 0)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from stepdiff.analyze.accuracy.floor import Floor
 from stepdiff.analyze.accuracy.gaps import Gap
+from stepdiff.analyze.accuracy.judgement import DIFFERS_BEYOND
 from stepdiff.analyze.accuracy.words import verdict
 from stepdiff.analyze.comparison import Comparison
 from stepdiff.analyze.side import side_of_runs
@@ -48,6 +49,7 @@ def said(asked):
         ("", "reduction", (1, 0, 0, "reduction", "embed"), 2),  # which clipping would hide
         ("", "lr", (1, 0, 0, "update", "embed"), 1),
         ("bf16", "rounding forward", (1, 0, 0, "forward", "blocks.1.mlp"), 0.1),
+        ("bf16", "rounding faint backward", (1, 0, 0, "backward", "blocks.1.mlp"), None),
         ("bf16", "rounding stale", (1, 0, 0, "update", "blocks.0.mix"), 1),
         ("bf16 experts", "rounding wrong-expert", (1, 0, 0, "forward", "blocks.0.mlp"), None),
         ("bf16 attention", "rotated", (1, 0, 0, "forward", "blocks.0.look"), None),
@@ -107,10 +109,16 @@ def test_a_token_that_rounding_sends_elsewhere_is_no_fault(runs):
         assert ("There, rounding changed a choice" in said) == is_said
 
 
-@pytest.mark.parametrize("both", ["relu seed=1", "bf16 relu experts seed=3"])
+@pytest.mark.parametrize("both", ["relu seed=1", "relu seed=16", "bf16 relu experts seed=3"])
 def test_what_grows_out_of_rounding_is_not_blamed(runs, both):
-    """Adam magnifies a gradient that is all noise, and a ReLU tips over."""
-    assert runs.ask(both, "rounding").answer == "unsure"
+    """Adam magnifies a gradient that is all noise, and a ReLU tips over. Which seeds do that
+    depends on the CPU's last bits."""
+    assert runs.ask(both, "rounding").answer in ("rounding", "unsure")
+
+
+def test_a_kink_in_the_first_microbatch_is_no_sure_fault(runs):
+    asked = runs.ask("bf16", "rounding tipped")
+    assert asked.numbers.suspect.times > DIFFERS_BEYOND and asked.answer == "unsure"
 
 
 def test_another_layout_between_modules_is_listed_and_takes_no_blame(runs):

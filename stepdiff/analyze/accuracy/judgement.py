@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from stepdiff.records.fingerprints import Call, Place, Role
 AGREES_WITHIN, DIFFERS_BEYOND = 3, 6
 DIFFERS_ADRIFT_BEYOND = 30  # once the sides have drifted, the floor's runs drifted another way
 UNRELATED = 0.5  # a relative difference that another order or meaning of the numbers would give
-A_KINK = 4  # numbers' worth: what a ReLU or a clamp that tips over does to a gradient
+A_KINK = 6  # numbers' worth: what a ReLU or a clamp that tips over does to a gradient
 
 _GIVEN = (Role.BATCH, Role.INPUT, Role.LOSS_GRADIENT, Role.OUTPUT_GRADIENT)
 _NEVER_BLAMED = (Role.INPUT, Role.OUTPUT_GRADIENT, Role.SCORES, Role.CHOICE)
@@ -53,9 +53,11 @@ class Judgement:
         self._same_gradients = True
         self._adrift_from = math.inf  # a step
         self._outputs: dict[tuple[int, Call], list[Gap]] = defaultdict(list)
+        self._least: dict[Hashable, float] = {}  # of a tensor's differences, over all its calls
         for gap in gaps:
             if gap.place.role == Role.OUTPUT:
                 self._outputs[gap.rank, gap.place.call].append(gap)
+            self._least[_tensor(gap)] = min(self._least.get(_tensor(gap), math.inf), gap.relative)
         self.all = list(map(self._judge, gaps))
         suspects = [
             one
@@ -124,7 +126,9 @@ class Judgement:
             inputs_agree = call.module not in self._experts
         is_small = gap.relative**2 * gap.size < A_KINK**2
         like_a_kink = gap.phase == "backward" and key in self._inexact and is_small
-        is_kink = like_a_kink and call[:2] != (1, 0)  # a fault shows at its first chance
+        # A fault shows at its first chance, and at every later one. A kink comes and goes.
+        is_steady = call[:2] == (1, 0) and 2 * self._least[_tensor(gap)] > gap.relative
+        is_kink = like_a_kink and not is_steady
         times, is_adrift = limit.times_exceeded_by(gap), call.step >= self._adrift_from
         judged = Judged(gap, limit.relative, times, inputs_agree, is_kink, is_adrift)
         if like_a_kink and inputs_agree and not judged.agrees:
@@ -214,6 +218,11 @@ class Judgement:
 
 def _microbatch(gap: Gap) -> tuple[int, int, int]:
     return gap.place.call.step, gap.place.call.microbatch, gap.rank
+
+
+def _tensor(gap: Gap) -> Hashable:
+    call, role, slot = gap.place
+    return gap.rank, call.module, call.number, role, slot
 
 
 def _may_reroute(flip: Gap, gap: Gap) -> bool:
