@@ -15,7 +15,7 @@ from stepdiff.records.fingerprints import Call, Place, Role
 AGREES_WITHIN, DIFFERS_BEYOND = 3, 6
 DIFFERS_ADRIFT_BEYOND = 30  # once the sides have drifted, the floor's runs drifted another way
 UNRELATED = 0.5  # a relative difference that another order or meaning of the numbers would give
-A_KINK = 6  # numbers' worth: what a ReLU or a clamp that tips over does to a gradient
+A_KINK = 36  # numbers' worth: what a ReLU or a clamp that tips over does to a gradient
 
 _GIVEN = (Role.BATCH, Role.INPUT, Role.LOSS_GRADIENT, Role.OUTPUT_GRADIENT)
 _NEVER_BLAMED = (Role.INPUT, Role.OUTPUT_GRADIENT, Role.SCORES, Role.CHOICE)
@@ -124,7 +124,7 @@ class Judgement:
         inputs_agree = self._unlike.isdisjoint([forward, (*key, gap.phase)])
         if gap.phase in ("reduction", "update"):
             inputs_agree = call.module not in self._experts
-        is_small = gap.relative**2 * gap.size < A_KINK**2
+        is_small = gap.relative**2 * gap.size < A_KINK
         like_a_kink = gap.phase == "backward" and key in self._inexact and is_small
         # A fault shows at its first chance, and at every later one. A kink comes and goes.
         is_steady = call[:2] == (1, 0) and 2 * self._least[_tensor(gap)] > gap.relative
