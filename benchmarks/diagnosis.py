@@ -3,7 +3,10 @@
     python benchmarks/diagnosis.py [NAME ...]
 
 It needs the `cpu` environment, PyPI and Megatron-LM's history. An entry takes up to 15 minutes.
-With WORLD=solo the planted ones run on a GPU.
+The planted ones also run on a GPU. These are the lists that are scored there:
+
+    WORLD=solo    gradients-kept logits-kept nothing-memory debug-string finite-check nothing-time
+    WORLD=shared  logits-kept gradients-unscaled nothing-accuracy
 """
 
 import ast
