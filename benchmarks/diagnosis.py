@@ -123,7 +123,9 @@ def make_history(entry: Entry, case: Case, repository: Path, data: Path) -> set[
         for script in tree.glob("*.py"):
             shutil.copyfile(script, repository / script.name)
         if tree is trees[1] and not entry.since:
-            edit_harmlessly(repository, lines_run(versions.run(bad, "timing")), true_sites)
+            # A failure may come before enough has run. Its plant must then move no line.
+            runs_far = replace(bad, name="good", patches=()) if entry.on == "status" else bad
+            edit_harmlessly(repository, lines_run(versions.run(runs_far, "timing")), true_sites)
         git(repository, "add", "-A")
         git(repository, "commit", "-qm", tag)
         git(repository, "tag", tag)
