@@ -158,7 +158,7 @@ class Lab:
         for name, one in made.items():
             one.write(self.add(name, "profile", **where) / "trace.rank0.json")
 
-    def big(self, extra_mib, site=BIG_SITE, **where):
+    def big(self, extra_mib, site=BIG_SITE, leaks_mib=0, **where):
         """Snapshots of arms that each take this much more at the peak."""
         for name, extra in extra_mib.items():
             memory = Allocator()
@@ -168,6 +168,8 @@ class Lab:
                 blocks += [memory.alloc(extra * MIB, "mini/loop.py:main", site)] if extra else []
                 for block in blocks:
                     memory.free(block)
+                if leaks_mib:
+                    memory.alloc(leaks_mib * MIB, "mini/loop.py:log")
                 memory.optimizer_step()
             rank = Rank(0, 0, [], memory.allocated, memory.peak, memory.reserved, memory.reserved)
             folder = self.add(name, "snapshot", per_rank=[rank], steps=3, **where)

@@ -58,6 +58,10 @@ class Question:
         return None
 
     @property
+    def is_worse(self) -> bool:
+        return self.direction == "up"
+
+    @property
     def change(self) -> Share:
         raise NotImplementedError
 

@@ -87,6 +87,8 @@ def _effect(found: Culprit, proof: Proof, is_added: bool) -> str:
     if proof.change is None or proof.share is None:
         if proof.outcome == "shown" and found.on in _WITHOUT_A_SHARE:
             return _WITHOUT_A_SHARE[found.on][is_added]
+        if proof.outcome == "shown" and proof.share is not None:
+            return f"it {verb}s {proof.share:.0%} of the gap"
         return f"fresh runs do not show it to {verb} the gap"
     rounds = f" in {proof.rounds} rounds" * bool(proof.rounds)
     measured = f"{_QUANTITIES[found.on]} changes by {change_in_words(proof.change, proof.interval)}"

@@ -1,7 +1,7 @@
 """A stored answer of `stepdiff explain` in the report, and when the report seeks one by itself."""
 
 import pytest
-from lab import BIG_SITE, Lab, skip_drawing
+from lab import BIG_SITE, HELD_MIB, Lab, skip_drawing
 
 from stepdiff.case import parse_request
 from stepdiff.case.recipe import sides_digest
@@ -96,6 +96,15 @@ def test_the_report_searches_once_and_only_with_minutes(lab, asked):
 def test_no_gap_or_a_confirmed_cause_needs_no_search(lab, asked, mib):
     lab.big({"old": 0, **mib}, local=True)
     assert asked() == []
+
+
+def test_a_leak_under_the_same_peak_is_explained_and_is_the_headline(lab, asked):
+    lab.big({"old": 0}, local=True)
+    lab.big({"new": 0}, leaks_mib=HELD_MIB // 250, local=True)
+    assert "is the same" in headline(lab) and asked() == [("memory", 15)]
+    store(lab, verdict="It leaks.", undone=Proof(outcome="shown", share=1))
+    text = headline(lab)
+    assert SITE in text and "It leaks." in text and "it closes 100% of the gap" in text
 
 
 def test_a_candidate_that_fails_is_explained(lab, asked):

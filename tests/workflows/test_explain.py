@@ -131,6 +131,20 @@ def test_a_variable_that_changes_the_numbers_in_a_checkout(explain, upstream):
     assert git(repository, "status", "-s", "--ignored") == before
 
 
+def test_a_leak_that_has_not_yet_raised_the_peak(explain, upstream):
+    def under_a_high_peak(**edits):
+        files = source(check="torch.ones(10**7)", **edits)
+        return files | {CORE: files[CORE] + "HELD = torch.ones(10**6)\n"}
+
+    base = commit(upstream[0], under_a_high_peak())
+    commit(upstream[0], under_a_high_peak(keep=True, harmless=40))
+    found = explain(f'megatron = "{base}"', 'megatron = "main"', "--json")
+    assert 0 < found["comparison"]["memory"]["change"] < 0.01 and "may leak" in found["verdict"]
+    assert found["worse"] and found["confirmed"] and found["sites"] == [CONFIG]
+    assert found["closes"] == found["added"]["share"] == 1 and found["undone"]["change"] is None
+    assert "not the peak" in found["notes"][0]
+
+
 def test_nothing_is_blamed_if_the_candidate_is_no_worse(explain, upstream):
     base = commit(upstream[0], source(keep=True))
     commit(upstream[0], source(harmless=40))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from stepdiff.analyze.memory.holders import growing
 from stepdiff.analyze.side import Side
 from stepdiff.records.log import MemoryReading
+from stepdiff.records.run import Run
 from stepdiff.records.snapshot import Snapshot
 
 LEAKS_BEYOND = 0.005  # of what was allocated at first, over all the steps that were seen
@@ -68,14 +69,24 @@ def growth_of(side: Side) -> Growth | None:
     return found._replace(holder=path) if found and 2 * size > found.bytes_a_step > 0 else found
 
 
+def gain_a_step(run: Run) -> float:
+    """In bytes, on the rank that gains most, even if that is too little to be called a leak."""
+    curves = _step_by_step(rank.allocated_by_step for rank in run.per_rank)
+    return max([0, *map(_steady_rate, curves)])
+
+
 def _step_by_step(sizes: Iterable[Sequence[int]]) -> Iterator[Curve]:
     return (list(enumerate(steps, 1)) for steps in sizes if len(steps) > 2 and all(steps))
 
 
-def _growth(curve: Curve) -> Growth:
+def _steady_rate(curve: Curve) -> float:
     """A leak grows in every third of the run."""
     marks = [curve[at] for at in sorted({(len(curve) - 1) * third // 3 for third in range(4)})]
-    rate = min((y - x) / (later - step) for (step, x), (later, y) in pairwise(marks))
+    return min((y - x) / (later - step) for (step, x), (later, y) in pairwise(marks))
+
+
+def _growth(curve: Curve) -> Growth:
+    rate = _steady_rate(curve)
     falls = sum(y < x for (_, x), (_, y) in pairwise(curve))
     first, last = curve[0], curve[-1]
     leaks = rate * (last[0] - first[0]) > LEAKS_BEYOND * first[1]

@@ -25,7 +25,7 @@ from stepdiff.analyze.units import Scale, Share
 from stepdiff.megatron_facts.flags import TO_GET_A_SNAPSHOT, TO_GET_MEMORY
 from stepdiff.records.run import Status
 
-LEAKS_FASTER = 2  # times A's leak, if it has one too, fails the gate
+LEAKS_FASTER = 2  # times A's leak, if it has one too, is worse
 
 
 class MemoryQuestion(Question):
@@ -57,6 +57,15 @@ class MemoryQuestion(Question):
         if not self.difference:
             return None
         return "none" if abs(self.change) <= SAME_PEAK_WITHIN else "up" if self.gap > 0 else "down"
+
+    @property
+    def is_worse(self) -> bool:
+        return super().is_worse or self.leaks_more
+
+    @property
+    def leaks_more(self) -> bool:
+        a, b = self.peaks.growth
+        return bool(a and b and b.bytes_a_step > LEAKS_FASTER * a.bytes_a_step)
 
     @property
     def change(self) -> Share:
@@ -194,11 +203,7 @@ class MemoryQuestion(Question):
         if self.peaks.reserved_jump > limit:
             yield f"reserved memory is {self.peaks.reserved_jump:.1%} higher"
         a, b = self.peaks.growth
-        if (
-            b
-            and b.bytes_a_step > LEAKS_FASTER * (a.bytes_a_step if a else 0)
-            and (a or b.share > limit)
-        ):
+        if self.leaks_more or (not a and b and b.bytes_a_step and b.share > limit):
             yield f"memory leaks: {b}"
 
     def gate_doubts(self, limit: float) -> Iterator[str]:

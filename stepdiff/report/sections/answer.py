@@ -22,7 +22,7 @@ def answer(findings: Findings, told: list[Written], with_culprits: bool = False)
     case, sets = findings.case, findings.answering()
     lead = sets[0] if sets else None
     found = culprit.of_the_gap(findings) if with_culprits else None
-    if lead and (told or lead.ask().direction in ("none", "down")):
+    if lead and (told or (lead.ask().direction in ("none", "down") and not lead.ask().is_worse)):
         found = None
     others = culprit.folded(findings, but=found) if with_culprits else ()
     yield from map(Paragraph, _failed_sides(findings, lead))

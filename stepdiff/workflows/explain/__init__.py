@@ -32,7 +32,13 @@ from stepdiff.workflows.bisect.trials import RAN_ITS_CODE, status_in_search
 from stepdiff.workflows.explain.clock import TimeGauge
 from stepdiff.workflows.explain.differences import Differences
 from stepdiff.workflows.explain.edits import undoing_patch
-from stepdiff.workflows.explain.gauges import AccuracyGauge, Gauge, MemoryGauge, StatusGauge
+from stepdiff.workflows.explain.gauges import (
+    AccuracyGauge,
+    Gauge,
+    LeakGauge,
+    MemoryGauge,
+    StatusGauge,
+)
 from stepdiff.workflows.explain.search import MOST_PLACES, Search
 from stepdiff.workflows.measure import Selection, checked_plan, measure_plan
 
@@ -114,7 +120,7 @@ def _in_setting(arm: Arm, case: Case, job: Job) -> Arm:
 
 
 def _checked(gauge: Gauge) -> Gauge:
-    """If only the candidate fails, that is what has to be explained."""
+    """If only the candidate fails, or if it leaks, that is what has to be explained."""
     sides = gauge.check()
     for run in sides.a.runs + sides.b.runs:
         if (status := status_in_search(run)) not in RAN_ITS_CODE:
@@ -122,6 +128,10 @@ def _checked(gauge: Gauge) -> Gauge:
                 f"{run.case}: {run.arm}: {': '.join(filter(None, [status, run.error]))}"
             )
     failed = [run for run in sides.b.runs if not run.ok]
+    if gauge.on == "memory" and gauge.worse is False and not failed:
+        leak = LeakGauge(gauge.versions, *gauge.arms)
+        leak.check()
+        return leak if leak.worse else gauge
     if gauge.on == "status" or not failed or not all(run.ok for run in sides.a.runs):
         return gauge
     say(f"the candidate does not run ({failed[0].status}), so that is explained instead")
@@ -154,7 +164,7 @@ def _searched(gauge: Gauge, differences: Differences, cache: Path) -> Search:
 
 def _nothing_named(gauge: Gauge, case: Case, job: Job) -> Culprit:
     sides, runs = gauge.sides, gauge.shown
-    verdict = [*sides.status.verdict()] or [*sides.ask(gauge.on).verdict()][:1]
+    verdict = [*sides.status.verdict()] or gauge.verdict()
     if not verdict:
         verdict = ["Both sides run." if gauge.on == "status" else f"The runs show no {gauge.on}."]
     return Culprit(
@@ -162,6 +172,7 @@ def _nothing_named(gauge: Gauge, case: Case, job: Job) -> Culprit:
         on=gauge.on,
         worse=gauge.worse,
         verdict=" ".join(verdict),
+        notes=list(gauge.notes),
         trials=gauge.trials,
         runs=sorted({os.path.relpath(stored.folder, gauge.versions.folder) for stored in runs}),
         recipe=sides_digest(case, case.settings[job.setting.name]),
@@ -187,7 +198,7 @@ def _named(
         undone=search.undone,
         added=search.added,
         confirmed=search.is_confirmed,
-        notes=list(_notes(search, culprit.worse, is_late)),
+        notes=[*culprit.notes, *_notes(search, culprit.worse, is_late)],
         differences=len(differences.all),
         reached=search.reached,
         suspects=0 if search.has_a_culprit else len(named),

@@ -9,6 +9,8 @@ from msgspec.structs import replace
 
 from stepdiff.analyze.comparison import Comparison
 from stepdiff.analyze.ledger import Ledger
+from stepdiff.analyze.memory.leak import gain_a_step
+from stepdiff.analyze.memory.question import LEAKS_FASTER
 from stepdiff.analyze.side import side_of_runs
 from stepdiff.case import Arm
 from stepdiff.measure.progress import say
@@ -33,6 +35,7 @@ class Gauge:
     on: ClassVar[Measure]
     enough: ClassVar[float] = 0.1  # of the gap may be left when it counts as closed
     runs_of_a_proof: ClassVar[int] = 3
+    notes: ClassVar[tuple[str, ...]] = ()  # on how to read its proofs
 
     def __init__(self, versions: ArmVersions, a: Arm, b: Arm) -> None:
         self.versions, self.arms = versions, (a, b)
@@ -64,6 +67,9 @@ class Gauge:
     @property
     def worse(self) -> bool | None:
         return _WORSE.get(self.sides.ask(self.on).direction)
+
+    def verdict(self) -> list[str]:
+        return [*self.sides.ask(self.on).verdict()][:1]
 
     @property
     def is_worth_a_search(self) -> bool:
@@ -145,6 +151,10 @@ class StatusGauge(Gauge):
 class MemoryGauge(Gauge):
     on = "memory"
 
+    def verdict(self) -> list[str]:
+        """The peak is not all: another rank may have grown, or a side may leak."""
+        return [*self.sides.memory.verdict()]
+
     def left(self, arm: Arm) -> float | None:
         return 1.0 if self.run(arm).run.status == Status.OUT_OF_MEMORY else super().left(arm)
 
@@ -174,6 +184,36 @@ class MemoryGauge(Gauge):
         proof = super().prove(arm, onto)
         memory = self.compared(self.ends[onto], self.run(arm)).memory
         return replace(proof, change=float(memory.change) if memory.difference else None)
+
+
+class LeakGauge(MemoryGauge):
+    """For a candidate whose peak is no higher yet."""
+
+    notes = ("The gap is what each step leaves allocated, not the peak.",)
+
+    def check(self) -> Comparison:
+        """A snapshot's three steps hide a slow leak. On a GPU, a whole run has counters too."""
+        super().check()
+        a, b = (gain_a_step(stored.run) for stored in self.ends)
+        if b > LEAKS_FASTER * a and not self.worse and not self.ends[B].run.where.ratios_only:
+            whole = self.versions.together(self.arms, "timing")
+            self.shown += whole
+            x, y = (side_of_runs(self.arms[i].title, [self.ends[i], whole[i]]) for i in (A, B))
+            self.sides = Comparison(x, y, asked=self.on)
+        return self.sides
+
+    @property
+    def worse(self) -> bool:
+        return self._gained(self.ends[B]) > 0 and self.sides.memory.leaks_more
+
+    def _gained(self, stored: StoredRun) -> float:
+        return gain_a_step(stored.run) - gain_a_step(self.ends[A].run)
+
+    def _left_in(self, stored: StoredRun) -> float | None:
+        return max(self._gained(stored) / self._gained(self.ends[B]), 0)
+
+    def prove(self, arm: Arm, onto: int) -> Proof:
+        return replace(super().prove(arm, onto), change=None)
 
 
 def clues_in(ledger: Ledger | None) -> Clues:

@@ -44,7 +44,7 @@ def explain_if_open(
 def _worse(here: Findings) -> tuple[Measure, Evidence] | None:
     """What is worse, and in which runs."""
     for runs in here.answering()[:1]:
-        return (here.case.question, runs) if runs.ask().direction == "up" else None
+        return (here.case.question, runs) if runs.ask().is_worse else None
     for runs in here.evidence[:1]:
         if runs.set.failures(runs.candidate) and not runs.set.failures(runs.baseline):
             ran = runs.set.of(runs.candidate, "timing")
