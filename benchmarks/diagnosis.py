@@ -6,7 +6,7 @@ It needs the `cpu` environment, PyPI and Megatron-LM's history. An entry takes u
 The planted ones also run on a GPU. These are the lists that are scored there:
 
     WORLD=solo    gradients-kept logits-kept nothing-memory debug-string finite-check nothing-time
-    WORLD=shared  logits-kept gradients-unscaled nothing-accuracy
+    WORLD=shared  gradients-unscaled nothing-accuracy
 """
 
 import ast
