@@ -88,6 +88,20 @@ class Rank(Struct, omit_defaults=True):
     reserved_by_step: list[int] = []
 
 
+class Used(Struct, frozen=True, omit_defaults=True):
+    """A summary of what a run used. The full list names paths, so it stays on its machine."""
+
+    digest: str  # names that list
+    files: dict[str, str] = {}  # hashes of its code and configuration, by path from the script
+    unlike: list[str] = []  # earlier lists that `files` does not show to be in conflict with it
+
+    def agrees_with(self, other: "Used") -> bool:
+        """Whether all that both runs used was the same."""
+        if self.digest in other.unlike or other.digest in self.unlike:
+            return False
+        return all(other.files.get(name, own) == own for name, own in self.files.items())
+
+
 class Run(Struct, kw_only=True):
     format: int
     case: str
@@ -99,6 +113,7 @@ class Run(Struct, kw_only=True):
     status: Status
     error: str = ""  # the line that says why, unless the status is "ok"
     warnings: list[str] = []  # what a reader of its figures must know
+    disturbed: str = ""  # why its times give no verdict, such as a GPU that was in use
     setting: str = "full"
     devices: Devices | None = None
     peers: Peers | None = None
@@ -124,12 +139,18 @@ class Run(Struct, kw_only=True):
     into_round_s: float = 0.0  # when it ended, from the start of its round
     open_ended: bool = False  # its rounds were to go on until step time was decided
     fingerprint: str = ""  # equal for two runs that measure the same thing
+    used: Used | None = None
     per_rank: list[Rank] = []
     built: dict[str, str] = {}  # the fields of rank 0's configuration objects, by `Class.field`
 
     @property
     def ok(self) -> bool:
         return self.status == Status.OK
+
+    @property
+    def kind(self) -> str:
+        """Equal for two runs that were asked for the same and used the same."""
+        return self.fingerprint + (self.used.digest if self.used else "")
 
     @property
     def lacked_devices(self) -> bool:
