@@ -43,6 +43,8 @@ class Setting(Struct, frozen=True, kw_only=True):
     timed: tuple[str, ...] | None = None  # the only arms whose step time is measured here
     quick: tuple[str, ...] | None = None  # the only arms that depth quick runs here
     fallback: str | None = None  # the setting that runs instead, if this one cannot be fetched
+    # The Megatron versions that decide every arm's Bridge. Empty means those of the two sides.
+    bridge_serves: tuple[str, ...] = ()
 
 
 class Arm(Struct, frozen=True, kw_only=True):

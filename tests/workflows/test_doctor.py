@@ -19,6 +19,7 @@ from stepdiff.measure import machine
 from stepdiff.measure.checks import hardware
 from stepdiff.measure.environment import process_environment
 from stepdiff.measure.outcome import unlaunched_run
+from stepdiff.measure.planning import Selection
 from stepdiff.measure.sources import helpers
 from stepdiff.megatron_facts.bridge import IMPORTED_BY_TRAINING, PINNED_BRIDGE
 from stepdiff.workflows.measure import plan_case
@@ -171,8 +172,23 @@ def test_an_old_bridge_is_replaced_with_just_what_the_pinned_one_lacks(doctor, i
     assert doctor(BRIDGE, "", "--offline")[1] == []
 
     assert doctor(BRIDGE, "", "--version", "old")[0][0]["supplied_bridge"] == ""
-    assert "a difference may be Bridge's" in doctor(BRIDGE, "", "--baseline", "old")[1][0]
     assert "refused" in doctor(BRIDGE, "", "--bridge-version", "0.6.2")[1][0]
+
+
+def test_every_arm_gets_the_same_bridge(doctor, install, tmp_path):
+    install(megatron_bridge="0.6.2")
+    doctor(BRIDGE, '[arms.older]\nmegatron = "old"')
+    case = load_case(tmp_path / "cases/toy")
+    for arms in [(), ("older",)]:
+        (jobs,) = plan_case(Project(tmp_path), case, Request(), Selection(arms=arms))
+        assert {job.overlay.bridge and job.overlay.bridge.release for job in jobs} == {
+            PINNED_BRIDGE
+        }
+
+    sides = 'megatron = "old"\n[arms.newer]\nmegatron = "main"'
+    (stage,), (problem,) = doctor(BRIDGE, sides, "--baseline", "old")
+    assert "newer" not in stage["arms"] and not stage["supplied_bridge"]
+    assert re.match(r"not run: .*arm newer.* Bridge 0\.6\.2 imports .*--bridge-version", problem)
 
 
 def test_a_bridge_that_will_do_is_used_as_it_is(doctor, install):

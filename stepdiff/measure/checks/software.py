@@ -34,14 +34,19 @@ def missing_software(stage: Stage) -> Problem | None:
 
 
 def bridge_obstacle(job: Job) -> Problem | None:
-    if not (bridge := job.overlay.bridge):
-        return _lacking(unmet({BRIDGE_MODULE} & set(job.setting.needs)))
-    if is_older_than_pinned(bridge.release) and needs_pinned_bridge(job.overlay.folder):
+    if not job.overlay.bridge and BRIDGE_MODULE not in job.setting.needs:
+        return None
+    if is_older_than_pinned(bridge := _bridge_of(job)) and needs_pinned_bridge(job.overlay.folder):
         return Problem(
-            f"Bridge {bridge.release} imports what Megatron {job.overlay.megatron.requested} lacks",
-            f"Name {PINNED_BRIDGE} or later, or none.",
+            f"Bridge {bridge} imports what Megatron {job.overlay.megatron.requested} lacks",
+            f"Name {PINNED_BRIDGE} or later with --bridge-version, which every arm then gets.",
         )
-    return None
+    return None if job.overlay.bridge else _lacking(unmet([BRIDGE_MODULE]))
+
+
+def _bridge_of(job: Job) -> str:
+    installed = job.machine.software.get(BRIDGE.distribution, "")
+    return job.overlay.bridge.release if job.overlay.bridge else installed
 
 
 def _lacking(names: list[str]) -> Problem | None:
@@ -80,18 +85,8 @@ def _about_overlay(job: Job) -> Iterator[Problem]:
 
 
 def _about_bridge(jobs: Sequence[Job]) -> Iterator[Problem]:
-    installed = jobs[0].machine.software.get(BRIDGE.distribution, "")
-    bridges = {
-        job.arm.name: job.overlay.bridge.release if job.overlay.bridge else installed
-        for job in jobs
-    }
-    if len(releases := sorted(set(bridges.values()))) > 1:
-        yield Problem(
-            f"no one Bridge serves every arm, so they get {' and '.join(releases)},"
-            " and a difference may be Bridge's"
-        )
     for job in jobs:
-        bridge, folder = bridges[job.arm.name], job.overlay.folder
+        bridge, folder = _bridge_of(job), job.overlay.folder
         is_new = bridge and not is_older_than_pinned(bridge)
         if is_new and core_release(folder) and not needs_pinned_bridge(folder):
             yield Problem(

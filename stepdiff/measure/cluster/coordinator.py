@@ -15,6 +15,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from stepdiff.case import Project
 from stepdiff.measure.cluster import shared_store
 from stepdiff.measure.cluster.membership import Cluster, own_names
 from stepdiff.measure.cluster.shared_store import NodeLost, SharedStore
@@ -199,3 +200,7 @@ def _free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("", 0))
         return probe.getsockname()[1]
+
+
+def refusing_together(cluster: Cluster, _project: Project) -> contextlib.AbstractContextManager:
+    return shared_store.refusing_together(cluster)

@@ -7,20 +7,33 @@ from msgspec.structs import replace
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from stepdiff.case.model import Setting
+from stepdiff.case.model import Case, Setting
+from stepdiff.case.recipe import arm_megatron, runs_in
 from stepdiff.measure.installed import installed_version, installed_versions, unmet
-from stepdiff.measure.sources.fetch import Fetched, Sources
+from stepdiff.measure.sources.fetch import Fetched, Sources, scripts_ref
 from stepdiff.megatron_facts import bridge as facts
 from stepdiff.megatron_facts.layout import BRIDGE, BRIDGE_MODULE, MEGATRON
 
 
-def bridge_for(setting: Setting, megatron: Fetched | None, sources: Sources) -> Fetched | None:
-    """The one that the setting names, or the pinned one if this machine has none that will do."""
+def versions_served(case: Case, setting: Setting) -> tuple[str, ...]:
+    """Return the Megatron versions that decide which Bridge the setting's arms all get."""
+    arms = [arm for arm in case.arms.values() if runs_in(setting, arm)]
+    sides = [arm for arm in arms if arm.role in ("baseline", "candidate")] or arms
+    return setting.bridge_serves or tuple(arm_megatron(setting, arm) for arm in sides)
+
+
+def bridge_for(case: Case, setting: Setting, sources: Sources) -> Fetched | None:
+    """Return the Bridge that the setting names, or the pinned one if this machine's will not do.
+
+    The answer does not depend on the arm, as a difference between arms could then be Bridge's.
+    """
     if setting.bridge:
         return sources.fetch(BRIDGE, setting.bridge)
-    if BRIDGE_MODULE not in setting.needs or not megatron:
+    if BRIDGE_MODULE not in setting.needs or not _lacks_only_bridge(setting):
         return None
-    if not facts.needs_pinned_bridge(megatron.folder) or not _lacks_only_bridge(setting):
+    scripts_from = scripts_ref(case, setting)
+    served = (sources.fetch(MEGATRON, v, scripts_from) for v in versions_served(case, setting) if v)
+    if not any(facts.needs_pinned_bridge(megatron.folder) for megatron in served):
         return None
     pinned = sources.fetch(BRIDGE, facts.PINNED_BRIDGE)
     return replace(pinned, source=replace(pinned.source, requested=""))

@@ -11,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stepdiff.case import versions
+from stepdiff.case.model import IN_MEGATRON, Case, Setting
 from stepdiff.measure.folders import build_once
 from stepdiff.measure.progress import say
 from stepdiff.measure.sources.git_and_uv import (
@@ -209,6 +210,11 @@ class Sources:
             (folder / SOURCE_FILE).write_bytes(msgspec.json.encode(source))
 
         return build_once(self.cache / "sources" / digest(key), build)
+
+
+def scripts_ref(case: Case, setting: Setting) -> str | None:
+    """Return `scripts_from` for `Sources.fetch`: None unless the script is one of Megatron's."""
+    return case.entry_scripts if setting.script.startswith(IN_MEGATRON) else None
 
 
 def link_tree(source: Path, target: Path) -> None:

@@ -10,7 +10,7 @@ from stepdiff.case.model import IN_MEGATRON, Arm, Case, Setting
 from stepdiff.case.recipe import arm_megatron, patch_diff, patch_sha256
 from stepdiff.measure.folders import build_once
 from stepdiff.measure.sources.bridge import bridge_for, needs_of
-from stepdiff.measure.sources.fetch import Sources, link_tree
+from stepdiff.measure.sources.fetch import Sources, link_tree, scripts_ref
 from stepdiff.measure.sources.git_and_uv import already_applied, apply_diff
 from stepdiff.megatron_facts.layout import MEGATRON
 from stepdiff.records.digest import digest
@@ -47,9 +47,8 @@ def overlay_for(case: Case, setting: Setting, arm: Arm, sources: Sources) -> Ove
     wants_scripts = setting.script.startswith(IN_MEGATRON)
     if not version and (wants_scripts or arm.patches):
         raise InputError(f"{case.folder}: arm {arm.name} needs a `megatron` version in case.toml")
-    scripts_from = case.entry_scripts if wants_scripts else None
-    megatron = sources.fetch(MEGATRON, version, scripts_from) if version else None
-    bridge = bridge_for(setting, megatron, sources)
+    megatron = sources.fetch(MEGATRON, version, scripts_ref(case, setting)) if version else None
+    bridge = bridge_for(case, setting, sources)
     layers = [*needs_of(bridge, sources), bridge.folder] if bridge else []
     layers += [megatron.folder, *sources.helpers_for(megatron.folder)] if megatron else []
     layers += [sources.pinned(arm.pins)] if arm.pins else []
