@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from stepdiff.measure.sources.pip_settings import uv_variables
 from stepdiff.records.errors import InputError
 from stepdiff.records.secrets import redact_text
 
@@ -27,15 +28,15 @@ def git(folder: Path, *args: str | Path, stdin: bytes = b"") -> bytes:
 
 def install_without_dependencies(requirements: Sequence[str], target: Path) -> None:
     options = ["--quiet", "--no-deps", "--link-mode=copy", "--python", sys.executable]
-    environment = {"UV_SYSTEM_CERTS": "1"} | os.environ
-    call([_uv(), "pip", "install", *options, "--target", target, "--", *requirements], environment)
+    _uv_pip("install", *options, "--target", target, "--", *requirements)
+    for origin in target.glob("*.dist-info/direct_url.json"):  # the URL may hold credentials
+        origin.unlink()
 
 
 def newest_release(requirement: str) -> str:
     """The version that installing this requirement would give, from the user's own index."""
     options = ["--quiet", "--no-deps", "--no-header", "--no-annotate", "--python", sys.executable]
-    environment = {"UV_SYSTEM_CERTS": "1"} | os.environ
-    pinned = call([_uv(), "pip", "compile", *options, "-"], environment, requirement.encode())
+    pinned = _uv_pip("compile", *options, "-", stdin=requirement.encode())
     return pinned.decode().rpartition("==")[2].strip()
 
 
@@ -44,7 +45,6 @@ def resolve(
 ) -> dict[str, str]:
     """Versions for the requirements and all that they need: `preferred`, where that will do."""
     options = ["--quiet", "--no-header", "--no-annotate", "--python", sys.executable]
-    environment = {"UV_SYSTEM_CERTS": "1"} | os.environ
     with tempfile.TemporaryDirectory() as scratch:
         pins, overrides = Path(scratch, "pins.txt"), Path(scratch, "overrides.txt")
         # uv keeps to the versions that it finds in its output file.
@@ -52,8 +52,16 @@ def resolve(
         overrides.write_text("".join(f"{name}; sys_platform == 'never'\n" for name in without))
         files: list[str | Path] = ["--output-file", pins, "--override", overrides, "-"]
         wanted = "\n".join(requirements).encode()
-        call([_uv(), "pip", "compile", *options, *files], environment, wanted)
+        _uv_pip("compile", *options, *files, stdin=wanted)
         return dict(line.split("==") for line in pins.read_text().split() if "==" in line)
+
+
+def _uv_pip(*args: str | Path, stdin: bytes = b"") -> bytes:
+    try:
+        environment = {"UV_SYSTEM_CERTS": "1"} | os.environ | uv_variables()
+    except ValueError as error:
+        raise InputError(str(error)) from error
+    return call([_uv(), "pip", *args], environment, stdin)
 
 
 def _uv() -> str:

@@ -1,0 +1,1 @@
+../stepdiff/measure/sources/pip_settings.py
