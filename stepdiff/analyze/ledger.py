@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from stepdiff.analyze.units import Kind
 from stepdiff.records.site import Site
-from stepdiff.records.trace import STAND_INS
+from stepdiff.records.trace import STAND_IN_ROWS
 
 REMAINDER = Site("(remainder)")
 
@@ -72,7 +72,7 @@ class Ledger(Generic[R]):
         rows = self.rows if sign > 0 else self.rows[::-1]
         rows = sorted(rows, key=lambda row: -row.growth * sign)
         moved = (row for row in rows if row.growth * sign > 0 and not row.noise)
-        return [row for row in moved if row.site not in (REMAINDER, STAND_INS)]
+        return [row for row in moved if row.site not in (REMAINDER, *STAND_IN_ROWS.values())]
 
     def largest(self, count: int) -> list[Row]:
         """The rows that changed most either way, then any others as the remainder."""
