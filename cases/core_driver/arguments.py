@@ -50,6 +50,7 @@ EXPERTS: dict[str, Any] = {
     "moe-router-dtype": str,
     "moe-aux-loss-coeff": 0.0,
     "moe-token-dispatcher-type": "allgather",
+    "moe-flex-dispatcher-backend": "deepep",
     "expert-model-parallel-size": 1,
 }
 SHARDING: dict[str, Any] = {
@@ -112,6 +113,8 @@ def parse_arguments(argv: list[str] | None = None) -> argparse.Namespace:
         args.megatron_fsdp_version = 1
         args.data_parallel_sharding_strategy = args.outer_dp_sharding_strategy = "no_shard"
         args.num_distributed_optimizer_instances = 1
+    if args.megatron_fsdp_version != 2:  # only v2 can give experts a mesh of their own
+        args.expert_num_distributed_optimizer_instances = None
     args.use_distributed_optimizer = args.megatron_fsdp_version != 2
     return args
 
