@@ -117,6 +117,11 @@ def conclude(launch: Launch, round_id: int, hosts: Collection[str] = ()) -> Run:
 def _doubts(run: Run, job: Job) -> Iterator[str]:
     if run.ok and run.steps < job.steps:
         yield f"The script ended after {run.steps} of the {job.steps} steps that were asked for."
+    if reruns := max((rank.counts.get("reruns", 0) for rank in run.per_rank), default=0):
+        yield (
+            f"{reruns} of {run.steps} steps overflowed the experts' token budget, and were run"
+            " twice."
+        )
     processes = job.machine.processes_of(job.world)
     if job.needs_quiet and run.hardware.cores < processes:
         cores = f"{run.hardware.cores} core{'s' * (run.hardware.cores > 1)}"

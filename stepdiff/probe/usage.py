@@ -4,6 +4,9 @@ Each is written once, at its first use, so a run that is killed has told what it
 and a data loader's workers need no ending of their own. measure/inputs.py reads the list.
 """
 
+# pathlib would cost several times as much for each of the thousands of paths.
+# ruff: noqa: PTH100, PTH116, PTH117, PTH118, PTH123
+
 import contextlib
 import importlib.util
 import json

@@ -86,6 +86,7 @@ class Rank(Struct, omit_defaults=True):
     allocated_by_step: list[int] = []  # as each step ends, from step 1
     peak_by_step: list[int] = []
     reserved_by_step: list[int] = []
+    counts: dict[str, int] = {}  # of events inside Megatron, up to the last step
 
 
 class Used(Struct, frozen=True, omit_defaults=True):
