@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 
+from stepdiff.probe.megatron_parts import foreign_parts
 from stepdiff.probe.plan import Plan
 
 _DISTRIBUTIONS = {
@@ -64,7 +65,7 @@ def imported_from_elsewhere(plan: Plan) -> list[str]:
     packages = [*overlay.glob("*/__init__.py"), *overlay.glob("megatron/*/__init__.py")]
     names = [".".join(package.parent.relative_to(overlay).parts) for package in packages]
     files = {name: getattr(sys.modules.get(name), "__file__", None) for name in names}
-    return [
+    return foreign_parts(plan) + [
         f"{name} was imported from {file}"
         for name, file in files.items()
         if file and not Path(file).resolve().is_relative_to(overlay)

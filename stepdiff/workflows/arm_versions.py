@@ -15,6 +15,7 @@ from stepdiff.case.recipe import runs_in
 from stepdiff.measure.backlog import Backlog
 from stepdiff.measure.jobs import Job
 from stepdiff.measure.reuse import runs_of, set_aside
+from stepdiff.measure.sources.bridge import versions_served
 from stepdiff.measure.sources.history import Revision
 from stepdiff.records.bisection import FOLDER, Measure
 from stepdiff.records.errors import InputError
@@ -175,7 +176,14 @@ class ArmVersions:
             self._case,
             arms={arm.name: arm for arm in arms},
             settings={
-                name: replace(setting, arms=None, timed=None, quick=None, megatron=None)
+                name: replace(
+                    setting,
+                    arms=None,
+                    timed=None,
+                    quick=None,
+                    megatron=None,
+                    bridge_serves=versions_served(self._case, setting),
+                )
                 for name, setting in self._case.settings.items()
             },
         )

@@ -12,9 +12,8 @@ from msgspec.structs import replace
 from stepdiff.case import Case, Project, Request
 from stepdiff.measure.backlog import Backlog
 from stepdiff.measure.checks.problem import Problem
-from stepdiff.measure.cluster.coordinator import Coordinator, coordinator_for
+from stepdiff.measure.cluster.coordinator import Coordinator, coordinator_for, refusing_together
 from stepdiff.measure.cluster.membership import cluster_from
-from stepdiff.measure.cluster.shared_store import refusing_together
 from stepdiff.measure.estimate import duration_words
 from stepdiff.measure.jobs import Job
 from stepdiff.measure.machine import this_machine
@@ -66,7 +65,7 @@ def measure_case(project: Project, case: Case, request: Request) -> Measured:
         return Measured()
     cluster = cluster_from(os.environ)
     if cluster.node:
-        with refusing_together(cluster):
+        with refusing_together(cluster, project):
             raise InputError("only node 0 writes the report; start `stepdiff run` on the others")
     try:
         plan = checked_plan(project, case, request)
@@ -86,7 +85,7 @@ def checked_plan(
 ) -> CasePlan:
     """What `stepdiff doctor` finds. All that can be refused is, before anything starts."""
     machine = this_machine()
-    with refusing_together(machine.cluster):
+    with refusing_together(machine.cluster, project):
         return _accepted(make_plan(project, case, request, selection, machine), case)
 
 
