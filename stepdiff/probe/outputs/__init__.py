@@ -1,0 +1,14 @@
+"""Keeps a run away from the user's real checkpoints, logs and trackers."""
+
+from pathlib import Path
+
+from stepdiff.probe.outputs import checkpoints, settings, trackers
+from stepdiff.probe.outputs.scratch import Scratch
+from stepdiff.probe.plan import Plan
+
+
+def install(plan: Plan) -> None:
+    scratch = Scratch(Path(plan.folder))
+    settings.install(scratch)
+    trackers.install(scratch)
+    checkpoints.install(scratch)
