@@ -1,14 +1,15 @@
 """Keeps a run away from the user's real checkpoints, logs and trackers."""
 
+import os
 from pathlib import Path
 
 from stepdiff.probe.outputs import checkpoints, settings, trackers
-from stepdiff.probe.outputs.scratch import Scratch
+from stepdiff.probe.outputs.scratch import SCRATCH_IN, Scratch
 from stepdiff.probe.plan import Plan
 
 
 def install(plan: Plan) -> None:
-    scratch = Scratch(Path(plan.folder))
+    scratch = Scratch(Path(os.environ.get(SCRATCH_IN, plan.folder)))
     settings.install(scratch)
     trackers.install(scratch)
     checkpoints.install(scratch)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 SCRATCH = "scratch"  # in the run's folder, and shared by its ranks
+SCRATCH_IN = "STEPDIFF_SCRATCH_IN"  # tells the other nodes the folder of node 0
 STOPPED = "stopped before the script could"
 _REDIRECTED, _SWITCHED_OFF, _REFUSED = ".redirected", ".switched-off", ".refused"
 _SENTENCES = {
