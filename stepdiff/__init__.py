@@ -75,4 +75,6 @@ def _as_printed(content: dict[str, Any]) -> dict[str, Any]:
     """Through JSON, so that no internal record reaches the caller and NaN becomes None."""
     import msgspec
 
-    return msgspec.json.decode(msgspec.json.encode(content))
+    from stepdiff.records.secrets import redact
+
+    return msgspec.json.decode(msgspec.json.encode(redact(content)))

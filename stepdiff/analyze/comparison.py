@@ -16,7 +16,6 @@ from stepdiff.analyze.status.question import StatusQuestion
 from stepdiff.analyze.time.question import TimeQuestion
 from stepdiff.analyze.timers import TimersQuestion
 from stepdiff.megatron_facts.flags import TO_GET_ARGUMENTS
-from stepdiff.records.secrets import redact_text
 
 Q = TypeVar("Q", bound=Question)
 
@@ -77,13 +76,12 @@ class Comparison:
 
     @cached_property
     def caveats(self) -> list[Caveat]:
-        found = [
+        return [
             *map(Caveat, unlike_sides(self.a, self.b)),
             *(caveat for question in self.questions for caveat in question.caveats()),
             *about_each_side(self.a, self.b),
             *(Caveat(text) for q in self.with_ledgers if q.ledger for text in q.ledger.warnings),
         ]
-        return [caveat._replace(text=redact_text(caveat.text)) for caveat in found]
 
     def to_collect(self) -> list[str]:
         """For someone's own files, with flags in code spans. A case collects by itself."""

@@ -1,4 +1,4 @@
-"""The arguments and versions that differ between two sides. No secret passes through here."""
+"""The arguments and versions that differ between two sides."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,7 @@ from msgspec import Struct
 from stepdiff.analyze.series import Series
 from stepdiff.records.launch import LaunchScript, Value, parse_flags
 from stepdiff.records.run import Run, Source
-from stepdiff.records.secrets import REDACTED, is_secret_name, redact_text, redact_value
+from stepdiff.records.secrets import REDACTED, could_be, learn, redact_setting
 
 # `resolved` is Megatron's own list, with defaults; `given` is a command line; `built` has the
 # fields of the process's configuration objects.
@@ -34,7 +34,7 @@ def settings_of(side: Sequence[Series], launches: Sequence[LaunchScript] = ()) -
 
     def add(origin: SettingSource, values: Mapping[str, Value]) -> None:
         if values and origin not in found:
-            found[origin] = without_secrets(values)
+            found[origin] = dict(values)
 
     for series in sorted(side, key=lambda series: not len(series.step_ms)):
         run = series.run
@@ -44,17 +44,18 @@ def settings_of(side: Sequence[Series], launches: Sequence[LaunchScript] = ()) -
         add("observed", {**series.log.facts, **(_observed(run) if run else {})})
         if run and (run.args or run.command):
             given = run.args if run.args or run.script else run.command
-            found.setdefault("given", without_secrets(parse_flags(given)))
-            found.setdefault("environment", without_secrets({**run.environment, **run.env}))
+            found.setdefault("given", parse_flags(given))
+            found.setdefault("environment", {**run.environment, **run.env})
     for launch in launches:
         if launch.form == "command" or launch.configured:  # or else it only lists packages
-            found.setdefault("given", without_secrets(launch.configured | launch.arguments))
-            found.setdefault("environment", without_secrets(launch.environment))
+            found.setdefault("given", launch.configured | launch.arguments)
+            found.setdefault("environment", dict(launch.environment))
         if launch.versions:
             printed = found.get("version", {})
-            found["version"] = without_secrets(launch.versions) | printed
+            found["version"] = {**launch.versions, **printed}
         sizes = {canonical(name): value for name, value in launch.launcher.items()}
         add("observed", {n: sizes[n] for n in ("nnodes", "nproc_per_node") if n in sizes})
+    learn(found, [launch.exported for launch in launches])
     return found
 
 
@@ -80,6 +81,18 @@ def config_difference(a: Settings, b: Settings) -> list[ConfigRow] | None:
     return list(rows.values()) if rows or comparable else None
 
 
+def not_compared(a: Settings, b: Settings) -> list[str]:
+    """The names whose values may differ where a stored run has only `(redacted)`."""
+    return sorted(
+        {
+            name
+            for origin in a.keys() & b.keys()
+            for name in a[origin].keys() & b[origin].keys()
+            if _may_be_the_same_secret(a[origin][name], b[origin][name])
+        }
+    )
+
+
 def setting(settings: Settings, name: str) -> Value | None:
     """One setting by its canonical name, from the most reliable origin that has it."""
     origins: tuple[SettingSource, ...] = ("version", "resolved", "observed", "given", "environment")
@@ -94,23 +107,9 @@ def canonical(name: str) -> str:
     return name.replace("-", "_")
 
 
-def without_secrets(values: Mapping[str, Value]) -> dict[str, Value]:
-    return {redact_text(name): _without_secret(name, value) for name, value in values.items()}
-
-
 def same_value(a: Value | None, b: Value | None) -> bool:
     """3e-4 is 0.0003, and a script's `--data-path x` is a log's ['x']."""
     return a == b or _comparable(a) == _comparable(b)
-
-
-def _without_secret(name: str, value: Value) -> Value:
-    if isinstance(value, bool) or value in ("None", "True", "False", ""):
-        return value
-    if is_secret_name(name):
-        return REDACTED
-    if isinstance(value, list):
-        return [redact_value(word) for word in value]
-    return redact_value(value)
 
 
 def _rows(
@@ -119,13 +118,21 @@ def _rows(
     names = {canonical(name): name for name in (*b, *a)}
     x, y = ({canonical(name): value for name, value in side.items()} for side in (a, b))
     return [
-        ConfigRow(names[key], x.get(key), y.get(key), origin)
+        # Only now, so that two values which differ in a secret alone still make a row.
+        ConfigRow(
+            names[key], redact_setting(key, x.get(key)), redact_setting(key, y.get(key)), origin
+        )
         for key in sorted(names)
         if (with_missing or (key in x and key in y))
         and not (
             x.get(key) == y.get(key) if origin == "version" else same_value(x.get(key), y.get(key))
         )
+        and not _may_be_the_same_secret(x.get(key), y.get(key))
     ]
+
+
+def _may_be_the_same_secret(a: Value | None, b: Value | None) -> bool:
+    return any(REDACTED in str(one) and could_be(one, other) for one, other in ((a, b), (b, a)))
 
 
 def _comparable(value: Value | None) -> list[float | str] | None:

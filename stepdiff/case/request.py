@@ -13,6 +13,7 @@ from stepdiff.case.project import Project
 from stepdiff.case.versions import anchored
 from stepdiff.megatron_facts.layout import BRIDGE_MODULE
 from stepdiff.records.errors import InputError
+from stepdiff.records.secrets import learn
 
 WorldChoice = Literal["auto", "node", "shared", "solo", "cpu", "recorded"]
 MAX_ROUNDS = 1000
@@ -50,6 +51,7 @@ class NotText(InputError):
 
 def parse_request(**raw: Any) -> Request:
     """Take values as papermill or a shell hands them over, and refuse a wrong one in one line."""
+    learn(raw)
     allowed = Request.__struct_fields__
     if unknown := [name for name in raw if name not in allowed]:
         raise InputError(f"unknown parameter {unknown[0]}; allowed: {', '.join(allowed)}")

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, get_args
 import msgspec
 
 from stepdiff.records.errors import InputError
+from stepdiff.records.secrets import learn
 
 MAX_BYTES = 2**20
 
@@ -27,6 +28,7 @@ def read_toml(path: Path, shape: type[T]) -> T:
         raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from error
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"{path}: not valid TOML: {error}") from error
+    learn(table)
     if mistake := next(_mistakes(table, shape, ""), None):
         raise InputError(f"{path}: {mistake}")
     return msgspec.convert(table, shape)

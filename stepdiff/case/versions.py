@@ -7,7 +7,7 @@ from pathlib import Path
 from stepdiff.megatron_facts.layout import PACKAGE_FOLDERS
 from stepdiff.records.digest import digest_files
 from stepdiff.records.errors import InputError
-from stepdiff.records.secrets import redact_text
+from stepdiff.records.secrets import redact
 
 _RELEASE = re.compile(r"\d+\.\d+(\.\d+)*((rc|a|b|\.post|\.dev)\d+)?")
 
@@ -33,6 +33,8 @@ def anchored(version: str, folder: Path) -> str:
 def split_url(version: str) -> tuple[str, str]:
     """The repository, or "" for upstream's, and the ref."""
     url, _, ref = version.rpartition("@")
+    if re.fullmatch(r"[\w+]+://[^/]*", url):  # that @ ends the URL's credentials
+        raise InputError(f"{version}: a URL needs @REF after it, such as @main")
     return url, ref
 
 
@@ -62,4 +64,4 @@ def public_name(version: str) -> str:
     url, ref = split_url(version)
     if url.startswith(("/", "file:")):
         return f"{Path(url).name}@{ref}"
-    return redact_text(version)
+    return f"{redact(url)}@{ref}" if url else redact(version)

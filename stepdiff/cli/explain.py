@@ -53,8 +53,7 @@ def run(arguments: Namespace) -> int:
     found = explain_case(project, case, inquiry, request, data)
     culprit = found.culprit
     if arguments.archive:
-        paths = filter(None, [*(stored.folder for stored in found.runs), found.record, found.patch])
-        pack({path: path.relative_to(data).as_posix() for path in paths}, arguments.archive)
+        pack({path: path.relative_to(data).as_posix() for path in found.stored}, arguments.archive)
     if arguments.json:
         settings = ((one.kind == "pin" and one.b) or one.name for one in culprit.settings)
         in_short = {

@@ -1,4 +1,4 @@
-"""Writing to stdout, whatever it is."""
+"""Writes to stdout and stderr, whatever they are, and through the gate for secrets."""
 
 import os
 import sys
@@ -7,12 +7,13 @@ from contextlib import contextmanager, suppress
 from typing import Any, TextIO
 
 from stepdiff.records.errors import InputError
+from stepdiff.records.secrets import redact
 
 
 def print_text(text: str) -> None:
     with _stdout() as stream:
         encoding = stream.encoding or "utf-8"
-        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+        print(redact(text).encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 def print_json(content: Any) -> None:
@@ -21,7 +22,7 @@ def print_json(content: Any) -> None:
 
     with _stdout() as stream:
         stream.flush()
-        stream.buffer.write(msgspec.json.encode(content))
+        stream.buffer.write(msgspec.json.encode(redact(content)))
         stream.buffer.write(b"\n")
         stream.buffer.flush()
 
@@ -31,7 +32,7 @@ def print_note(text: str) -> None:
     with suppress(OSError):
         if sys.stderr:
             with _discarding_on_error(sys.stderr):
-                print(f"stepdiff: {text}", file=sys.stderr, flush=True)
+                print(f"stepdiff: {redact(text)}", file=sys.stderr, flush=True)
 
 
 @contextmanager

@@ -1,12 +1,14 @@
 """Runs as one file, to bring them back from another machine."""
 
 import tarfile
+import tempfile
 import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import StoredRun
+from stepdiff.records.secret_files import copy_without_secrets
 from stepdiff.records.stored import written_whole
 
 MAX_UNPACKED_BYTES = 64 * 2**30
@@ -21,7 +23,8 @@ def pack(names: Mapping[Path, str], archive: Path) -> None:
     try:
         with written_whole(archive) as unfinished, tarfile.open(unfinished, "w:gz") as tar:
             for path, name in names.items():
-                tar.add(path, name, filter=_anonymous)
+                for file in sorted([path, *path.rglob("*")]):
+                    _add(tar, file, Path(name, file.relative_to(path)).as_posix())
     except OSError as error:
         raise InputError(f"{archive}: {error.strerror}") from error
 
@@ -37,6 +40,15 @@ def unpack_runs(archive: Path, folder: Path) -> None:
     except (tarfile.TarError, EOFError, OSError, zlib.error) as error:
         cause = str(error).partition("\n")[0]
         raise InputError(f"{archive}: not a whole archive of runs ({cause})") from error
+
+
+def _add(tar: tarfile.TarFile, path: Path, name: str) -> None:
+    """An earlier stepdiff may have stored a secret in a run that is now reused."""
+    with tempfile.TemporaryDirectory() as scratch:
+        if path.is_file():
+            copy_without_secrets(path, clean := Path(scratch, path.name))
+            path = clean
+        tar.add(path, name, recursive=False, filter=_anonymous)
 
 
 def _anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:

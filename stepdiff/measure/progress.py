@@ -5,11 +5,13 @@ import sys
 
 from tqdm import tqdm
 
+from stepdiff.records.secrets import redact
+
 _FORMAT = "{desc} [{n}/{total}, about {remaining} left]"
 
 
 def say(message: str) -> None:
-    print(f"stepdiff: {message}", file=sys.__stderr__, flush=True)
+    print(f"stepdiff: {redact(message)}", file=sys.__stderr__, flush=True)
 
 
 def progress_bar(title: str, total: int) -> tqdm:

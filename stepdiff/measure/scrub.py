@@ -11,7 +11,8 @@ from pathlib import Path
 
 import stepdiff
 from stepdiff.measure.jobs import Job
-from stepdiff.records.secrets import is_secret_name, redact_text, secrets_in_args
+from stepdiff.records.secret_files import mask_recording, rewrite_log
+from stepdiff.records.secrets import learn, redact
 
 _INSTALL_PREFIX = re.compile(r"(?<![\w.>-])/(?:[\w.@+-]+/){0,30}(?:site|dist)-packages/")
 # These name nobody, and occur in ordinary text.
@@ -22,10 +23,7 @@ class Scrubber:
     def __init__(self, job: Job, run_folder: Path, hosts: Collection[str] = ()) -> None:
         """A node's log also names the `hosts` that it talked to."""
         variables = dict(os.environ) | job.env
-        secrets = [value for name, value in variables.items() if is_secret_name(name)]
-        # A log is scrubbed line by line, and one secret may be the start of another.
-        lines = "\n".join([*secrets, *secrets_in_args(job.args)]).splitlines()
-        self._secrets = sorted(lines, key=len, reverse=True)
+        learn(job.env, job.args)
         search_path = variables.get("PYTHONPATH", "").split(os.pathsep)
         project = job.case.folder.parents[1]
         users = {job.script.parent: "<script>", job.workdir: "<workdir>"}
@@ -49,14 +47,16 @@ class Scrubber:
         self._pattern = re.compile(rf"(?<![\w-])({'|'.join(map(re.escape, longest_first))})(?!\w)")
 
     def __call__(self, text: str) -> str:
-        text = _INSTALL_PREFIX.sub("<site>/", redact_text(text, self._secrets))
+        text = _INSTALL_PREFIX.sub("<site>/", redact(text))
         return self._pattern.sub(lambda found: self._names[found[1]], text)
 
     def rewrite(self, log: Path) -> None:
+        """The log, and the recordings beside it, of which only the secrets are taken out."""
         raw = log.rename(log.with_suffix(".raw"))
-        with raw.open("rb") as lines, log.open("w", encoding="utf-8") as clean:
-            clean.writelines(self(line.decode(errors="replace")) for line in lines)
+        rewrite_log(raw, log, self)
         raw.unlink()
+        for recording in log.parent.glob("*.rank*"):
+            mask_recording(recording, is_packed=recording.suffix == ".gz")
 
 
 def _user() -> str:

@@ -16,6 +16,7 @@ from stepdiff.read.trace import read_trace
 from stepdiff.records.errors import InputError, KindNotRead
 from stepdiff.records.launch import SHELL_SUFFIXES, YAML_SUFFIXES, LaunchScript
 from stepdiff.records.log import Log
+from stepdiff.records.secrets import learn
 from stepdiff.records.snapshot import Snapshot
 from stepdiff.records.trace import Trace
 
@@ -80,6 +81,7 @@ def read_log_or_launch(path: Path, folder: Path | None = None) -> Log | LaunchSc
     """
     log = scan_log(path)
     head = read_head(path)
+    learn(decoded(head), log.arguments)  # a job often prints its environment first
     has_lines = len(log.iteration) or log.memory
     if log.arguments or (has_lines and not (b"#" in head and len(head) < BUFFER_BYTES)):
         return log

@@ -10,6 +10,7 @@ from typing import TextIO
 from charset_normalizer import from_bytes
 
 from stepdiff.read.files import MAX_BYTES, open_binary, read_head
+from stepdiff.records.secrets import learn
 
 FIRST_BLOCK_BYTES = 4096
 MAX_SETTINGS_BYTES = 2**18  # of a launch script, a configuration or a list of packages
@@ -37,7 +38,8 @@ def open_text(path: Path, limit: int = MAX_BYTES) -> Iterator[TextIO]:
 
 def settings_text(path: Path) -> str:
     with open_text(path, MAX_SETTINGS_BYTES) as stream:
-        return unpasted(stream.read())
+        learn(text := unpasted(stream.read()))
+    return text
 
 
 def unpasted(text: str) -> str:

@@ -1,17 +1,21 @@
 """What `stepdiff explain` found. Of upstream's code it holds only the patch that undoes it."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from stepdiff.records.bisection import Measure, Version
 from stepdiff.records.run import Hardware, Run
+from stepdiff.records.secrets import holds_secret
 from stepdiff.records.stored import FORMAT, load_record, save_record, written_whole
 from stepdiff.records.world import World
 
 FOLDER = "explain"  # inside a case's data: NAME.json and NAME.patch. Its runs lie with bisect's.
+WITHHELD = "The patch that undoes it holds a secret, so it is neither shown nor kept."
 
 
 class Changed(Struct, frozen=True):
@@ -76,7 +80,16 @@ def culprit_files(case_data: Path) -> list[Path]:
 
 
 def load_culprit(path: Path) -> Culprit:
-    return load_record(path, Culprit, "answer", "Delete it, and run `stepdiff explain` again.")
+    """An earlier stepdiff may have stored a patch that holds a secret."""
+    culprit = load_record(path, Culprit, "answer", "Delete it, and run `stepdiff explain` again.")
+    patch = patch_beside(path)
+    if culprit.diff and patch.is_file() and holds_secret(patch.read_text("utf-8", "replace")):
+        return without_patch(culprit)
+    return culprit
+
+
+def without_patch(culprit: Culprit) -> Culprit:
+    return replace(culprit, diff="", notes=[*culprit.notes, WITHHELD])
 
 
 def patch_beside(record: Path) -> Path:
@@ -84,9 +97,21 @@ def patch_beside(record: Path) -> Path:
 
 
 def save_culprit(culprit: Culprit, path: Path, patch: bytes) -> None:
-    if patch:
+    """The patch is stored only if the record shows it."""
+    if culprit.diff:
         with written_whole(patch_beside(path)) as unfinished:
             unfinished.write_bytes(patch)
     else:
         patch_beside(path).unlink(missing_ok=True)
     save_record(culprit, path)
+
+
+def save_private_patch(patch: bytes, cache: Path, name: str) -> Path:
+    """For this user alone, in a folder that git ignores and that nothing keeps or packs."""
+    folder = cache / f"private-{os.getuid()}"
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    (folder / ".gitignore").write_text("*\n")
+    with written_whole(file := folder / f"{name}.patch") as unfinished:
+        unfinished.touch(mode=0o600)
+        unfinished.write_bytes(patch)
+    return file

@@ -1,84 +1,237 @@
-"""Keeps tokens and keys out of everything that is stored or shown."""
+"""The gate through which everything passes that is stored or shown.
 
+`redact` hides what secret_patterns.py recognises, and every value that this process knows to be a
+secret: those of the environment, and those that it has met in any input. Whatever reads an input
+calls `learn`, so that the value of WANDB_API_KEY is hidden under `--login` too.
+"""
+
+import functools
+import json
+import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+from urllib.parse import quote, unquote
 
-REDACTED = "(redacted)"
-_SHORTEST_SECRET = 6  # replacing a shorter value everywhere would mangle ordinary text
-
-# Megatron has many harmless names such as moe_token_dispatcher_type, eod_token and data_key.
-_SECRET_NAME = re.compile(
-    r"(secret|passw(or)?d|passphrase|credentials?|authorization)(_|$)|apikey$"
-    r"|(api|access|private|secret|auth|license|account|wandb|ssh)_key(_id)?$"
-    r"|(^|_)(pat|auth)$"
-    r"|(^|(?<!eod)(?<!eos)(?<!bos)(?<!pad)(?<!unk)(?<!sep)(?<!cls)(?<!mask)(?<!per)_)token$"
+from stepdiff.records.secret_patterns import (
+    REDACTED,
+    TOKEN_FORMATS,
+    URL_CREDENTIALS,
+    find_secrets,
+    is_secret,
+    is_secret_name,
 )
-_SECRET_TEXT = re.compile(
-    r"\b(hf_[A-Za-z0-9]{20,}|gh[pousr]_[A-Za-z0-9]{20,}|github_pat_\w{20,}|glpat-[\w-]{16,}"
-    r"|sk-[\w-]{20,}|nvapi-[\w-]{20,}|AKIA[A-Z0-9]{16}|xox[abprs]-[\w-]{10,})"
-    r"|(?<=://)[^/\s@]{1,200}(?=@)"
-)
-_NESTED_SECRET = re.compile(
-    r"""(?<![\w.-])([\w.-]{1,100})(["']?\s{0,3}[:=]\s{0,3}["']?(?:Bearer |Basic )?)"""
-    r"""([^\s"',;&)}]+)"""
-)
-_NESTED_FLAG = re.compile(r"""(?<![\w-])(--[\w.-]{1,100})(["']?,?\s{1,3}["']?)(?!--)([^\s"',]+)""")
+from stepdiff.records.vocabulary import is_common_word
+
+__all__ = [
+    *("REDACTED", "could_be", "holds_secret", "is_secret_name", "learn", "masked", "redact"),
+    *("redact_setting", "without_credentials"),
+]
+
+T = TypeVar("T")
+
+# Replacing a short value or a plain number everywhere would mangle ordinary text.
+_SHORTEST_KNOWN = 6
+_NUMBER = re.compile(r"[\d.,:+-]{1,11}")
+_LONGEST_CACHED = 1000
+_NO_TEXT = {int, float, bool, type(None)}
+
+_known: set[str] = set()
+_environment: dict[str, str] = {}  # as it was last searched
 
 
-def is_secret_name(name: str) -> bool:
-    """For a flag, a variable or a dotted configuration key."""
-    if name.isupper() and name.endswith("_KEY"):
-        return True
-    return bool(_SECRET_NAME.search(re.sub(r"[-.]", "_", name.lower()).strip("_")))
+def learn(*inputs: object) -> None:
+    """Remember the secrets in these texts, lists of words, mappings and records."""
+    if (variables := dict(os.environ)) != _environment:
+        _environment.clear()
+        _environment.update(variables)
+        inputs = (*inputs, variables)
+    for one in inputs:
+        _walk(one, _learn_text, _learn_value)
 
 
-def redact_text(text: str, known_secrets: Iterable[str] = ()) -> str:
-    """Hide the given values, well-known token formats and the credentials in URLs."""
-    for secret in known_secrets:
-        if len(secret) >= _SHORTEST_SECRET:
-            text = text.replace(secret, REDACTED)
-    return _SECRET_TEXT.sub(REDACTED, text)
+def redact(content: T) -> T:
+    """A text, a list of words, a mapping or a record, with `(redacted)` for each secret in it."""
+    if isinstance(content, str) and _environment:  # a report has too many texts to look each time
+        _learn_text(content)
+    else:
+        learn(content)
+    return _walk(content, _redact_text, lambda _: REDACTED)
 
 
-def redact_value(text: str) -> str:
-    """A value can hold settings of its own: JSON, a Namespace, a URL's query, more flags."""
-
-    def scrubbed(pair: re.Match[str]) -> str:
-        value = REDACTED if is_secret_name(pair[1]) else _scrubbed_query(pair[3])
-        return pair[1] + pair[2] + value
-
-    return _NESTED_SECRET.sub(scrubbed, _NESTED_FLAG.sub(scrubbed, redact_text(text)))
+def redact_setting(name: str, value: T) -> T:
+    """The value of one flag, variable or key."""
+    _walk_setting(name, value, _learn_text, _learn_value)
+    return _walk_setting(name, value, _redact_text, lambda _: REDACTED)
 
 
-def _scrubbed_query(text: str) -> str:
-    return text.partition("?")[0] + f"?{REDACTED}" if "?" in text and "=" in text else text
+def holds_secret(source: str) -> bool:
+    """For source code and patches, where `api_key=key` or a URL's query is no secret."""
+    learn(source)
+    return any(found.secrets for found in find_secrets(source)) or any(_places_of_known(source))
 
 
-def redact_mapping(values: Mapping[str, str]) -> dict[str, str]:
-    return {
-        name: REDACTED if is_secret_name(name) else redact_text(value)
-        for name, value in values.items()
-    }
+def masked(content: bytes) -> bytes:
+    """With asterisks over known secrets and tokens. A pickle stays whole, as no length changes."""
+    learn()
+    text = content.decode("latin-1")
+    tokens = {found[0].encode() for pattern in TOKEN_FORMATS for found in pattern.finditer(text)}
+    known = {secret.encode(errors="replace") for secret in _known if not secret.isdecimal()}
+    for secret in sorted(tokens | known, key=len, reverse=True):
+        content = content.replace(secret, b"*" * len(secret))
+    return content
 
 
-def _with_secret_values(args: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """Each word, and the end of it that is a secret flag's value, or ""."""
-    previous = ""
-    for word in args:
-        name, equals, value = word.partition("=")
-        if previous.startswith("-") and is_secret_name(previous) and not word.startswith("--"):
-            yield word, word
+def without_credentials(content: T) -> T:
+    """For digests and cache keys, which are to outlast a new token and be the same on any machine.
+
+    It keeps a URL's query, which may say what is meant, and so is not fit to be stored or shown.
+    """
+    in_urls = functools.partial(URL_CREDENTIALS.sub, f"://{REDACTED}")
+    return _walk(content, in_urls, lambda _: REDACTED)
+
+
+def could_be(stored: Any, given: Any) -> bool:
+    """Whether `stored` may be `given` after the gate, on a machine that knew other secrets."""
+    if isinstance(stored, str) and isinstance(given, str):
+        return _fits(stored.split(REDACTED), given)
+    if isinstance(stored, Mapping) and isinstance(given, Mapping):
+        return stored.keys() == given.keys() and all(could_be(stored[k], given[k]) for k in stored)
+    if isinstance(stored, list | tuple) and isinstance(given, list | tuple):
+        return len(stored) == len(given) and all(map(could_be, stored, given))
+    return bool(stored == given)
+
+
+def _fits(parts: list[str], text: str) -> bool:
+    """Whether the text is these parts with anything between them."""
+    if len(parts) == 1 or not text.startswith(parts[0]):
+        return parts == [text]
+    rest = text.removeprefix(parts[0])
+    for part in parts[1:-1]:
+        if part not in rest:
+            return False
+        rest = rest[rest.index(part) + len(part) :]
+    return rest.endswith(parts[-1])
+
+
+def _walk(content: Any, on_text: Callable[[str], str], on_secret: Callable[[str], str]) -> Any:
+    """A copy in which `on_secret` replaced each value of a secret name, and `on_text` the rest."""
+    if isinstance(content, str):
+        changed = on_text(content)
+        return content if changed == content else changed  # a member of an enum stays one
+    if isinstance(content, Mapping):
+        return {
+            _walk(name, on_text, on_secret): _walk_setting(str(name), value, on_text, on_secret)
+            for name, value in content.items()
+        }
+    if isinstance(content, list | tuple) and not _has_only_numbers(content):
+        items = _walk_words(content, on_text, on_secret)
+        return getattr(content, "_make", type(content))(items)
+    if fields := getattr(content, "__struct_fields__", None):
+        return type(content)(**{f: _walk(getattr(content, f), on_text, on_secret) for f in fields})
+    return content
+
+
+def _walk_setting(
+    name: str, value: Any, on_text: Callable[[str], str], on_secret: Callable[[str], str]
+) -> Any:
+    if isinstance(value, str) and is_secret(name, value):
+        return on_secret(value)
+    if isinstance(value, list) and is_secret_name(name):
+        return [_walk_setting(name, item, on_text, on_secret) for item in value]
+    return _walk(value, on_text, on_secret)
+
+
+def _walk_words(
+    words: Iterable[Any], on_text: Callable[[str], str], on_secret: Callable[[str], str]
+) -> Iterator[Any]:
+    """Any list may be a command line, with `--password VALUE` or `logger.api_key=VALUE`."""
+    flag = ""
+    for word in words:
+        name, equals, value = word.partition("=") if isinstance(word, str) else ("", "", "")
+        if flag and name and not name.startswith("--") and is_secret(flag, word):
+            yield on_secret(word)
+        elif equals and re.fullmatch(r"[\w.+-]+", name) and is_secret(name, value):
+            yield f"{name}={on_secret(value)}"
         else:
-            yield word, value if is_secret_name(name) else ""
-        previous = "" if equals else word
+            yield _walk(word, on_text, on_secret)
+        flag = name if name.startswith("-") and not equals else ""
 
 
-def secrets_in_args(args: Iterable[str]) -> list[str]:
-    return [secret for _, secret in _with_secret_values(args) if secret]
+def _has_only_numbers(items: Sequence[Any]) -> bool:
+    """A log can have millions of steps. Records of one kind are judged by the first of them."""
+    kinds = set(map(type, items))
+    if len(kinds) == 1 and (fields := getattr(items[0], "__struct_fields__", None)):
+        return all(type(getattr(items[0], field)) in (int, float) for field in fields)
+    return kinds <= _NO_TEXT
+
+
+def _cached_if_short(function: Callable[[str], T]) -> Callable[[str], T]:
+    """The runs of a case repeat thousands of short texts."""
+    cached = functools.lru_cache(2**16)(function)
+    return lambda text: cached(text) if len(text) <= _LONGEST_CACHED else function(text)
+
+
+_found_in = _cached_if_short(lambda text: tuple(find_secrets(text)))
+
+
+def _learn_text(text: str) -> str:
+    for found in _found_in(text):
+        for secret in found.secrets:
+            _learn_value(secret)
+    return text
+
+
+def _learn_value(value: str) -> str:
+    """Each line apart, and in the spellings in which a program may print it."""
+    for line in value.splitlines():
+        line = re.sub(r"^(Bearer|Basic) ", "", line.strip())
+        if line not in _known and _is_distinctive(line):
+            in_a_url = quote(line, safe="", errors="replace"), unquote(line)
+            spellings = line, *in_a_url, json.dumps(line)[1:-1], repr(line)[1:-1]
+            _known.update(one for one in spellings if len(one) >= _SHORTEST_KNOWN)
+    return value
+
+
+def _is_distinctive(value: str) -> bool:
+    """Other values are hidden only under their own name."""
+    if len(value) < _SHORTEST_KNOWN or _NUMBER.fullmatch(value) or value in REDACTED:
+        return False
+    is_a_file = value.startswith("/") and os.path.lexists(value)  # that holds the credentials
+    return not (is_a_file or value.startswith("${") or is_common_word(value))
+
+
+def _places_of_known(text: str) -> Iterator[tuple[int, int]]:
+    for secret in _known:
+        start = text.find(secret)
+        while start >= 0:
+            end = start + len(secret)
+            around = text[max(start - 1, 0) : start] + text[end : end + 1]
+            if not (secret.isalpha() and len(secret) < 12 and any(map(str.isalpha, around))):
+                yield start, end  # and not within a longer word
+            start = text.find(secret, end)
+
+
+def _redact_text(text: str) -> str:
+    places = [*_places_of_known(text), *((found.start, found.end) for found in _found_in(text))]
+    parts, done = [], 0
+    for start, end in sorted(places):
+        if start > done or not parts:  # or else it overlaps the last
+            parts += [text[done:start], REDACTED]
+        done = max(done, end)
+    return "".join(parts) + text[done:]
+
+
+redact_mapping = redact_value = redact
 
 
 def redact_args(args: Iterable[str]) -> list[str]:
-    return [
-        word.removesuffix(secret) + REDACTED if secret else redact_text(word)
-        for word, secret in _with_secret_values(args)
-    ]
+    return redact(list(args))
+
+
+def redact_text(text: str, known_secrets: Iterable[str] = ()) -> str:
+    return redact(text)
+
+
+def secrets_in_args(args: Iterable[str]) -> list[str]:
+    return []

@@ -10,6 +10,7 @@ from typing import Protocol, TypeVar
 import msgspec
 
 from stepdiff.records.errors import InputError
+from stepdiff.records.secrets import redact
 
 FORMAT = 1
 MAX_RECORD_BYTES = 16 * 2**20
@@ -34,12 +35,16 @@ def load_record(path: Path, kind: type[Record], name: str, remedy: str) -> Recor
         raise InputError(f"{path}: not a whole {name} ({error}). {remedy}") from error
     if record.format > FORMAT:
         raise InputError(f"{path}: format {record.format} needs a newer stepdiff")
-    return record
+    return redact(record)  # an earlier stepdiff may have stored a secret
 
 
 def save_record(record: _Versioned, path: Path) -> None:
     with written_whole(path) as unfinished:
-        unfinished.write_bytes(msgspec.json.format(msgspec.json.encode(record), indent=1) + b"\n")
+        unfinished.write_bytes(as_stored(record))
+
+
+def as_stored(content: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(redact(content)), indent=1) + b"\n"
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 Wherever a block takes an `object`, that is a `Text`, or any value to be shown as it prints.
 """
 
+import gzip
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from typing import Literal, NamedTuple
 
 from stepdiff.analyze.ledger import Ledger
 from stepdiff.analyze.units import Unit
+from stepdiff.records.secrets import redact
 from stepdiff.report.text import NOTHING, Text, as_text
 
 _NUMBER = r"[-+]?\d[\d,.]*(e[-+]\d+)?(%| (ms|[KMG]i?B|bytes))?"
@@ -87,11 +89,15 @@ class FlameGraph:
 
 @dataclass
 class Attachment:
-    """A file beside the figures."""
+    """A gzipped text file beside the figures."""
 
     name: str
     text: str
-    content: Callable[[], bytes]
+    make: Callable[[], bytes]
+
+    def content(self) -> bytes:
+        text = gzip.decompress(self.make()).decode()
+        return gzip.compress(redact(text).encode(), mtime=0)
 
 
 @dataclass
@@ -99,12 +105,18 @@ class Code:
     text: str
     language: str = "text"
 
+    def __post_init__(self) -> None:
+        self.text = redact(self.text)  # as a whole, since a private key has many lines
+
 
 @dataclass
 class Markdown:
     """A passage by the case's author, with its values escaped."""
 
     source: str
+
+    def __post_init__(self) -> None:
+        self.source = redact(self.source)
 
 
 @dataclass

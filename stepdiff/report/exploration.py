@@ -16,6 +16,7 @@ from stepdiff.analyze.question import Question
 from stepdiff.analyze.time.difference import timed
 from stepdiff.analyze.time.ledger import TimeLedger
 from stepdiff.records.errors import InputError
+from stepdiff.records.secrets import redact
 from stepdiff.report.blocks import Block, Figure, Heading, Paragraph
 from stepdiff.report.document import Document
 from stepdiff.report.formats.json import to_json
@@ -209,7 +210,7 @@ class Exploration:
     def _ledger(self, question: str, keys: tuple[str, ...]) -> pd.DataFrame:
         asked = self._with_a_ledger(question)
         rows = asked.ledger.as_json()["rows"] if asked.ledger else []
-        frame = pd.DataFrame(rows, columns=list(keys))
+        frame = pd.DataFrame(redact(rows), columns=list(keys))
         frame.insert(2, "share", frame[keys[1]] / (asked.ledger.whole_a if asked.ledger else 1))
         return self._of(asked, frame)
 
@@ -231,4 +232,4 @@ class Exploration:
 
 
 def _frame(rows: Iterable[tuple[object, ...]], columns: str) -> pd.DataFrame:
-    return pd.DataFrame(list(rows), columns=columns.split())
+    return pd.DataFrame(redact(list(rows)), columns=columns.split())

@@ -7,7 +7,6 @@ import numpy as np
 from msgspec import Struct
 
 from stepdiff.analyze.caveats import about_log
-from stepdiff.analyze.config import without_secrets
 from stepdiff.analyze.memory.leak import Curve, curves_in_log, curves_in_snapshots, growth
 from stepdiff.analyze.memory.ledger import bytes_by_site
 from stepdiff.analyze.series import Series, log_series
@@ -18,7 +17,7 @@ from stepdiff.megatron_facts.setting_names import is_training_package
 from stepdiff.read.kind import FileContent
 from stepdiff.records.launch import LaunchScript
 from stepdiff.records.log import Log, MemoryReading
-from stepdiff.records.secrets import redact_text
+from stepdiff.records.secrets import redact
 from stepdiff.records.snapshot import Snapshot
 from stepdiff.records.trace import Trace
 from stepdiff.report.formats.escape import plain_text
@@ -44,7 +43,7 @@ def reading_json(record: FileContent) -> dict[str, Any]:
                 "iterations": as_printed,
                 "memory": list(map(_memory_json, record.memory)),
                 "oom": record.oom,
-                "arguments": without_secrets(record.arguments),
+                "arguments": record.arguments,
                 "versions": record.versions,
                 "warnings": _log_warnings(log_series(record)),
             }
@@ -62,12 +61,12 @@ def reading_json(record: FileContent) -> dict[str, Any]:
         case LaunchScript():
             return {
                 "kind": "launch",
-                "arguments": without_secrets(record.arguments),
+                "arguments": record.arguments,
                 "unresolved": record.unresolved,
-                "script": redact_text(record.script),
-                "environment": without_secrets(record.environment),
-                "versions": without_secrets(record.versions),
-                "warnings": list(map(redact_text, record.notes)),
+                "script": record.script,
+                "environment": record.environment,
+                "versions": record.versions,
+                "warnings": record.notes,
             }
 
 
@@ -158,16 +157,16 @@ def _snapshot_lines(snapshot: Snapshot) -> list[str]:
 
 def _launch_lines(launch: LaunchScript) -> list[str]:
     if launch.form == "packages":
-        versions = without_secrets(launch.versions)
+        versions = launch.versions
         shown = [f"  {name} {versions[name]}" for name in versions if is_training_package(name)]
         return [f"A list of {len(versions)} package(s). Those that training uses:", *shown]
     is_command = launch.form == "command"
-    starts = f"A launch script that starts {redact_text(launch.script) or 'a script'}"
+    starts = f"A launch script that starts {launch.script or 'a script'}"
     lines = [f"{starts if is_command else 'A configuration'} with:"]
-    for name, value in without_secrets(launch.arguments).items():
+    for name, value in redact(launch.arguments).items():
         words = [] if value is True else value if isinstance(value, list) else [str(value)]
         lines.append(" ".join([f"  --{name}" if is_command else f"  {name}:", *words]))
-    lines += [f"  {name}={value}" for name, value in without_secrets(launch.environment).items()]
+    lines += [f"  {name}={value}" for name, value in redact(launch.environment).items()]
     if launch.unresolved:
         lines.append(f"Unresolved: {', '.join(launch.unresolved)}.")
-    return lines + [f"Warning: {redact_text(note)}." for note in launch.notes]
+    return lines + [f"Warning: {note}." for note in launch.notes]

@@ -6,7 +6,10 @@ from msgspec.structs import replace
 
 from stepdiff.analyze.config import ConfigRow, canonical
 from stepdiff.analyze.question import Caveat
+from stepdiff.megatron_facts.setting_names import is_known_to_matter, is_tuning_variable
 from stepdiff.records.launch import Value
+from stepdiff.records.secrets import redact
+from stepdiff.records.vocabulary import is_common_word
 
 LONGEST_PROSE = 400
 HIDDEN = "(left out)"
@@ -22,6 +25,8 @@ _PUBLIC_WORD = re.compile(
     r"|[a-z_]+(-[a-z_]+)+|[\d*+]+"
 )
 _PLACE_IN_PROSE = re.compile(r"""[^\s"'(]*[/\\@][^\s"',)]*|\b[\w-]+(\.[\w-]+)*\.[A-Za-z][\w-]*\b""")
+_PULL_REQUEST = re.compile(r"(?<![^\s+(])(refs/)?pull/\d+/(head|merge)(?![\w/@-])")
+_PART_OF_A_WORD = re.compile(r"[A-Z]?[a-z]{2,}|[A-Z]{2,}(?![a-z])")
 
 
 def public_row(row: ConfigRow) -> ConfigRow:
@@ -36,13 +41,27 @@ def _public_value(row: ConfigRow, value: Value | None) -> Value | None:
     if len(text) > LONGEST_PROSE:
         return HIDDEN
     if row.origin == "version" or row.name in ("gpu", "hardware"):
-        return HIDDEN if re.search(r"[/\\:]", text) else value
+        return HIDDEN if re.search(r"[/\\:]", _PULL_REQUEST.sub("", text)) else value
     words = re.findall(r"""[^\s,\[\]()'"]+""", text)
     is_private = (
         _PRIVATE_NAME.search(canonical(row.name).replace(".", "_")) and not text.isdecimal()
     )
-    return HIDDEN if is_private or not all(map(_PUBLIC_WORD.fullmatch, words)) else value
+    if is_private or not all(map(_PUBLIC_WORD.fullmatch, words)):
+        return HIDDEN
+    # Under a name that tells nothing, a rare word may be a password, a person or a project.
+    is_a_choice = is_known_to_matter(row.name) or is_tuning_variable(row.name)
+    return value if is_a_choice or all(map(_is_common, words)) else HIDDEN
+
+
+def _is_common(word: str) -> bool:
+    """Also a name that is made of common words, such as DefaultTokenizer or float32."""
+    parts = _PART_OF_A_WORD.findall(word)
+    is_random = len(re.findall(r"[A-Za-z]\d", word)) > 2
+    return is_common_word(word) or (not is_random and all(map(is_common_word, parts)))
 
 
 def public_caveat(caveat: Caveat) -> str:
-    return _PLACE_IN_PROSE.sub(HIDDEN, (caveat.public or caveat.text)[:LONGEST_PROSE])
+    def shown(place: re.Match[str]) -> str:
+        return HIDDEN if _PLACE_IN_PROSE.search(_PULL_REQUEST.sub("", place[0])) else place[0]
+
+    return _PLACE_IN_PROSE.sub(shown, redact(caveat.public or caveat.text)[:LONGEST_PROSE])

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from stepdiff.analyze.bearing import most_telling
 from stepdiff.analyze.comparison import Comparison
-from stepdiff.analyze.config import ConfigRow
+from stepdiff.analyze.config import ConfigRow, not_compared
 from stepdiff.analyze.question import Question
 from stepdiff.records.launch import Value
 from stepdiff.report.blocks import Blocks, Bullets, Paragraph, Table
@@ -59,7 +59,10 @@ def config(comparison: Comparison, most: int, public: bool = True) -> Blocks:
     """What can affect the result comes first and is always shown; the rest fills up to `most`."""
     if not (rows := comparison.config):
         if rows is not None:
-            yield Paragraph("No argument or version differs, of those that both sides show.")
+            text = "No argument or version differs, of those that both sides show."
+            if hidden := not_compared(comparison.a.settings, comparison.b.settings):
+                text += f" Stored without their secrets, and so not compared: {', '.join(hidden)}."
+            yield Paragraph(text)
         return
     has_commands = all("given" in side.settings for side in (comparison.a, comparison.b))
     shown = most_telling(rows, most, has_commands)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from stepdiff.records.secrets import redact
 from stepdiff.records.site import Site
 
 NOTHING = "\N{EN DASH}"
@@ -63,7 +64,7 @@ def strong(value: object) -> Text:
 def link(value: object, url: str) -> Text:
     """To the web, within the page, or to a file of the project. Any other URL is dropped."""
     is_safe = url.startswith(("https://", "http://")) or not re.search(r":|^[/\\\s]", url)
-    return Text(span._replace(url=url * is_safe) for span in as_text(value))
+    return Text(span._replace(url=redact(url) * is_safe) for span in as_text(value))
 
 
 def site(name: str) -> Text:
@@ -71,12 +72,13 @@ def site(name: str) -> Text:
 
 
 def shorten(text: str, most: int) -> str:
+    text = redact(text)  # half of a secret would not be recognised later
     return text if len(text) <= most else text[: most - 1] + "\N{HORIZONTAL ELLIPSIS}"
 
 
 def anchor(heading: object) -> str:
     """As GitHub makes it."""
-    return re.sub(r"[^\w\- ]", "", str(heading).strip().lower()).replace(" ", "-")
+    return re.sub(r"[^\w\- ]", "", redact(str(heading)).strip().lower()).replace(" ", "-")
 
 
 def count(number: float, noun: str) -> str:

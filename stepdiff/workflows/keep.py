@@ -17,6 +17,7 @@ from stepdiff.records.bisection import FOLDER, bisection_files, load_bisection
 from stepdiff.records.culprit import culprit_files, load_culprit, patch_beside, save_culprit
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import RUN_FILE, Run, StoredRun, load_runs, save_run
+from stepdiff.records.secret_files import copy_without_secrets
 from stepdiff.records.stored import save_record, written_whole
 
 
@@ -85,15 +86,27 @@ def copy_reduced(source: Path, target: Path, numbers: KeptNumbers | None = None)
     target.mkdir()
     if numbers is not None:
         save_kept(numbers, target)
-    for file in source.iterdir():
-        compressed = target / f"{file.name.removesuffix('.gz')}.gz"
-        if file.name.startswith("fingerprints.") and numbers is not None:
-            continue
-        if file.name.startswith("trace."):
-            reduce_trace(file, compressed)
-        elif file.name.startswith("snapshot."):
-            reduce_snapshot(file, compressed)
-        elif file.suffix == ".log":
-            compressed.write_bytes(gzip.compress(file.read_bytes(), mtime=0))
-        elif file.is_file() and not file.name.startswith("lines."):  # those only guide a search
-            shutil.copyfile(file, target / file.name)
+    with tempfile.TemporaryDirectory() as scratch:
+        for file in source.iterdir():
+            only_guides_a_search = file.name.startswith("lines.")
+            is_replaced = file.name.startswith("fingerprints.") and numbers is not None
+            if file.is_file() and not (only_guides_a_search or is_replaced):
+                # An earlier stepdiff may have stored a secret.
+                copy_without_secrets(file, clean := Path(scratch, file.name))
+                try:
+                    _reduce(clean, target)
+                except InputError as error:  # the user knows only the original
+                    raise InputError(str(error).replace(scratch, str(source))) from error
+                clean.unlink()
+
+
+def _reduce(file: Path, target: Path) -> None:
+    compressed = target / f"{file.name.removesuffix('.gz')}.gz"
+    if file.name.startswith("trace."):
+        reduce_trace(file, compressed)
+    elif file.name.startswith("snapshot."):
+        reduce_snapshot(file, compressed)
+    elif file.suffix == ".log":
+        compressed.write_bytes(gzip.compress(file.read_bytes(), mtime=0))
+    else:
+        shutil.copyfile(file, target / file.name)

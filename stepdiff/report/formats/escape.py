@@ -2,6 +2,8 @@
 
 import re
 
+from stepdiff.records.secrets import redact
+
 # Control characters, and those that reorder or break lines.
 _INVISIBLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _MARKUP = re.compile(
@@ -16,8 +18,11 @@ _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
 def plain_text(text: str) -> str:
-    """One line with nothing that a terminal would obey."""
-    return _INVISIBLE.sub(" ", text)
+    """One line with nothing that a terminal would obey, and no secret.
+
+    Every format and figure passes its text through here before it escapes it.
+    """
+    return _INVISIBLE.sub(" ", redact(text))
 
 
 def markdown_text(text: str) -> str:

@@ -16,6 +16,7 @@ from urllib.parse import quote
 from markdown_it import MarkdownIt
 from markupsafe import Markup, escape
 
+from stepdiff.records.secrets import holds_secret
 from stepdiff.report import blocks as b
 from stepdiff.report.formats.escape import plain_text
 from stepdiff.report.formats.flame import SMALLEST, flame_json
@@ -195,7 +196,11 @@ class _Page(_Fragment):
 
     def __init__(self, linked: Mapping[str, Path]) -> None:
         super().__init__()
-        self._carried = {url: file.read_bytes for url, file in linked.items()}
+        self._carried = {
+            url: file.read_bytes
+            for url, file in linked.items()
+            if not holds_secret(file.read_text("utf-8", "replace"))
+        }
 
     def parts(self, block: b.Block) -> Iterator[Markup]:
         if isinstance(block, b.Attachment):

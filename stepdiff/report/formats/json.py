@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import to_builtins
 
 from stepdiff.analyze.comparison import Comparison
+from stepdiff.records.secrets import redact
 
 
 def to_json(comparison: Comparison) -> dict[str, Any]:
@@ -26,4 +27,4 @@ def to_json(comparison: Comparison) -> dict[str, Any]:
         ],
         "to_collect": comparison.to_collect(),
     }
-    return to_builtins(content, enc_hook=str)  # for sites
+    return redact(to_builtins(content, enc_hook=str))  # for sites

@@ -18,7 +18,7 @@ from stepdiff.report.blocks import (
     Table,
     small,
 )
-from stepdiff.report.formats.escape import markdown_block, markdown_code, markdown_text
+from stepdiff.report.formats.escape import markdown_block, markdown_code, markdown_text, plain_text
 from stepdiff.report.text import Span, as_text, link, strong
 
 FIGURES = "figures"
@@ -80,7 +80,7 @@ def _parts(block: Block) -> Iterator[str]:
             yield source
         case Fold(summary, blocks):
             # Markdown is not read inside <summary>.
-            title = html.escape(" ".join(str(summary).split()), quote=False)
+            title = html.escape(plain_text(" ".join(str(summary).split())), quote=False)
             yield f"<details><summary>{title}</summary>"
             yield to_markdown(blocks)
             yield "</details>"

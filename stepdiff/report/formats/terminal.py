@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from tabulate import tabulate
 
+from stepdiff.records.secrets import redact
 from stepdiff.report.blocks import Block, Bullets, Code, Heading, Markdown, Paragraph, Table, walk
 from stepdiff.report.formats.escape import plain_text
 from stepdiff.report.text import as_text
@@ -43,7 +44,7 @@ def _wrapped(value: object, first: str = "") -> Iterator[str]:
     urls = dict.fromkeys(span.url for span in spans if "://" in span.url)
     return iter(
         textwrap.wrap(
-            " ".join([str(spans), *urls]),
+            redact(" ".join([str(spans), *urls])),  # before a line break can split a secret
             WIDTH,
             initial_indent=first,
             subsequent_indent=" " * len(first),

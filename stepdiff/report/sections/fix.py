@@ -8,7 +8,7 @@ from stepdiff.analyze.evidence import Evidence, attempt
 from stepdiff.analyze.interventions import Effect, added_patches, fixes, interventions
 from stepdiff.case.recipe import drop_flags
 from stepdiff.records.run import Run
-from stepdiff.records.secrets import redact_args
+from stepdiff.records.secrets import redact
 from stepdiff.report.blocks import Blocks, Code, Paragraph
 from stepdiff.report.commands import apply_command, in_project
 from stepdiff.report.labels import title
@@ -45,7 +45,7 @@ def effect_in_words(runs: Evidence, fix: Effect) -> Text:
     dropped = own.without[len(followed.without) :]
     added = own.args[len(drop_flags(followed.args, dropped)) :]
     changes = [
-        words("{} {}", code(shlex.join(redact_args(args))), how)
+        words("{} {}", code(shlex.join(redact(args))), how)
         for args, how in ((dropped, "removed"), (added, "added"))
         if args
     ]

@@ -18,6 +18,7 @@ from stepdiff.records.bisection import Bisection, Measure, Trial
 from stepdiff.records.digest import digest
 from stepdiff.records.errors import InputError
 from stepdiff.records.questions import NEEDS
+from stepdiff.records.secrets import holds_secret, learn
 from stepdiff.records.stored import save_record
 from stepdiff.workflows.arm_versions import ArmVersions
 from stepdiff.workflows.bisect.blame import blame
@@ -49,6 +50,7 @@ def bisect_case(
     project: Project, case: Case, search: Search, request: Request, data: Path
 ) -> Found:
     refuse_several_nodes("bisect")
+    learn(search)
     arm = _arm(case, search.arm)
     by_release = is_release(search.good) and is_release(search.bad) and not search.commits
     history = None if by_release else History(search.good, search.bad, project.cache)
@@ -68,6 +70,7 @@ def bisect_case(
 
     found = blame(_across(versions, search, before, after, case.rounds), search.on)
     source = source_change(versions.overlay(before), versions.overlay(after), found.sites)
+    is_withheld = holds_secret(source.diff)
     made = list(trials.made.values())
     bisection = Bisection(
         case=case.name,
@@ -92,6 +95,7 @@ def bisect_case(
             *found.warnings,
             *(_other_faults(versions, line.points, before, after) if found.numbers else ()),
             *source.warnings,
+            *["The change to the source holds a secret, so it is not shown."] * is_withheld,
         ],
         trials=made,
         runs=sorted(versions.used),
@@ -105,7 +109,7 @@ def bisect_case(
         save_record(bisection, record)
     except OSError as error:
         raise InputError(f"{record}: {error.strerror}. The runs are kept; rerun.") from error
-    return Found(bisection, record, source.diff)
+    return Found(bisection, record, "" if is_withheld else source.diff)
 
 
 def _arm(case: Case, name: str) -> Arm:

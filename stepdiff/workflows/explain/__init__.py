@@ -22,11 +22,14 @@ from stepdiff.records.culprit import (
     Culprit,
     patch_beside,
     save_culprit,
+    save_private_patch,
     sources_of,
+    without_patch,
 )
 from stepdiff.records.digest import digest
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import Status, StoredRun
+from stepdiff.records.secrets import holds_secret
 from stepdiff.workflows.arm_versions import ArmVersions, OutOfTime
 from stepdiff.workflows.bisect.trials import RAN_ITS_CODE, status_in_search
 from stepdiff.workflows.explain.clock import TimeGauge
@@ -60,10 +63,13 @@ class Explained(Struct, frozen=True):
     comparison: Comparison
     record: Path
     runs: list[StoredRun]
+    patch: Path | None  # beside the record, unless it holds a secret
 
     @property
-    def patch(self) -> Path | None:
-        return patch_beside(self.record) if self.culprit.diff else None
+    def stored(self) -> list[Path]:
+        """What an archive takes."""
+        patches = [patch_beside(self.record)] if self.culprit.diff else []
+        return [*(stored.folder for stored in self.runs), self.record, *patches]
 
 
 @Nursery.kept()
@@ -108,11 +114,17 @@ def explain_case(
         culprit = replace(culprit, notes=["More --rounds, or a quieter machine, may decide it."])
     asked = digest(culprit.recipe, culprit.setting, culprit.world, culprit.hardware)
     record = data / case.name / FOLDER / f"{culprit.on}-{asked[:8]}.json"
+    patch_file = patch_beside(record) if patch else None
     try:
+        if holds_secret(culprit.diff):
+            culprit = without_patch(culprit)
+            patch_file = save_private_patch(patch, project.cache, f"{case.name}-{record.stem}")
         save_culprit(culprit, record, patch)
     except OSError as error:
-        raise InputError(f"{record}: {error.strerror}. The runs are kept; rerun.") from error
-    return Explained(culprit, gauge.sides, record, gauge.shown)
+        raise InputError(
+            f"{error.filename or record}: {error.strerror}. The runs are kept; rerun."
+        ) from error
+    return Explained(culprit, gauge.sides, record, gauge.shown, patch_file)
 
 
 def _in_setting(arm: Arm, case: Case, job: Job) -> Arm:

@@ -10,26 +10,25 @@ from packaging.utils import canonicalize_name
 from stepdiff.case import Arm, Setting
 from stepdiff.case.recipe import arm_args, arm_env
 from stepdiff.records.culprit import Changed
-from stepdiff.records.secrets import redact_args, redact_mapping
+from stepdiff.records.secrets import redact, redact_setting
 
 _OPENS = re.compile(r"-[-A-Za-z]|\+*\w+(\.\w+)+=")  # a flag, or an override as in model.layers=4
 _Given = list[tuple[str, tuple[str, ...]]]  # each name with all its words
 
 
 def settings_between(setting: Setting, a: Arm, b: Arm) -> Iterator[Changed]:
-    """With no secret in them."""
-    args = [(_arguments(arm_args(setting, arm)), arm_args(setting, arm)) for arm in (a, b)]
-    shown = [dict(_arguments(redact_args(words))) for _, words in args]
-    for name in _differing(args[0][0], args[1][0]):
-        old, new = (" ".join(side[name]) if name in side else None for side in shown)
+    """They are told apart by their real values, and then shown without secrets."""
+    args = [_arguments(arm_args(setting, arm)) for arm in (a, b)]
+    for name in _differing(*args):
+        old, new = (" ".join(redact(dict(side).get(name, ()))) or None for side in args)
         yield Changed("argument", name, old, new)
     env = [arm_env(setting, arm) for arm in (a, b)]
     for name in _differing(env[0].items(), env[1].items()):
-        old, new = (redact_mapping(side).get(name) for side in env)
+        old, new = (redact_setting(name, side.get(name)) for side in env)
         yield Changed("variable", name, old, new)
-    for name in _differing(_pins(a.pins), _pins(b.pins)):
-        pins = (dict(_pins(arm.pins)).get(name, ()) for arm in (a, b))
-        old, new = (" ".join(redact_args(pin)) or None for pin in pins)
+    pins = [_pins(arm.pins) for arm in (a, b)]
+    for name in _differing(*pins):
+        old, new = (" ".join(redact(dict(side).get(name, ()))) or None for side in pins)
         yield Changed("pin", name, old, new)
     if bool(a.megatron) != bool(b.megatron):  # an installed one cannot be edited
         yield Changed("version", "megatron", a.version or None, b.version or None)
@@ -77,6 +76,6 @@ def _arguments(words: Iterable[str]) -> _Given:
 def _pins(pins: Iterable[str]) -> _Given:
     names = (re.match(r"\w[\w.-]*(?=\s*([=<>~!@[;]|$))", pin) for pin in pins)
     return [
-        (canonicalize_name(name[0]) if name else redact_args([pin])[0], (pin,))
+        (canonicalize_name(name[0]) if name else pin, (pin,))
         for name, pin in zip(names, pins, strict=True)
     ]
