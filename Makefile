@@ -5,6 +5,9 @@ WORLD ?= auto
 # Containers often set this. Each notebook's kernel would then compile matplotlib again.
 unexport PYTHONDONTWRITEBYTECODE
 
+# The quick tests of what the probe replaces or hooks inside torch.
+ON_NEWEST_TORCH = $(patsubst %,tests/probe/test_%.py,fake_peers collectives shared_gpu steps)
+
 .PHONY: report lab test lint
 
 report:
@@ -16,6 +19,7 @@ lab:
 
 test: lint
 	.venv/bin/pytest -n 2 --dist worksteal
+	bin=$$(env/setup.sh newest-torch) && $$bin/pytest -n 2 --dist loadfile $(ON_NEWEST_TORCH)
 
 lint:
 	env/setup.sh test >/dev/null

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Builds the environment for a world, for `test` or for `lab`, and prints its bin folder. Needs only
-# python3. `lab` is the environment of `auto`, with env/lab.txt on top.
+# Builds the environment for a world, for `test`, `newest-torch` or `lab`, and prints its bin folder.
+# Needs only python3. `lab` is the environment of `auto`, with env/lab.txt on top. `newest-torch` is
+# that of `test`, with env/newest-torch.txt in place of env/cpu.txt.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 purpose=${1:-auto}
@@ -53,11 +54,12 @@ wants_gpu() {
 }
 
 case $purpose in
-  auto | node | shared | solo | cpu | recorded | test) ;;
+  auto | node | shared | solo | cpu | recorded | test | newest-torch) ;;
   *) echo "WORLD is '$purpose'; allowed: auto, node, shared, solo, cpu, recorded"; exit 2 ;;
 esac
 
 venv=.venv
+[ "$purpose" != newest-torch ] || venv=.venv-newest-torch
 if wants_gpu; then
   venv=.venv-gpu
   if python3 -c 'import torch' 2>/dev/null; then
@@ -71,6 +73,7 @@ else
   case $purpose in
     auto | cpu) install_for_training install $venv -r env/cpu.txt --compile-bytecode ;;
     test) install $venv -r env/cpu.txt -r env/test.txt ;;
+    newest-torch) install $venv -r env/newest-torch.txt -r env/test.txt ;;
   esac
 fi
 echo "$venv/bin" >&3

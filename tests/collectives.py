@@ -1,11 +1,19 @@
 """Every rank passes the same input to each collective, as fake peers are taken to."""
 
 from types import SimpleNamespace
+from unittest import mock
+from unittest.mock import DEFAULT
 
+import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 from torch.distributed import all_gather_into_tensor, reduce_scatter_tensor
+
+from stepdiff.probe.collectives import CollectiveCounter
+from stepdiff.probe.fake_peers import check, filling
+from stepdiff.probe.operators import operators
+from stepdiff.probe.plan import Plan
 
 
 def own(count=4):
@@ -43,6 +51,7 @@ def results():
     pending.wait()
 
     seen["functional all_reduce"] = functional.all_reduce(own(), "sum", world)
+    seen["functional maximum"] = functional.all_reduce(own(), "max", world)
     seen["functional all_gather"] = functional.all_gather_tensor(own(), 0, world)
     seen["functional scatter"] = functional.reduce_scatter_tensor(own(2 * size), "sum", 0, world)
     seen["functional all_to_all"] = functional.all_to_all_single(own(2 * size), None, None, world)
@@ -62,6 +71,51 @@ def gradient_after_gathering_into_a_saved_tensor():
     all_gather_into_tensor(weight, weight[:2])
     loss.backward()
     return batch.grad.tolist()
+
+
+def operators_without_a_stand_in():
+    return sorted(operators().keys() - filling.FILLS.keys())
+
+
+def counted_gather_at_the_root():
+    """gloo does not have this collective, and torch 2.11 does not either."""
+    if not hasattr(dist, "gather_single"):
+        return None
+    counter = CollectiveCounter(Plan("", "none", "fake", 2, 3, "snapshot"))
+    counter.step_ended(2)
+    dist.gather_single(own(2), gathered := unfilled(4), 0)
+    [row] = counter.step_ended(3)["rows"]
+    return [gathered.tolist(), row["kind"], row["bytes"]]
+
+
+def refusals_of_an_unknown_torch():
+    """Stands for a torch that sends reduce-scatters past the stand-ins, and adds a collective."""
+    with mock.patch.dict(filling.FILLS):
+        del filling.FILLS["broadcast_"]
+        filling.fill_collectives()
+    with pytest.raises(NotImplementedError) as unknown:
+        dist.broadcast(own(), 0)
+    skipped = operators()["_reduce_scatter_base_"]
+    skipped.replace(skipped._on_backend)
+    with (
+        mock.patch.multiple(dist, init_process_group=DEFAULT, destroy_process_group=DEFAULT),
+        pytest.raises(RuntimeError) as bypassed,
+    ):
+        check.check_collectives()
+    return [str(unknown.value), str(bypassed.value)]
+
+
+def on_a_fake_rank():
+    return {
+        function.__name__: function()
+        for function in (
+            gradient_after_gathering_into_a_saved_tensor,
+            operators_without_a_stand_in,
+            counted_gather_at_the_root,
+            streams_that_each_wait_joins,
+            refusals_of_an_unknown_torch,
+        )
+    }
 
 
 def streams_that_each_wait_joins():

@@ -10,6 +10,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
 from stepdiff.probe.collectives import CollectiveCounter
+from stepdiff.probe.operators import operators
 from stepdiff.probe.plan import Plan
 
 
@@ -97,13 +98,18 @@ def through_ddp(model):
     model(floats(4)).sum().backward()
 
 
+def kernels():
+    is_replaced = torch._C._dispatch_has_kernel_for_dispatch_key("c10d::send", "BackendSelect")
+    return is_replaced, [operator.kernel for operator in operators().values()]
+
+
 def train(purpose):
     """What the probe would write for run.json, and whether it left torch as it was."""
     is_fake = dist.get_backend() == "fake"  # whose work has no result, which DDP needs
     counter = CollectiveCounter(Plan("", "none", "fake" if is_fake else "real", 2, 7, purpose))
     model = torch.nn.Linear(4, 4)
     model = model if is_fake else torch.nn.parallel.DistributedDataParallel(model)
-    methods, is_untouched = dict(vars(dist.ProcessGroup)), []
+    registered, is_untouched = kernels(), []
     for step in range(1, 6):
         for part in (bound_early, rooted, in_lists, coalesced, point_to_point, barriers, objects):
             part()
@@ -115,10 +121,7 @@ def train(purpose):
         ):
             part()
         through_ddp(model)
-        is_untouched.append(
-            vars(dist.ProcessGroup) == methods
-            and not torch._C._dispatch_has_kernel_for_dispatch_key("c10d::send", "BackendSelect")
-        )
+        is_untouched.append(kernels() == registered)
         counted = counter.step_ended(step)
     return {"counted": counted, "untouched": is_untouched}
 

@@ -1,13 +1,13 @@
 """Puts every real rank on the first GPU."""
 
 import os
-from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import FakeWork
 
+from stepdiff.probe.operators import Kernel, Operator, operators
 from stepdiff.probe.plan import Plan
 
 
@@ -40,35 +40,44 @@ def _shard_through_host_memory() -> None:
     """gloo's coalesced collectives take no CUDA tensors, and its gathers and scatters take
     device memory that NCCL's do not. These finish before they return, so streams stay in order.
     """
-    group: Any = dist.ProcessGroup
-    group._allgather_base = gather = _on_host(group._allgather_base)
-    group._reduce_scatter_base = reduce_scatter = _on_host(group._reduce_scatter_base)
-    group.allgather_into_tensor_coalesced = _one_by_one(gather)
-    group.reduce_scatter_tensor_coalesced = _one_by_one(reduce_scatter)
-    group.allreduce_coalesced = _all_reduce_each
+    gather, reduce_scatter = operators()["_allgather_base_"], operators()["_reduce_scatter_base_"]
+    for single, coalesced in (
+        (gather, operators()["allgather_into_tensor_coalesced_"]),
+        (reduce_scatter, operators()["reduce_scatter_tensor_coalesced_"]),
+    ):
+        single.replace(_on_host(single))
+        coalesced.replace(_one_by_one(coalesced, single))
+    operators()["allreduce_coalesced_"].replace(_all_reduce_each)
 
 
-def _on_host(collective: Callable[..., Any]) -> Callable[..., Any]:
-    def staged(group: Any, output: Any, source: Any, *options: Any) -> Any:
+def _on_host(operator: Operator) -> Kernel:
+    on_gloo, on_cpu = operator.kernel, torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+
+    def staged(keys: Any, output: Any, source: Any, *rest: Any) -> Any:
         result = torch.empty(output.numel(), dtype=output.dtype, device="cpu")
-        collective(group, result, source.data.to("cpu", copy=True).reshape(-1), *options).wait()
+        _, work = on_gloo(on_cpu, result, source.data.to("cpu", copy=True).reshape(-1), *rest)
+        work.wait()
         # Through `.data`: like NCCL, this must leave autograd's version counter alone.
         output.data.copy_(result.view(output.shape))
-        return FakeWork()
+        return operator.result((output,), FakeWork())
 
     return staged
 
 
-def _one_by_one(collective: Callable[..., Any]) -> Callable[..., Any]:
-    def each(group: Any, outputs: Any, sources: Any, *options: Any) -> Any:
+def _one_by_one(coalesced: Operator, single: Operator) -> Kernel:
+    staged = single.kernel
+    shared = 1 if coalesced.reduction_at is None else 2  # the group, and perhaps the reduction
+
+    def each(keys: Any, outputs: Any, sources: Any, *rest: Any) -> Any:
         for output, source in zip(outputs, sources, strict=True):
-            collective(group, output, source, *options)
-        return FakeWork()
+            staged(keys, output, source, *rest[:shared])
+        return FakeWork().boxed()
 
     return each
 
 
-def _all_reduce_each(group: Any, tensors: Any, options: Any) -> Any:
+def _all_reduce_each(keys: Any, tensors: Any, group: Any, reduction: Any, *_: Any) -> Any:
     for tensor in tensors:
-        dist.all_reduce(tensor, options.reduceOp, group)
-    return FakeWork()
+        _, work = torch.ops.c10d.allreduce_([tensor], group, reduction, None)
+        work.wait()
+    return FakeWork().boxed()

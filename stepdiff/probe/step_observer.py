@@ -67,6 +67,7 @@ class StepObserver:
     def _ended(self, step: int) -> None:
         self.memory.note(step)
         self.turns.step_ended()
+        self.seen["counts"] = dict(self.plan.counts)
         self.seen["collectives"] = self.collectives.step_ended(step)
         if self.recorder:
             self.recorder.step_ended(step)

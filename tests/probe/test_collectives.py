@@ -51,16 +51,3 @@ def test_counts_every_collective_and_stays_out_of_timed_and_profiled_steps(peers
     assert found == EXPECTED | (FROM_DDPS_REDUCER if peers == "real" else {})
     assert runs["profile"]["untouched"] == [True, True, False, False, True]
     assert runs["timing"] == {"counted": None, "untouched": [True] * 5}
-
-
-def test_no_operator_of_a_process_group_is_left_out():
-    import torch
-
-    from stepdiff.probe.collectives import COLLECTIVES
-
-    schemas = torch._C._jit_get_all_schemas()
-    operators = {
-        s.name for s in schemas if s.name.startswith("c10d::") and "ProcessGroup" in str(s)
-    }
-    assert operators == {f"c10d::{operator}" for _, _, operator, _ in COLLECTIVES}
-    assert all(hasattr(torch.distributed.ProcessGroup, method) for _, method, _, _ in COLLECTIVES)

@@ -19,7 +19,11 @@ STEP_MARKER = re.compile(r"ProfilerStep#?\s*\d+")
 _BACKWARD_NODE = re.compile(r"autograd::engine::evaluate_function: |\w+Backward\d*$")
 _SYNC = re.compile(r"(?:cuda|cu|hip)\w*Synchronize|(?:cuda|hip)Memcpy(?:WithStream)?$")
 _WAIT_FOR_WORK = re.compile(r"<built-in method wait of |_c10d_functional::wait_tensor$")
-_COMMUNICATION = re.compile(r"nccl|rccl|nvshmem|deep_ep|hybrid_ep", re.IGNORECASE)
+_COMMUNICATION = re.compile(
+    # Transformer Engine's user buffers, and the collectives on torch's symmetric memory.
+    r"nccl|rccl|nvshmem|deep_ep|hybrid_ep|userbuffers_|multimem_|(?:one|two)_shot_all_reduce",
+    re.IGNORECASE,
+)
 _FRAME = re.compile(r"(.*)\(-?\d+\): (.*)", re.DOTALL)
 _UNSTABLE = re.compile(r" at 0x[0-9a-fA-F]+|(?<=^nn\.Module: )(\w+)_\d+$")
 _OPTIMIZER_FILE = re.compile(r"(?:^|/)(?:optim|optimizers?)(?:/|\.py)|clip_grad")
