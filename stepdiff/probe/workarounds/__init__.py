@@ -1,5 +1,6 @@
 """What single upstream versions need in order to run here, each with its reason."""
 
+from stepdiff.probe import missing, token_budget
 from stepdiff.probe.plan import Plan
 from stepdiff.probe.workarounds import core, small_model, training
 
@@ -7,5 +8,7 @@ from stepdiff.probe.workarounds import core, small_model, training
 def install(plan: Plan) -> None:
     core.install(plan)
     training.install(plan)
+    missing.install(plan)
+    token_budget.install(plan)
     if plan.devices == "none":
         small_model.install(plan)
