@@ -54,6 +54,7 @@ class Log(Struct, kw_only=True, eq=False):
     starts: list[int] = []  # iterations that are known to be a process's first line
     stamps: dict[int, float] = {}  # the clock in seconds, for the first iterations printed
     skipped_steps: int = 0
+    skipped_at: list[int] = []  # the iterations of the lines that count those
     nan_steps: int = 0
     memory: list[MemoryReading] = []  # sorted by iteration, then rank
     timers: dict[int, dict[str, float]] = {}  # Megatron's own, by iteration, in ms a step

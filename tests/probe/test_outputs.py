@@ -50,7 +50,7 @@ PACKAGES = {
         def serialize_file(tensor_dict, filename, metadata=None):
             io.FileIO(filename, "w").write(b"weights")
     """,
-    "wandb.py": "def init(project=None, *, mode=None): return mode",
+    "wandb.py": "def init(project=None, dir=None, *, mode=None): return mode",
     "mlflow.py": "def set_tracking_uri(uri): return uri",
     "comet_ml.py": """
         class Experiment:

@@ -43,7 +43,7 @@ def install(scratch: Scratch) -> None:
 
         return change
 
-    wrap("wandb", "init", changing(mode=off("W&B", "disabled")))
+    wrap("wandb", "init", changing(mode=off("W&B", "disabled"), dir=lambda _: str(scratch.folder)))
     wrap("swanlab", "init", changing(mode=off("SwanLab", "disabled")))
     wrap("neptune", "Run.__init__", changing(mode=off("Neptune", "debug")))
     wrap("comet_ml", "start", changing(online=off("Comet", False)))

@@ -1,5 +1,6 @@
 """Gathers all that a log says, from one clean piece of its text after another."""
 
+import math
 import re
 from bisect import bisect_left
 from collections.abc import Callable
@@ -27,7 +28,7 @@ from stepdiff.read.log.lines import (
 )
 from stepdiff.read.log.memory import MAX_MEMORY_LINES, MemoryLines
 from stepdiff.read.log.timers import MAX_BLOCKS, Timers, timer_blocks
-from stepdiff.records.log import Log, MemoryReading
+from stepdiff.records.log import Floats, Log, MemoryReading
 
 STAMPED_LINES = 1000
 
@@ -39,6 +40,7 @@ _LAUNCHER = re.compile(
     r"\n(?:\[[a-z]+\d+\]:|\[\d+,\d+\]<std\w+>:| {0,4}\d{1,6}: |\([^()\n]{0,80}pid=[^()\n]{0,80}\) "
     r"|\d{4}-\d\d-\d\dT[\d:.+-]{8,24}Z? (?:std\w+ [FP] )?)+"
 )
+_NAN_LOSS = re.compile(r"lm loss: *-?(nan|inf)", re.IGNORECASE)
 _STAMP = re.compile(r"\[(\d{4}-\d\d-\d\d)\s+(\d\d:\d\d:\d\d(?:\.\d+)?)\]\s*iteration\s+(\d{1,9})/")
 
 
@@ -142,6 +144,7 @@ class Scanner:
         for row, line in trainers.memory_readings(steps):
             self.memory.add(line, row + 1)
         self.log.trainer, self.log.numbered = trainer, "iteration" in steps[0]
+        self.log.nan_steps = sum(not math.isfinite(step.get("lm_loss", 0)) for step in steps)
         self.log.planned = count(steps[-1].get("planned"))
         if trainer == PASTED_TIME.trainer and len(steps) > 1:
             self.log.notes.append("its step times name no iteration, and were taken for one run's")
@@ -174,12 +177,20 @@ class Scanner:
             **columns,
             starts=iteration[np.flatnonzero(flags & STARTS)].tolist(),
             skipped_steps=sum(line.skipped for line in troubled),
-            nan_steps=sum(line.nans for line in troubled),
+            skipped_at=[line.iteration for line in troubled if line.skipped],
+            nan_steps=sum(line.nans for line in troubled) or self._printed_nans(columns["lm_loss"]),
             memory=self.memory.since(first_row, iteration[0] if first_row else 0),
             timers={at: timers for at, (row, timers) in self.timers.items() if row > first_row},
         )
         self.ending.finish(log)
         return log
+
+    def _printed_nans(self, losses: Floats) -> int:
+        """The columns have NaN for a loss that is not printed too, so the text must show one."""
+        if self.log.trainer:
+            return self.log.nan_steps
+        has_no_number = len(losses) and np.isnan(losses).all()
+        return len(losses) if has_no_number and _NAN_LOSS.search(self.last_piece) else 0
 
 
 def _alike_before(rest: str, positions: list[int]) -> list[int]:
