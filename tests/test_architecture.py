@@ -21,7 +21,8 @@ MAY_IMPORT = {
     "workflows": {*ANALYSIS, "measure"},
     "cli": {*ANALYSIS, "measure", "workflows"},
 }
-CONTRACT = ("measure", "stepdiff.probe.plan")  # what the runner asks of the probe
+# What the runner asks of the probe, and the files in which the probe answers.
+CONTRACT = {("measure", f"stepdiff.probe.{name}") for name in ("plan", "usage", "outputs.scratch")}
 
 
 def imports(part):
@@ -48,7 +49,7 @@ def test_a_part_imports_only_from_its_left(part):
     wrong = [
         (file, name)
         for file, name in own
-        if name.split(".")[1] not in allowed and (part, name) != CONTRACT
+        if name.split(".")[1] not in allowed and (part, name) not in CONTRACT
     ]
     assert own and not wrong
 

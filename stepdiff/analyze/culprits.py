@@ -6,8 +6,11 @@ from typing import NamedTuple
 
 from stepdiff.analyze.run_sets import RunSet
 from stepdiff.case import Case
+from stepdiff.case.own_files import ran_todays_files, released_script_digest
 from stepdiff.case.recipe import sides_digest
+from stepdiff.records.bisection import FOLDER
 from stepdiff.records.culprit import Culprit, culprit_files, load_culprit, sources_of
+from stepdiff.records.run import RUN_FILE, load_run, ran_alike
 
 
 class StoredCulprit(NamedTuple):
@@ -20,15 +23,21 @@ def current_culprits(
 ) -> list[StoredCulprit]:
     """The best first: confirmed, on a GPU, and new."""
     stored = (StoredCulprit(load_culprit(f), f) for one in folders for f in culprit_files(one))
-    found = [one for one in stored if _is_current(one.culprit, case, sets)]
+    found = [one for one in stored if _is_current(one, case, sets)]
     found.sort(key=lambda one: one.culprit.date, reverse=True)
     return sorted(found, key=lambda one: (not one.culprit.confirmed, one.culprit.world.ratios_only))
 
 
-def _is_current(culprit: Culprit, case: Case, sets: Sequence[RunSet]) -> bool:
+def _is_current(stored: StoredCulprit, case: Case, sets: Sequence[RunSet]) -> bool:
     """A branch may have moved since, and a checkout may have been edited."""
+    culprit = stored.culprit
     setting = case.settings.get(culprit.setting)
-    if not setting or culprit.recipe != sides_digest(case, setting):
+    scripts = ("", released_script_digest(case, setting)) if setting else ()
+    if not setting or culprit.recipe not in (sides_digest(case, setting, s) for s in scripts):
+        return False
+    folders = (stored.record.parents[1] / FOLDER / name for name in culprit.runs)
+    own = [load_run(folder).run for folder in folders if (folder / RUN_FILE).is_file()]
+    if not all(ran_todays_files(run, case) for run in own if run.used):
         return False
     alike = [runs for runs in sets if case.settings[runs.setting].megatron == setting.megatron]
     alike.sort(key=lambda runs: (runs.origin == "recorded", runs.setting != setting.name))
@@ -36,5 +45,6 @@ def _is_current(culprit: Culprit, case: Case, sets: Sequence[RunSet]) -> bool:
     for runs in alike[:1]:
         made = sorted((s.run for s in runs.runs if s.run.arm in sides), key=lambda run: run.date)
         sources = sources_of({run.arm: run for run in made}.values())
-        return set(sources) <= set(culprit.sources)
+        is_alike = all(ran_alike(x, y, otherwise=True) for x in own if x.used for y in made)
+        return is_alike and set(sources) <= set(culprit.sources)
     return True

@@ -63,6 +63,8 @@ def log_series(log: Log, name: str = "", run: Run | None = None) -> Series:
 
 def may_show(run: Run | None, quantity: Quantity) -> bool:
     """Files that come with no run.json are taken at their word."""
+    if run and run.disturbed and quantity == "time":
+        return False
     return not run or (run.ok and run.where.valid_for(quantity))
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from stepdiff.analyze.config import Settings, settings_of
-from stepdiff.analyze.series import Series, run_series
+from stepdiff.analyze.series import Series, may_show, run_series
 from stepdiff.megatron_facts.log_wording import FACTS
 from stepdiff.read.snapshot import read_snapshot
 from stepdiff.read.trace import read_traces
@@ -89,7 +89,7 @@ class Side:
 def side_of_runs(name: str, runs: Sequence[StoredRun], peak_from: Purpose = "snapshot") -> Side:
     """The runs of one arm in one world, oldest first."""
     good = [stored for stored in runs if stored.run.ok]
-    timed = [stored for stored in good if stored.run.where.valid_for("time")]
+    timed = [stored for stored in good if may_show(stored.run, "time")]
     snapshots = [stored for stored in good if stored.run.purpose == "snapshot"]
     return Side(
         name=name,

@@ -2,16 +2,17 @@
 
 import hashlib
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from stepdiff.case.model import Arm, Case, Setting
-from stepdiff.case.script_files import script_digest
+from stepdiff.case.own_files import ran_todays_files, script_digest
 from stepdiff.case.versions import public_name
 from stepdiff.records.digest import digest
 from stepdiff.records.reuse import last_reused
-from stepdiff.records.run import Run, StoredRun
-from stepdiff.records.secrets import redact_args, redact_mapping
+from stepdiff.records.run import Run, StoredRun, ran_alike
+from stepdiff.records.secrets import could_be, without_credentials
 
 _FLAG = re.compile(r"-[-A-Za-z]")
 _DIFF_START = re.compile(rb"^(diff --git |--- \S)", re.MULTILINE)
@@ -59,20 +60,22 @@ def patch_sha256(patch: Path) -> str:
     return hashlib.sha256(patch_diff(patch)).hexdigest()
 
 
-def sides_digest(case: Case, setting: Setting) -> str:
-    """Of what the baseline and the candidate run there. The same on any machine."""
+def sides_digest(case: Case, setting: Setting, script: str = "") -> str:
+    """A digest of what the baseline and the candidate are asked to run, the same on any machine.
+
+    Earlier releases put another digest of the `script` in it.
+    """
     sides = [
         [
             public_name(arm_megatron(setting, arm)),
-            redact_args([*arm_args(setting, arm), *arm.pins]),
-            redact_mapping(arm_env(setting, arm)),
+            without_credentials([*arm_args(setting, arm), *arm.pins]),
+            without_credentials(arm_env(setting, arm)),
             [patch_sha256(patch) for patch in arm.patches],
         ]
         for arm in (case.baseline, case.candidate)
     ]
-    return digest(
-        sides, script_digest(case, setting), setting.bridge and public_name(setting.bridge)
-    )
+    script = script or script_digest(case, setting)
+    return digest(sides, script, setting.bridge and public_name(setting.bridge))
 
 
 def is_run_of(run: Run, case: Case) -> bool:
@@ -81,10 +84,10 @@ def is_run_of(run: Run, case: Case) -> bool:
     if arm is None or setting is None:
         return False
     return (
-        run.megatron.requested == public_name(arm_megatron(setting, arm))
-        and run.args == redact_args(arm_args(setting, arm))
-        and run.env == redact_mapping(arm_env(setting, arm))
-        and run.pins == redact_args(arm.pins)
+        could_be(run.megatron.requested, public_name(arm_megatron(setting, arm)))
+        and could_be(run.args, arm_args(setting, arm))
+        and could_be(run.env, arm_env(setting, arm))
+        and could_be(run.pins, arm.pins)
         and [patch.sha256 for patch in run.patches] == [patch_sha256(p) for p in arm.patches]
         and _has_bridge(run, setting.bridge)
     )
@@ -93,41 +96,37 @@ def is_run_of(run: Run, case: Case) -> bool:
 def _has_bridge(run: Run, wanted: str | None) -> bool:
     """One that nobody asked for was installed, or was supplied in place of one too old."""
     if run.bridge and run.bridge.requested:
-        return run.bridge.requested == public_name(wanted or "")
+        return could_be(run.bridge.requested, public_name(wanted or ""))
     return wanted in (None, run.versions.get("megatron-bridge"))
 
 
 def current_runs(runs: Iterable[StoredRun], case: Case) -> list[StoredRun]:
-    """The runs of the case, less those outdated by a branch that moved or an edited script.
-
-    Of several kinds of run in one slot, the one that was last made or reused counts.
-    """
+    """The runs of the case, less those outdated by a branch that moved or by an edit."""
     matching = sorted((s for s in runs if is_run_of(s.run, case)), key=lambda s: s.run.date)
     reused = {folder: last_reused(folder) for folder in {s.folder.parent for s in matching}}
 
     def last_wanted(stored: StoredRun) -> str:
-        dates = stored.run.date, reused[stored.folder.parent].get(stored.run.fingerprint, "")
+        dates = stored.run.date, reused[stored.folder.parent].get(stored.run.kind, "")
         return max(date.removesuffix("Z") for date in dates)  # only one has fractions of a second
 
-    alike = _of_one_script([stored.run for stored in sorted(matching, key=last_wanted)], case)
-    latest = {(_place(run), run.arm, run.purpose): run.fingerprint for run in alike}
-    return [
-        stored
-        for stored in matching
-        for run in [stored.run]
-        if run.fingerprint == latest.get((_place(run), run.arm, run.purpose))
-    ]
+    by_place = defaultdict(list)
+    for run in reversed([stored.run for stored in sorted(matching, key=last_wanted)]):
+        by_place[run.setting, run.where, run.hardware.name].append(run)
+    chosen = {id(run) for here in by_place.values() for run in _comparable(here, case)}
+    return [stored for stored in matching if id(stored.run) in chosen]
 
 
-def _place(run: Run) -> tuple[object, ...]:
-    return run.setting, run.where, run.hardware.name
+def _comparable(runs: list[Run], case: Case) -> list[Run]:
+    """Of one place's runs, the last wanted first, those that may be shown together.
 
-
-def _of_one_script(runs: list[Run], case: Case) -> list[Run]:
-    """In each place, those of today's script, or else of the last one that ran there. Arms that
-    ran different scripts are never compared. A run that does not say which it ran stays."""
-    known = [run for run in runs if run.script_digest]
-    today = {name: script_digest(case, case.settings[name]) for name in {r.setting for r in known}}
-    todays_last = sorted(known, key=lambda run: run.script_digest == today[run.setting])
-    chosen = {_place(run): run.script_digest for run in todays_last}
-    return [run for run in runs if run.script_digest in ("", chosen.get(_place(run)))]
+    They used the same code and data: today's if any did, or else that of the last wanted.
+    """
+    kinds = {(run.kind, run.script_digest): run for run in runs}
+    todays = {key for key, run in kinds.items() if ran_todays_files(run, case)}
+    taken: list[tuple[str, str]] = []
+    for key in sorted(kinds, key=lambda key: key not in todays):
+        if all(ran_alike(kinds[key], kinds[one], {key, one} <= todays) for one in taken):
+            taken.append(key)
+    alike = [run for run in runs if (run.kind, run.script_digest) in taken]
+    latest = {(run.arm, run.purpose): run.fingerprint for run in reversed(alike)}
+    return [run for run in alike if run.fingerprint == latest[run.arm, run.purpose]]

@@ -6,7 +6,7 @@ from pathlib import Path
 from stepdiff.case import Case, Project
 from stepdiff.measure.estimate import estimated_seconds
 from stepdiff.measure.jobs import Job
-from stepdiff.measure.reuse import doubted_failures, runs_of
+from stepdiff.measure.reuse import Reusable, doubted_failures
 from stepdiff.measure.schedule import Batch, batches_for
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import Run, load_runs
@@ -19,10 +19,14 @@ class Backlog:
         self, jobs: list[list[Job]], case: Case, data: Path, remeasure: bool, subfolder: str = ""
     ) -> None:
         self._case, self._folder = case, data / case.name / subfolder
-        stored = runs_of((job for stage in jobs for job in stage), self._folder)
+        reusable = Reusable((job for stage in jobs for job in stage), self._folder)
+        matching = reusable.stored()
+        spoilt = [one for one in matching if reusable.is_spoilt(one.run)]
+        stored = [one for one in matching if one not in spoilt]
         # A search over versions, which has a subfolder, expects errors and meets each many times.
-        doubted = doubted_failures(stored, case, data, trust_errors=bool(subfolder))
-        self.outdated = stored if remeasure else doubted
+        doubted = doubted_failures(stored, reusable, case, data, trust_errors=bool(subfolder))
+        # A search may still hold a spoilt run, and no report shows it there.
+        self.outdated = matching if remeasure else doubted if subfolder else doubted + spoilt
         self.reused = [one for one in stored if one not in self.outdated]
         # A timing that has only ever failed is tried alone. Its rounds are made if that goes well.
         only_failed = {s.run.fingerprint for s in doubted} - {

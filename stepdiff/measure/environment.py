@@ -1,9 +1,9 @@
 """The environment variables of a training process."""
 
 import os
+import re
 import shutil
 import sys
-from collections.abc import Collection
 from pathlib import Path
 
 import stepdiff
@@ -13,10 +13,16 @@ _SPEED_PREFIXES = (
     *("CUDA_", "CUBLAS", "CUDNN", "NCCL_", "NVTE_", "NVSHMEM_", "TRITON_", "TORCH", "PYTORCH"),
     *("OMP_", "MKL_", "OPENBLAS_", "MALLOC_", "MEGATRON_", "MCORE_", "PYTHONOPTIMIZE"),
 )
-# These differ from job to job or from node to node, or torchrun sets them itself.
-_OF_THE_JOB = ("SLURM", "OMPI_", "PMI", "MASTER_", "LOCAL_", "GROUP_", "TORCHELASTIC_", "STEPDIFF_")
-_OF_THE_SHELL = ("RANK", "NODE_RANK", "WORLD_SIZE", "HOSTNAME", "PWD", "TMPDIR", "PATH")
+_SEARCH_PATHS = ("PYTHONPATH", "LD_LIBRARY_PATH", "LD_PRELOAD")
 _PLACES = ("CUDA_VISIBLE_DEVICES", "NCCL_SOCKET_IFNAME", "NCCL_IB_HCA", "NCCL_COMM_ID")
+# These differ from job to job or from terminal to terminal, or the launch sets them itself.
+_OF_THE_SESSION = re.compile(
+    r"(SLURM|OMPI_|PMI|MASTER_|LOCAL_|GROUP_|TORCHELASTIC_|STEPDIFF_|SSH_|JPY_|PYTEST_|PYDEVD_).*"
+    r"|RANK|NODE_RANK|WORLD_SIZE|HOSTNAME|(OLD)?PWD|TMPDIR|TE?MP|PATH|_|PYTHONDONTWRITEBYTECODE"
+    r"|CUDA_VISIBLE_DEVICES|NCCL_COMM_ID|XDG_(RUNTIME|SESSION).*|DISPLAY|MPLBACKEND"
+    r"|TERM(_PROGRAM.*)?|COLUMNS|LINES|(GIT_)?PAGER|(FORCE_|NO_|CLI)?COLOR(TERM|_FORCE)?"
+)
+_OUTPUT_PLACE = re.compile(r"CACHE|DEBUG|DUMP|LOG|PIPE|TE?MP|EXTENSIONS_DIR")
 _DEFAULTS = {"OMP_NUM_THREADS": "1"}  # torchrun's own choice, but it makes none for one process
 
 
@@ -29,15 +35,22 @@ def speed_variables(env: dict[str, str]) -> dict[str, str]:
     }
 
 
-def inherited_variables(names: Collection[str]) -> dict[str, str]:
-    """Those of `names` that are set here, and mean the same in the next job."""
+def native_variables() -> dict[str, str]:
+    """The inherited variables that the loader and native libraries read, unseen by the probe.
+
+    Those that only say where a cache or a log goes are left out.
+    """
     return {
         name: value
         for name, value in os.environ.items()
-        if name in names
-        and not (name.startswith(_OF_THE_JOB) or name in _OF_THE_SHELL + _PLACES)
-        and not is_secret_name(name)
+        if (name.startswith(_SPEED_PREFIXES) or name in _SEARCH_PATHS)
+        and not (is_of_the_session(name) or ("/" in value and _OUTPUT_PLACE.search(name)))
     }
+
+
+def is_of_the_session(name: str) -> bool:
+    """Whether a variable may change without changing what a run measures."""
+    return bool(_OF_THE_SESSION.fullmatch(name)) or is_secret_name(name)
 
 
 def process_environment(env: dict[str, str], overlay: Path, on_gpu: bool) -> dict[str, str]:

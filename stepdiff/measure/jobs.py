@@ -7,13 +7,12 @@ from msgspec import Struct
 
 from stepdiff.case.model import FULL, IN_MEGATRON, Arm, Case, Depth, Setting
 from stepdiff.case.recipe import arm_args, arm_env, runs_in
-from stepdiff.case.script_files import script_digest, script_files
-from stepdiff.measure.environment import inherited_variables, speed_variables
+from stepdiff.measure.environment import speed_variables
 from stepdiff.measure.machine import Machine
 from stepdiff.measure.probe_digest import probe_digest
 from stepdiff.measure.sources.overlays import Overlay
 from stepdiff.measure.worlds import Stage
-from stepdiff.records.digest import digest, digest_files
+from stepdiff.records.digest import digest
 from stepdiff.records.questions import FINGERPRINTED
 from stepdiff.records.run import Purpose
 from stepdiff.records.world import World
@@ -22,7 +21,6 @@ from stepdiff.records.world import World
 SNAPSHOT_STEPS = 3
 PROFILE_STEPS = 7  # the last three are recorded
 LONG_PROFILE_STEPS = 33  # all but the first three
-_CONFIGURATION = (".yaml", ".yml", ".toml")
 
 
 class Job(Struct, frozen=True):
@@ -106,34 +104,19 @@ class Job(Struct, frozen=True):
         return min(1.0, gib * 2**30 * self.world.processes / room)
 
     @property
-    def named_variables(self) -> set[str]:
-        """The words in the script's files that may name an environment variable."""
-        return {
-            n for file in script_files(self.case, self.setting).values() for n in file.variables
-        }
-
-    @property
     def fingerprint(self) -> str:
-        """Of the files as they are now, so it changes when one is edited."""
+        """A digest of what is asked for. The files that a run turns out to use are in inputs.py."""
         hardware = self.machine.used_by(self.world)
         return digest(
             [self.arm.name, self.setting.name, self.purpose, self.world, self.setting.backend],
             [self._usual_steps, self.interleaves, self.args, self.env, speed_variables(self.env)],
             [self.full_args, self.case.settings[FULL].ranks] if self.full_args else [],
-            [self.overlay.folder.name, self.overlay.megatron.requested, self.script.name],
-            script_digest(self.case, self.setting),
-            inherited_variables(self.named_variables - self.env.keys()),
+            [self.overlay.folder.name, self.overlay.megatron.requested],
+            [self.setting.script, self.setting.workdir],
             probe_digest(self.world, self.purpose),
             [hardware, self.machine.software, *["long"] * self.is_long],
             *["lines"] * self.arm.notes_lines,
-            *(digest_files(file.parent, [file]) for file in self._configuration_files),
         )
-
-    @property
-    def _configuration_files(self) -> list[Path]:
-        """Not JSON: an argument may as well name a file that the run writes, and change it."""
-        named = (self.workdir / word.rpartition("=")[2] for word in self.args)
-        return [file for file in named if file.suffix in _CONFIGURATION and file.is_file()]
 
 
 def arms_of(case: Case, stage: Stage, depth: Depth, only: Collection[str] = ()) -> list[Arm]:

@@ -11,18 +11,19 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stepdiff.case.script_files import script_digest
+from stepdiff.measure.disturbance import as_disturbed, lack_of_cores
 from stepdiff.measure.environment import speed_variables
+from stepdiff.measure.inputs import InputStore
 from stepdiff.measure.jobs import Job
 from stepdiff.measure.launch import Launch
 from stepdiff.measure.scrub import Scrubber
+from stepdiff.probe.outputs.scratch import delete_scratch, read_notes
 from stepdiff.probe.plan import FACTS, GO, READY, SAVING
 from stepdiff.records.run import Rank, Run, Status
-from stepdiff.records.secrets import redact_args, redact_mapping, redact_value
+from stepdiff.records.secrets import redact
 from stepdiff.records.stored import FORMAT
 
 _FEWEST_TIMED_STEPS = 3  # two give one duration, and that one is still warming up
-_EDITED = "edited-"  # before a fingerprint, so that no job has it
 _ERROR_CHARS = 400
 _LOG_TAIL_BYTES = 2**18
 _EXCEPTION = re.compile(
@@ -62,14 +63,13 @@ def unlaunched_run(job: Job, round_id: int, status: Status) -> Run:
         nodes=job.machine.cluster.nodes,
         steps=job.steps,
         script=job.script.name,
-        script_digest=script_digest(job.case, job.setting),
-        args=redact_args(job.args),
-        env=redact_mapping(job.env),
-        environment=redact_mapping(speed_variables(job.env)),
+        args=job.args,
+        env=job.env,
+        environment=speed_variables(job.env),
         megatron=job.overlay.megatron,
         bridge=job.overlay.bridge,
         patches=job.overlay.patches,
-        pins=redact_args(job.arm.pins),
+        pins=list(job.arm.pins),
         hardware=job.machine.used_by(job.world),
         date=_stamp(datetime.now(UTC)),
         open_ended=job.open_ended,
@@ -85,8 +85,10 @@ def headline(run: Run) -> str:
 def conclude(launch: Launch, round_id: int, hosts: Collection[str] = ()) -> Run:
     """Leaves only the recordings and the log, scrubbed of `hosts` too, in the launch's folder."""
     job, folder = launch.job, launch.folder
+    spared = read_notes(folder)
+    delete_scratch(folder)
     facts = _take_facts(folder)
-    status, error = _judge(launch, facts)
+    status, error = (Status.CRASHED, spared.refusal) if spared.refusal else _judge(launch, facts)
     for full in (errno.ENOSPC, errno.EDQUOT):  # the machine's fault, and so no result of the arm
         if os.strerror(full) in error:
             raise OSError(full, os.strerror(full), str(folder.parent))
@@ -94,24 +96,25 @@ def conclude(launch: Launch, round_id: int, hosts: Collection[str] = ()) -> Run:
     scrub.rewrite(launch.log)
     run = replace(
         unlaunched_run(job, round_id, status),
-        script_digest=launch.script_digest,
         error=scrub(error).partition("\n")[0][:_ERROR_CHARS],
         steps=min((rank.steps for rank in facts), default=0),
-        command=["torchrun", *map(scrub, redact_args(launch.command[3:]))],
+        command=["torchrun", *map(scrub, redact(launch.command[3:]))],
         versions=facts[0].versions if facts else {},
         stand_ins=list(dict.fromkeys(name for rank in facts for name in rank.stand_ins)),
         date=_stamp(launch.date),
         seconds=round(launch.seconds, 1),
         per_rank=[rank.rank for rank in facts],
-        built=redact_mapping(
-            {name: redact_value(scrub(text)) for rank in facts for name, text in rank.built.items()}
-        ),
+        built={name: scrub(text) for rank in facts for name, text in rank.built.items()},
     )
-    warnings = list(_doubts(run, job))
-    if launch.was_edited:
-        warnings.append("The script was edited while it ran, so this run will be made again.")
-        run = replace(run, fingerprint=_EDITED + run.fingerprint)
-    return replace(run, warnings=warnings)
+    warnings = [*_doubts(run, job), *spared.warnings]
+    if job.machine.cluster.node == 0:  # which has every rank's list, and decides about reuse
+        used, edited = InputStore(job, folder.parent).add(job, folder, launch.date.timestamp())
+        run = replace(run, used=used)
+        warnings += [
+            f"{scrub(name)} was edited while it ran, so this run will be made again."
+            for name in sorted(edited)[:1]
+        ]
+    return as_disturbed(replace(run, warnings=warnings), lack_of_cores(job))
 
 
 def _doubts(run: Run, job: Job) -> Iterator[str]:
@@ -122,10 +125,6 @@ def _doubts(run: Run, job: Job) -> Iterator[str]:
             f"{reruns} of {run.steps} steps overflowed the experts' token budget, and were run"
             " twice."
         )
-    processes = job.machine.processes_of(job.world)
-    if job.needs_quiet and run.hardware.cores < processes:
-        cores = f"{run.hardware.cores} core{'s' * (run.hardware.cores > 1)}"
-        yield f"{processes} ranks shared {cores}, which slowed their steps."
 
 
 def _take_facts(folder: Path) -> list[Facts]:

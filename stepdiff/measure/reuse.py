@@ -5,7 +5,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from stepdiff.case.model import Case
+from stepdiff.measure.inputs import InputStore
 from stepdiff.measure.jobs import Job
+from stepdiff.probe.outputs.scratch import STOPPED
 from stepdiff.records.run import Run, Status, StoredRun, load_runs
 
 SUPERSEDED = ".superseded"  # in the data folder
@@ -13,17 +15,34 @@ SUPERSEDED = ".superseded"  # in the data folder
 _PASSING = re.compile(
     r"killed by signal|\b(OS|IO|Import|ModuleNotFound|FileNotFound|Permission|Timeout|BrokenPipe"
     r"|Connection\w*|Dist\w+)Error|\[Errno \d+\]|NCCL|ECC error|busy or unavailable"
+    rf"|^{STOPPED}"
 )
 _BEYOND_THE_CODE = (Status.TIMED_OUT, Status.OUT_OF_MEMORY)
 
 
-def runs_of(jobs: Iterable[Job], folder: Path) -> list[StoredRun]:
-    wanted = {job.fingerprint for job in jobs}
-    return [stored for stored in load_runs(folder) if stored.run.fingerprint in wanted]
+class Reusable:
+    """Tells which runs were made for some jobs, from inputs that are still the same."""
+
+    def __init__(self, jobs: Iterable[Job], folder: Path) -> None:
+        self._folder = folder
+        jobs = list(jobs)
+        by_setting = {job.setting.name: job for job in jobs}
+        self._stores = {name: InputStore(job, folder) for name, job in by_setting.items()}
+        self._wanted = {job.fingerprint for job in jobs}
+
+    def matches(self, run: Run) -> bool:
+        return run.fingerprint in self._wanted and self._stores[run.setting].is_unchanged(run)
+
+    def stored(self) -> list[StoredRun]:
+        return [stored for stored in load_runs(self._folder) if self.matches(stored.run)]
+
+    def is_spoilt(self, run: Run) -> bool:
+        """Whether a run that matches must be made again all the same."""
+        return bool(run.disturbed) or self._stores[run.setting].has_lost_a_product(run)
 
 
 def doubted_failures(
-    runs: Sequence[StoredRun], case: Case, data: Path, trust_errors: bool = False
+    runs: Sequence[StoredRun], reusable: Reusable, case: Case, data: Path, trust_errors: bool
 ) -> list[StoredRun]:
     """A failure stands once it has happened twice, unless it looks like the machine's.
 
@@ -31,7 +50,7 @@ def doubted_failures(
     """
     failures = [stored for stored in runs if not stored.run.ok and stored.run.command]
     earlier = load_runs(data / SUPERSEDED / case.name) if failures else []
-    seen = {(stored.run.fingerprint, stored.run.status) for stored in earlier}
+    seen = {(s.run.fingerprint, s.run.status) for s in earlier if reusable.matches(s.run)}
 
     def stands(run: Run) -> bool:
         has_more_time = run.status == Status.TIMED_OUT and run.seconds + 0.1 < case.timeout_s
@@ -52,7 +71,6 @@ def set_aside(runs: Iterable[StoredRun], case: Case, data: Path) -> None:
 
 
 def reuse_note(runs: Sequence[StoredRun]) -> str:
-    """A fingerprint cannot hold all that a script may read, so the user is told."""
     if not runs:
         return ""
     dates = [stored.run.date[:16].replace("T", " ") for stored in runs]
@@ -61,7 +79,5 @@ def reuse_note(runs: Sequence[StoredRun]) -> str:
     return (
         f"Reused from {when} UTC: {len(runs)} run{'s' * (len(runs) > 1)}"
         + (f", of which {failed} failed" if failed else "")
-        + ". A change in data files, in other installed packages, or in a variable that the script"
-        " does not name, is not seen. To measure again, give `--remeasure`, or `-p remeasure true`"
-        " to the notebook."
+        + ". To measure again, give `--remeasure`, or `-p remeasure true` to the notebook."
     )

@@ -13,15 +13,15 @@ _FILE = ".reused.json"
 
 
 def last_reused(folder: Path) -> dict[str, str]:
-    """Dates in ISO 8601, by fingerprint."""
+    """Dates in ISO 8601, by `Run.kind`."""
     try:
         return msgspec.json.decode((folder / _FILE).read_bytes(), type=dict[str, str])
     except (OSError, msgspec.DecodeError):
         return {}
 
 
-def note_reuse(folder: Path, fingerprints: Iterable[str]) -> None:
+def note_reuse(folder: Path, kinds: Iterable[str]) -> None:
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-    dates = last_reused(folder) | dict.fromkeys(fingerprints, now)
+    dates = last_reused(folder) | dict.fromkeys(kinds, now)
     with written_whole(folder / _FILE) as unfinished:
         unfinished.write_bytes(msgspec.json.encode(dates))

@@ -123,7 +123,7 @@ class Run(Struct, kw_only=True):
     nodes: int = 1
     steps: int = 0
     script: str = ""
-    script_digest: str = ""  # of the script, the files that it imports and its working directory
+    script_digest: str = ""  # earlier releases wrote this in place of `used`
     args: list[str] = []
     command: list[str] = []
     env: dict[str, str] = {}  # the variables that the case sets
@@ -139,7 +139,7 @@ class Run(Struct, kw_only=True):
     seconds: float = 0.0
     into_round_s: float = 0.0  # when it ended, from the start of its round
     open_ended: bool = False  # its rounds were to go on until step time was decided
-    fingerprint: str = ""  # equal for two runs that measure the same thing
+    fingerprint: str = ""  # equal for two runs that were asked for the same
     used: Used | None = None
     per_rank: list[Rank] = []
     built: dict[str, str] = {}  # the fields of rank 0's configuration objects, by `Class.field`
@@ -168,6 +168,18 @@ class Run(Struct, kw_only=True):
             self.scale or usual.scale,
             self.ranks,
         )
+
+
+def ran_alike(a: Run, b: Run, otherwise: bool = False) -> bool:
+    """Whether two runs used the same code and data, as far as they say.
+
+    `otherwise` is the answer if just one is of an earlier release, whose record is of another kind.
+    """
+    if a.used and b.used:
+        return a.used.agrees_with(b.used)
+    if a.script_digest and b.script_digest:
+        return a.script_digest == b.script_digest
+    return otherwise or not all(run.used or run.script_digest for run in (a, b))
 
 
 class StoredRun(Struct, frozen=True):

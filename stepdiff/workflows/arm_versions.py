@@ -14,13 +14,13 @@ from stepdiff.case import Arm, Case, Project, Request
 from stepdiff.case.recipe import runs_in
 from stepdiff.measure.backlog import Backlog
 from stepdiff.measure.jobs import Job
-from stepdiff.measure.reuse import runs_of, set_aside
+from stepdiff.measure.reuse import Reusable, set_aside
 from stepdiff.measure.sources.bridge import versions_served
 from stepdiff.measure.sources.history import Revision
 from stepdiff.records.bisection import FOLDER, Measure
 from stepdiff.records.errors import InputError
 from stepdiff.records.questions import FLOOR, NEEDS
-from stepdiff.records.run import Purpose, Role, StoredRun, load_runs
+from stepdiff.records.run import Purpose, Role, StoredRun, Used, load_runs
 from stepdiff.workflows.measure import Selection, plan_case, run_jobs
 
 Point = Revision | Arm  # the usual arm at a version, or another one, with a name of its own
@@ -59,7 +59,8 @@ class ArmVersions:
         self._plans: dict[tuple[str, ...], list[Job]] = {}
         self._singles: dict[tuple[str, str], StoredRun] = {}
         self._asked_for: set[str] = set()  # fingerprints
-        self._first: tuple[Job, str] | None = None  # with its fingerprint when the search began
+        self._on: Measure | None = None
+        self._inputs: dict[str, Used] = {}  # of all the runs that were handed out, by digest
 
     def settle_on(self, on: Measure, point: Point) -> Job:
         """Keeps to the first of the machine's settings and worlds that can answer."""
@@ -72,7 +73,7 @@ class ArmVersions:
             if can_answer and runs_in(self._case.settings[job.setting.name], self._arm):
                 self._settings = (job.setting.name,)
                 self._request = replace(self._request, world=job.world.name)
-                self._first = job, job.fingerprint
+                self._on = on
                 return job
         raise InputError(
             f"{self._case.name}: the {on} of arm {self._arm.name} cannot be measured in this world"
@@ -95,6 +96,7 @@ class ArmVersions:
         lacking = {k: p for k, p in zip(keys, points, strict=True) if k not in self._singles}
         for key, point in list(lacking.items()):
             if stored := self._made_by_the_case(point, purpose):
+                self._admit([stored])
                 self._singles[key] = stored
                 del lacking[key]
         made = self.runs(list(lacking.values()), purpose) if lacking else []
@@ -116,14 +118,13 @@ class ArmVersions:
         jobs = [replace(job, case=case, is_long=is_long, open_ended=is_open) for job in planned]
         if self._request.remeasure:
             new = [job for job in jobs if job.fingerprint not in self._asked_for]
-            set_aside(runs_of(new, self.folder), case, self._data)
+            set_aside(Reusable(new, self.folder).stored(), case, self._data)
             self._asked_for.update(job.fingerprint for job in new)
         is_late = time.monotonic() > self.deadline
         if is_late and Backlog([jobs], case, self._data, False, FOLDER).jobs:
             raise OutOfTime
         stored = run_jobs([jobs], case, self._data, remeasure=False, subfolder=FOLDER)
-        if self._first and self._first[0].fingerprint != self._first[1]:
-            raise InputError(f"{jobs[0].script}: edited during the search; start it again")
+        self._admit(stored)
         return [[run for run in stored if run.run.arm == job.arm.name] for job in jobs]
 
     def compare(self, a: Point, b: Point, *purposes: Purpose, rounds: int = 0) -> Comparison:
@@ -141,6 +142,22 @@ class ArmVersions:
             sides.append(side_of_runs(name, [*runs, *others]))
         return Comparison(sides[0], sides[1])
 
+    def _admit(self, runs: Sequence[StoredRun]) -> None:
+        """Stop the search at a run that cannot be compared with its others."""
+        for run in (stored.run for stored in runs):
+            if run.disturbed and self._on == "time":
+                raise InputError(
+                    f"No verdict on step time: {run.disturbed}. Finished runs are kept: mend this,"
+                    " and run the same command again to resume."
+                )
+            if run.used and run.used != self._inputs.get(run.used.digest):
+                if not all(map(run.used.agrees_with, self._inputs.values())):
+                    raise InputError(
+                        f"{run.script}, or a file that it uses, was edited during the search;"
+                        " start it again"
+                    )
+                self._inputs[run.used.digest] = run.used
+
     def _made_by_the_case(self, point: Point, purpose: Purpose) -> StoredRun | None:
         """An arm or a sweep may have made the same run under its own name. A timing is not
         borrowed, as it means something only within its round."""
@@ -149,7 +166,9 @@ class ArmVersions:
         for stored in [] if wants_its_own else load_runs(self.folder.parent):
             twin = replace(job, arm=replace(job.arm, name=stored.run.arm))
             if stored.run.purpose == purpose and twin.fingerprint == stored.run.fingerprint:
-                return stored
+                reusable = Reusable([twin], self.folder.parent)
+                if reusable.matches(stored.run) and not reusable.is_spoilt(stored.run):
+                    return stored
         return None
 
     def _arm_at(self, point: Point) -> Arm:

@@ -3,11 +3,10 @@
 import pytest
 from toy import answer_patch, commit, core_source, git, make_project, use_upstream
 
-from stepdiff.case import load_case, parse_request
+from stepdiff.case import parse_request
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import load_runs
 from stepdiff.workflows.investigate import investigate
-from stepdiff.workflows.measure import plan_case
 
 pytestmark = pytest.mark.usefixtures("forked_workers")
 
@@ -70,26 +69,6 @@ def test_an_edited_checkout_is_measured_alone_and_reported(tmp_path, monkeypatch
     with pytest.raises(InputError, match="nowhere"):
         investigate(project, parse_request(version="nowhere"))
     assert report.read_text() == text
-
-
-def test_an_edited_configuration_file_outdates_only_the_arms_that_name_it(tmp_path):
-    arms = """
-        [arms.baseline]
-        args = "--metrics out.json"
-        [arms.candidate]
-        args = "--config=small.yaml"
-    """
-    project = make_project(tmp_path, f'script = "train.py"{arms}')
-    folder = project.cases / "toy"
-
-    def fingerprints(content):
-        for name in ("small.yaml", "out.json"):
-            (folder / name).write_text(content)
-        (jobs,) = plan_case(project, load_case(folder), parse_request(world="cpu"))
-        return {job.fingerprint: job.arm.name for job in jobs}
-
-    before, after = fingerprints("1"), fingerprints("2")
-    assert {after[new] for new in after.keys() - before.keys()} == {"candidate"}
 
 
 def test_a_misspelt_model_key_is_refused_before_anything_runs(tmp_path):

@@ -20,7 +20,7 @@ from stepdiff.read.fingerprints import read_fingerprints
 from stepdiff.records.errors import InputError
 from stepdiff.records.fingerprints import Ranks
 from stepdiff.records.questions import FINGERPRINTED
-from stepdiff.records.run import Purpose, StoredRun
+from stepdiff.records.run import Purpose, StoredRun, ran_alike
 
 
 class Fingerprinted:
@@ -91,14 +91,18 @@ def fingerprinted(side: Side) -> Fingerprinted:
 def worth_keeping(runs: Iterable[StoredRun]) -> dict[Path, KeptNumbers]:
     """By folder, what can stand for a run's fingerprints: all that they say against each baseline
     that has its floor. A run that has no such partner is not listed."""
-    places: dict[bytes, dict[bytes, list[StoredRun]]] = defaultdict(lambda: defaultdict(list))
+    places: dict[bytes, list[StoredRun]] = defaultdict(list)
     for stored in (stored for stored in runs if stored.run.purpose in FINGERPRINTED):
         run = stored.run
         place = str(stored.folder.parent), run.setting, run.where, run.hardware, run.script_digest
-        arm = run.arm, run.megatron, run.patches, run.args, run.env, run.pins
-        places[encode(place)][encode(arm)].append(stored)
+        places[encode(place)].append(stored)
     kept: dict[Path, KeptNumbers] = {}
-    for arms in places.values():
+    for alike in (alike for here in places.values() for alike in _sets_of_alike(here)):
+        arms: dict[bytes, list[StoredRun]] = defaultdict(list)
+        for stored in alike:
+            run = stored.run
+            arm = run.arm, run.megatron, run.patches, run.args, run.env, run.pins
+            arms[encode(arm)].append(stored)
         sides = [Fingerprinted(list(map(run_series, own))) for own in arms.values()]
         for a, b in permutations(sides, 2):
             if len(a.series) == len(FINGERPRINTED) and (numbers := b.against(a)):
@@ -106,3 +110,16 @@ def worth_keeping(runs: Iterable[StoredRun]) -> dict[Path, KeptNumbers]:
                 kept |= {Path(one.name): kept.get(Path(one.name), {}) for one in a.series.values()}
                 kept.setdefault(b.folder, {})[a.folder.name] = numbers
     return kept
+
+
+def _sets_of_alike(runs: list[StoredRun]) -> list[list[StoredRun]]:
+    """Sets of runs that used the same code and data. A run may be in several."""
+    sets: list[list[StoredRun]] = []
+    for first in reversed(runs):
+        if not any(first in alike for alike in sets):
+            alike = [first]
+            for stored in reversed(runs):
+                if all(ran_alike(stored.run, other.run) for other in alike):
+                    alike.append(stored)
+            sets.append([stored for stored in runs if stored in alike])
+    return sets

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from stepdiff.measure.checks.problem import Problem
+from stepdiff.measure.disturbance import cores_needed, gpu_use, lack_of_cores
 from stepdiff.measure.jobs import Job
-from stepdiff.measure.machine import Machine, gpu_bytes_in_use
+from stepdiff.measure.machine import Machine
 from stepdiff.measure.worlds import Stage
 
 SHARED_MEMORY = Path("/dev/shm")
@@ -30,15 +31,11 @@ def hardware_obstacle(stage: Stage, machine: Machine) -> Problem | None:
 
 def hardware_warnings(jobs: Sequence[Job]) -> Iterator[Problem]:
     """For the jobs of one stage."""
-    machine, world = jobs[0].machine, jobs[0].world
-    processes, cores = machine.processes_of(world), machine.hardware.cores
-    if world.devices == "none":
-        if any(job.needs_quiet for job in jobs) and cores < processes:
-            yield _too_few_cores(processes, cores)
+    processes = jobs[0].machine.processes_of(jobs[0].world)
+    if short := next(filter(lack_of_cores, jobs), None):
+        yield _too_few_cores(short)
+    if jobs[0].world.devices == "none":
         return
-    # A rank keeps one core busy. Autograd, NCCL and the data loader need another.
-    if cores < 2 * processes and world.valid_for("time"):
-        yield _too_few_cores(processes, cores)
     yield from _about_gpu_memory(jobs)
     room = shutil.disk_usage(SHARED_MEMORY).total if SHARED_MEMORY.is_dir() else 0
     if processes > 1 and 0 < room < _GIB:
@@ -48,19 +45,23 @@ def hardware_warnings(jobs: Sequence[Job]) -> Iterator[Problem]:
         )
 
 
-def _too_few_cores(processes: int, cores: int) -> Problem:
+def _too_few_cores(job: Job) -> Problem:
+    processes, cores = job.machine.processes_of(job.world), job.machine.hardware.cores
     return Problem(
         f"{processes} rank{'s' * (processes > 1)} will have {cores} usable core{'s' * (cores > 1)},"
-        " so step times will measure the wait for a core",
-        f"Allow at least {2 * processes}; under Slurm, give srun itself --cpus-per-task.",
+        " so step times will give no verdict",
+        f"Allow at least {cores_needed(job)}; under Slurm, give srun itself --cpus-per-task.",
     )
 
 
 def _about_gpu_memory(jobs: Sequence[Job]) -> Iterator[Problem]:
-    total, used = jobs[0].machine.hardware.gpu_bytes, gpu_bytes_in_use()
-    if used > _GIB:
+    total, use = jobs[0].machine.hardware.gpu_bytes, gpu_use(jobs[0])
+    used = use.held_bytes
+    if use.is_busy:
+        is_timed = any(job.needs_quiet for job in jobs)
         yield Problem(
-            f"other processes hold {used / _GIB:.0f} GiB of a GPU, and may disturb the runs",
+            f"other processes hold {used / _GIB:.0f} GiB of a GPU and use {use.percent}% of its"
+            f" time{', so step times will give no verdict' * is_timed}",
             "`nvidia-smi` lists them.",
         )
     on_one = jobs[0].world.processes if jobs[0].world.devices == "shared" else 1

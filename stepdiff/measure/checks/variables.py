@@ -1,6 +1,7 @@
 """Environment variables on which Megatron would assert, after a minute of start-up."""
 
 import os
+import re
 from collections.abc import Iterator
 
 from stepdiff.case.model import IN_MEGATRON
@@ -13,9 +14,18 @@ def variable_obstacle(job: Job) -> Problem | None:
     """Only one that was inherited. One in case.toml may be the very thing that is tested, and
     one that the script names it may set itself."""
     for conflict in _conflicts(job):
-        if conflict.is_certain and conflict.name not in job.env.keys() | job.named_variables:
+        if conflict.is_certain and not (conflict.name in job.env or _is_named(conflict.name, job)):
             return _problem(conflict, job)
     return None
+
+
+def _is_named(variable: str, job: Job) -> bool:
+    """Whether the user's script, or a file beside it, spells the variable out."""
+    if job.setting.script.startswith(IN_MEGATRON):
+        return False
+    files = (file for file in job.script.parent.glob("*.py") if file.is_file())
+    quoted = re.compile(rf"[\"']{variable}[\"']".encode())
+    return any(quoted.search(file.read_bytes()) for file in files)
 
 
 def variable_warnings(job: Job) -> Iterator[Problem]:

@@ -1,0 +1,81 @@
+"""The code and configuration near a setting's script, by names that hold on any machine."""
+
+import functools
+import hashlib
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from stepdiff.case.model import CLAIMS_FILE, IN_MEGATRON, Case, Setting
+from stepdiff.records.digest import digest
+from stepdiff.records.run import Run
+from stepdiff.records.secrets import is_secret_name
+
+MOST_FILES = 24  # they are named in each run.json, which is kept in git
+_HASH_CHARS = 8
+_SUFFIXES = (".py", ".yaml", ".yml", ".toml", ".json")
+_IMPORT = re.compile(rb"^[ \t]*(?:from|import)[ \t]+(\w+)", re.MULTILINE)
+
+
+def own_files_among(contents: Mapping[str, str], case: Case, setting: Setting) -> dict[str, str]:
+    """Of files with their SHA-256, those that lie nearest to the script, with shorter hashes."""
+    home = f"{_home(case, setting)}/"
+    own = {
+        name: content[:_HASH_CHARS] if content.isalnum() else digest(content)[:_HASH_CHARS]
+        for path, content in contents.items()
+        if content and path.startswith(home) and path.endswith(_SUFFIXES)
+        # Hidden folders, such as .venv, and installed packages differ from machine to machine.
+        if not re.search(r"(^|/)(\.|(site|dist)-packages/)", name := path.removeprefix(home))
+        and not is_secret_name(name)  # the hash of credentials.py would be hidden when stored
+    }
+    nearest = sorted(own, key=lambda name: (name.count("/"), not name.endswith(".py"), name))
+    return {name: own[name] for name in nearest[:MOST_FILES]}
+
+
+def ran_todays_files(run: Run, case: Case) -> bool:
+    setting = case.settings[run.setting]
+    if not run.used:
+        return run.script_digest == released_script_digest(case, setting)
+    home = _home(case, setting)
+    return all(_sha256(home / name).startswith(hash_) for name, hash_ in run.used.files.items())
+
+
+def script_digest(case: Case, setting: Setting) -> str:
+    """A digest of the script alone, and of where it starts."""
+    is_own = not setting.script.startswith(IN_MEGATRON)
+    content = _sha256(case.folder / setting.script) if is_own else ""
+    return digest(Path(setting.script).name, os.path.normpath(setting.workdir), content)
+
+
+def released_script_digest(case: Case, setting: Setting) -> str:
+    """The hash by which earlier releases knew a script. It serves only to place their records."""
+    home, hashes = _home(case, setting), {}
+    waiting = [] if setting.script.startswith(IN_MEGATRON) else list(home.glob("*.py"))
+    imported: set[bytes] = set()
+    while waiting:
+        if (path := waiting.pop()) != case.folder / CLAIMS_FILE and (sha256 := _sha256(path)):
+            hashes[path.relative_to(home).as_posix()] = sha256
+            names = set(_IMPORT.findall(path.read_bytes())) - imported
+            waiting += [file for name in names for file in (home / name.decode()).rglob("*.py")]
+            imported |= names
+    return digest(Path(setting.script).name, os.path.normpath(setting.workdir), hashes)
+
+
+def _home(case: Case, setting: Setting) -> Path:
+    if setting.script.startswith(IN_MEGATRON):
+        return case.folder.resolve()
+    return (case.folder / setting.script).resolve().parent
+
+
+def _sha256(path: Path) -> str:
+    try:
+        status = path.stat()
+        return _hash_once(path, status.st_mtime_ns, status.st_ctime_ns, status.st_size)
+    except OSError:
+        return ""
+
+
+@functools.cache
+def _hash_once(path: Path, *_stamps: int) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()

@@ -1,0 +1,230 @@
+"""Stores what each run used, as the probe listed it, and tells whether that is still the same."""
+
+import contextlib
+import functools
+import gzip
+import json
+import os
+import re
+import site
+import sys
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from stepdiff.case.own_files import own_files_among
+from stepdiff.measure.contents import FILE, Contents
+from stepdiff.measure.environment import is_of_the_session, native_variables
+from stepdiff.measure.jobs import Job
+from stepdiff.measure.probe_digest import PROBE
+from stepdiff.probe.usage import (
+    LISTED,
+    LISTING,
+    LOADED,
+    READ,
+    REWRITTEN,
+    SOUGHT,
+    VARIABLE,
+    WRITTEN,
+    stamp_of,
+)
+from stepdiff.records.bisection import FOLDER
+from stepdiff.records.digest import digest
+from stepdiff.records.run import Run, Used
+from stepdiff.records.stored import written_whole
+
+_STORE = ".inputs"  # in a case's folder of runs. `keep` and archives leave it behind.
+_EDITED = "edited after it was read as "
+# These differ from job to job, or are made from other inputs, which are recorded themselves.
+_NO_INPUT = re.compile(
+    r"^/(proc|sys)(/|$)|^/dev(?!/shm/)(/|$)|^/(var/)?run/(secrets|user)/|^/tmp$"
+    r"|^/etc/(hosts|hostname|resolv\.conf|machine-id|passwd|group)$"
+    r"|/(__pycache__|\.triton|\.nv|torchinductor_[^/]*|torchelastic_[^/]*)/"
+)
+_NCCL_SETTINGS = ("~/.nccl.conf", "/etc/nccl.conf")
+
+Listed = dict[str, dict[str, str]]  # names with their stamps, by the kind of their line
+
+
+class Inputs(Struct, frozen=True):
+    """Both tables map a key of `Contents` to the content that it had."""
+
+    surroundings: str
+    given: dict[str, str]  # what was there before the run, and the run left alone
+    products: dict[str, str]  # what it read, but a run made or rewrote meanwhile, such as a cache
+    files: dict[str, str]  # as in `Used`
+
+    def conflicts_with(self, other: "Inputs") -> bool:
+        return self.surroundings != other.surroundings or any(
+            other.given.get(key, content) != content for key, content in self.given.items()
+        )
+
+
+class InputStore:
+    """The lists of one setting's runs, each stored once under its digest. An instance looks at
+    each input once, so it serves for one moment only."""
+
+    def __init__(self, job: Job, runs_folder: Path) -> None:
+        case_folder = runs_folder.parent if runs_folder.name == FOLDER else runs_folder
+        self._folder = case_folder / _STORE / job.setting.name
+        self._surroundings = _surroundings(job)
+        self._now = Contents()
+        self._is_unchanged: dict[str, bool] = {}
+
+    def is_unchanged(self, run: Run) -> bool:
+        """Whether all that was given to the run is as it was then."""
+        if not run.used:
+            return not run.command  # a run that was never launched has used nothing
+        if (name := run.used.digest) not in self._is_unchanged:
+            inputs = _load(self._path(name))
+            self._is_unchanged[name] = bool(
+                inputs
+                and inputs.surroundings == self._surroundings
+                and all(self._now[key] == content for key, content in inputs.given.items())
+            )
+        return self._is_unchanged[name]
+
+    def has_lost_a_product(self, run: Run) -> bool:
+        """Whether a file that the run read, and that runs write, is now as no run has left it."""
+        inputs = _load(self._path(run.used.digest)) if run.used else None
+        return any(
+            all(other.products.get(key) != self._now[key] for other in self._stored.values())
+            for key in (inputs.products if inputs else ())
+        )
+
+    def add(self, job: Job, folder: Path, started: float) -> tuple[Used, list[str]]:
+        """Take the probe's lists out of a launch's folder, and store what they name. Also return
+        the names of the files that were edited while the run used them."""
+        given, products = self._contents_of(_take_listed(folder), job, folder, started)
+        # A script that asks whether a file exists leaves no trace when it does not.
+        for other in self._stored.values():
+            if other.surroundings == self._surroundings:
+                gone = (key for key in other.given.keys() - given.keys() if other.given[key])
+                given |= {key: "" for key in gone if key.startswith(FILE) and not self._now[key]}
+        files = {key.partition(" ")[2]: given[key] for key in given if key.startswith(FILE)}
+        own = own_files_among(files, job.case, job.setting)
+        inputs = Inputs(self._surroundings, given, products, own)
+        used = Used(digest(inputs), own)
+        unlike = [
+            name
+            for name, other in self._stored.items()
+            if used.agrees_with(Used(name, other.files)) and inputs.conflicts_with(other)
+        ]
+        if used.digest not in self._stored:
+            with written_whole(self._path(used.digest)) as unfinished:
+                unfinished.write_bytes(gzip.compress(msgspec.json.encode(inputs), 1))
+        edited = [Path(path).name for path, content in files.items() if content.startswith(_EDITED)]
+        return Used(used.digest, own, unlike), edited
+
+    def _contents_of(
+        self, listed: Listed, job: Job, folder: Path, started: float
+    ) -> tuple[dict[str, str], dict[str, str]]:
+        """What was given to a run, and the products of runs that it read."""
+        read, rewritten = listed[READ], listed[REWRITTEN]
+        # The overlay and the probe are in the fingerprint.
+        covered = [job.overlay.folder, job.overlay.folder.resolve(), PROBE.parent, folder]
+        written = (path for path in listed[WRITTEN] if not _NO_INPUT.search(path))
+        own = tuple(f"{path}/" for path in (*covered, *written))
+
+        def inputs_among(*groups: Iterable[str]) -> Iterator[str]:
+            for path in {path for group in groups for path in group}:
+                if not (f"{path}/".startswith(own) or _NO_INPUT.search(path)):
+                    yield path
+
+        given, products = {}, {}
+        named = (path for path in _named_files(job) if not _changed_since(path, started))
+        for path in inputs_among(read, listed[LOADED], named, [str(job.script)]):
+            key, stamp = f"{FILE} {path}", read.get(path)
+            if path in rewritten:
+                products[key] = self._now[key]
+            elif stamp and stamp != stamp_of(path) and self._now[key] != "no regular file":
+                if self._now[key] or not _was_temporary(stamp, started):
+                    given[key] = _EDITED + stamp
+            elif _changed_since(path, started) and not path.endswith(".py"):
+                products[key] = self._now[key]
+            else:
+                given[key] = self._now[key]
+        folders = (p for p in inputs_among(listed[LISTED]) if not _changed_since(p, started))
+        keys = [
+            *(f"{LISTED} {path}" for path in folders),
+            *(f"{SOUGHT} {path}" for path in inputs_among(listed[SOUGHT])),
+            *(
+                f"{VARIABLE} {name}"
+                for name in listed[VARIABLE].keys() - job.env.keys()
+                if not is_of_the_session(name)
+            ),
+        ]
+        return given | {key: self._now[key] for key in keys}, products
+
+    @functools.cached_property
+    def _stored(self) -> dict[str, Inputs]:
+        found = {path.name.partition(".")[0]: _load(path) for path in self._folder.glob("*.gz")}
+        return {name: inputs for name, inputs in sorted(found.items()) if inputs}
+
+    def _path(self, name: str) -> Path:
+        return self._folder / f"{name}.json.gz"
+
+
+def _load(path: Path) -> Inputs | None:
+    """A run whose list is lost or damaged is made again, which writes the list anew."""
+    try:
+        return _load_once(path, stamp_of(str(path)))
+    except (OSError, EOFError, zlib.error, msgspec.DecodeError):
+        return None
+
+
+@functools.lru_cache(maxsize=256)
+def _load_once(path: Path, _stamp: str) -> Inputs:
+    return msgspec.json.decode(gzip.decompress(path.read_bytes()), type=Inputs)
+
+
+def _surroundings(job: Job) -> str:
+    """A digest of all that decides which files a run finds, and of what native code is told."""
+    sites = [*site.getsitepackages(), site.getusersitepackages()]
+    hooks = sorted(str(file) for folder in sites for file in Path(folder).glob("*.pth"))
+    now, variables = Contents(), native_variables()
+    libraries = filter(None, variables.get("LD_LIBRARY_PATH", "").split(os.pathsep))
+    return digest(
+        [sys.prefix, str((job.case.folder / job.setting.script).resolve()), str(job.workdir)],
+        {path: now[f"{FILE} {path}"] for path in hooks},  # editable installs work through these
+        [now[f"{LISTED} {folder}"] for folder in libraries],
+        variables,
+    )
+
+
+def _take_listed(folder: Path) -> Listed:
+    listed: Listed = defaultdict(dict)
+    for path in folder.glob(LISTING.format(rank="*")):
+        for line in path.read_bytes().splitlines():
+            with contextlib.suppress(ValueError):  # the process was killed while it wrote
+                kind, stamps = json.loads(line)
+                for name, stamp in stamps.items():
+                    listed[kind].setdefault(name, stamp)
+        path.unlink()
+    return listed
+
+
+def _named_files(job: Job) -> Iterator[str]:
+    """The files that an argument or a variable names. Native code may read those unseen."""
+    values = [word.rpartition("=")[2] for word in job.args]
+    for value in (*values, *(native_variables() | job.env).values(), *_NCCL_SETTINGS):
+        with contextlib.suppress(OSError, ValueError, RuntimeError):  # it cannot be a path
+            path = job.workdir / Path(value).expanduser()
+            if value in _NCCL_SETTINGS or path.is_file():
+                yield str(path)
+
+
+def _changed_since(path: str, moment: float) -> bool:
+    try:
+        return os.stat(path).st_mtime > moment  # noqa: PTH116, as Path would take twice as long
+    except (OSError, ValueError):
+        return False
+
+
+def _was_temporary(stamp: str, started: float) -> bool:
+    """Whether a file that has gone since it had this stamp was made during the run."""
+    return int(stamp.split()[-1]) > started * 1e9
