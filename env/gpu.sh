@@ -4,6 +4,8 @@
 set -euo pipefail
 python=${1:?usage: env/gpu.sh PYTHON}
 pins=$(dirname "$0")/gpu.txt
+settings=$("$python" "$(dirname "$0")/pip_settings.py")  # uv does not read pip's configuration
+eval "$settings"
 
 uv pip install --python "$python" --no-deps -r "$pins"
 

@@ -13,6 +13,9 @@ exec 3>&1 1>&2
 find_uv() {
   export PATH=$PATH:$PWD/.cache/uv/bin
   command -v uv >/dev/null || python3 -m pip install --quiet --target .cache/uv uv
+  local settings
+  settings=$(python3 env/pip_settings.py)  # uv does not read pip's configuration
+  eval "$settings"
 }
 
 # megatron-core needs Python 3.12 from 0.17 on. uv downloads one if the machine has none.

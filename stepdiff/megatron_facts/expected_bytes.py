@@ -103,10 +103,12 @@ def _dense_shards(shape: ModelShape, ranks: int) -> _Shards:
 
 def _expert_shards(shape: ModelShape, ranks: int) -> _Shards:
     tensor_ranks = shape.expert_tensor_parallel_size or shape.tensor_model_parallel_size
+    # Only Megatron-FSDP v2 lets the experts have their own number of instances.
+    is_v2 = shape.use_megatron_fsdp and shape.megatron_fsdp_version == 2
     return _shards(
         shape,
         _divide(ranks, tensor_ranks * shape.expert_model_parallel_size, "expert parallelism"),
-        shape.expert_num_distributed_optimizer_instances
+        (is_v2 and shape.expert_num_distributed_optimizer_instances)
         or shape.num_distributed_optimizer_instances,
         shape.expert_data_parallel_sharding_strategy or shape.data_parallel_sharding_strategy,
         shape.expert_outer_dp_sharding_strategy or shape.outer_dp_sharding_strategy,

@@ -98,6 +98,8 @@ class ModelShape(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     hybrid_layer_pattern: str = ""
     enable_mhc_connections: bool = False
     spec: str = ""
+    tensor_parallel_num_weight_shards: Size | None = None
+    expert_tensor_parallel_num_weight_shards: Size | None = None
 
 
 _FIELDS = {field.name: field for field in msgspec.structs.fields(ModelShape)}
@@ -143,6 +145,17 @@ def model_shape(table: ModelTable, args: Iterable[str] = ()) -> ModelShape:
         raise InputError(f"[model] and the run's arguments: {error}") from error
     for name in _NOT_MODELLED:
         if (value := getattr(shape, name)) != _FIELDS[name].default:
+            raise InputError(f"expected bytes do not cover {name} = {value}")
+    tensor_ranks = shape.tensor_model_parallel_size
+    for name, modelled in (
+        ("tensor_parallel_num_weight_shards", tensor_ranks),
+        (
+            "expert_tensor_parallel_num_weight_shards",
+            shape.expert_tensor_parallel_size or tensor_ranks,
+        ),
+    ):
+        # As many shards as tensor ranks is plain tensor parallelism.
+        if (value := getattr(shape, name)) not in (None, modelled):
             raise InputError(f"expected bytes do not cover {name} = {value}")
     return shape
 

@@ -7,7 +7,8 @@ import sys
 import traceback
 from pathlib import Path
 
-from stepdiff.probe import lines, workarounds
+from stepdiff.probe import lines, outputs, usage, workarounds
+from stepdiff.probe.megatron_parts import hide_foreign_options
 from stepdiff.probe.plan import Plan, plan_from_environment
 from stepdiff.probe.step_observer import StepObserver
 
@@ -53,8 +54,11 @@ def main() -> None:
     plan = plan_from_environment()
     sys.argv = sys.argv[1:]
     sys.path[0] = str(Path(sys.argv[0]).parent)
+    usage.install(plan.folder)
     if plan.notes_lines:
         lines.install(plan)
+    hide_foreign_options(plan)
+    outputs.install(plan)
     set_up_world(plan)
     if plan.purpose in ("fingerprints", "repeat", "perturbed"):
         from stepdiff.probe import fingerprints

@@ -10,7 +10,7 @@ from typing import Any, NoReturn, Protocol
 import torch
 import torch.distributed as dist
 
-from stepdiff.probe import full_precision, provenance
+from stepdiff.probe import full_precision, provenance, usage
 from stepdiff.probe.collectives import CollectiveCounter
 from stepdiff.probe.configuration import built_configuration
 from stepdiff.probe.meeting import wait_for_every_rank
@@ -106,6 +106,7 @@ class StepObserver:
         os._exit(0)  # an exception could be caught by the script, or set off its checkpointing
 
     def write_facts(self, error: str = "") -> None:
+        usage.note_loaded()
         steps = self.plan.steps
         if 1 < self.steps.count < steps:
             self._note_memory()

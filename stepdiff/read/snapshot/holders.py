@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 from stepdiff.read.snapshot.replay import Block, Raw, Replay
 from stepdiff.read.snapshot.stacks import MAX_NAME_LENGTH, Stacks, alive_at
-from stepdiff.records.secrets import redact_text
+from stepdiff.records.secrets import redact
 from stepdiff.records.snapshot import ROUNDING, UNREACHED, Held, Holders
 
 _WALKS = ("peak", "before", "after")  # the last two are at the ends of steps
@@ -38,7 +38,7 @@ class Walks:
     def _amounts(self, name: str, stacks: Stacks) -> _Amounts:
         places = {}
         for path, owner, addresses in self._walks[name]["paths"]:
-            place = redact_text(path[:MAX_NAME_LENGTH]), redact_text(owner[:MAX_NAME_LENGTH])
+            place = redact(path)[:MAX_NAME_LENGTH], redact(owner)[:MAX_NAME_LENGTH]
             places.update(dict.fromkeys(addresses, place))
         blocks: dict[tuple[str, str], list[Block]] = defaultdict(list)
         for block in self.alive[name]:

@@ -9,7 +9,7 @@ import numpy as np
 from stepdiff.megatron_facts.layout import PHASE_OF_FUNCTION
 from stepdiff.read.source_paths import frame_in, source_files
 from stepdiff.records.site import Frame
-from stepdiff.records.trace import GARBAGE, PHASES, STAND_INS, STAND_INS_MODULE
+from stepdiff.records.trace import GARBAGE, PHASES, STAND_IN_ROWS
 
 FORWARD, BACKWARD, OPTIMIZER, OTHER = range(len(PHASES))
 NO_PHASE = -1
@@ -82,8 +82,9 @@ def short_kernel_name(name: str) -> str:
 
 
 def _describe_frame(frame: Frame) -> tuple[str, bool, int]:
-    if frame.path.startswith(STAND_INS_MODULE):
-        return STAND_INS, True, NO_PHASE
+    for module, row in STAND_IN_ROWS.items():
+        if frame.path.startswith(module):
+            return row, True, NO_PHASE
     phase = _PHASE_OF_FUNCTION.get(frame.function, NO_PHASE)
     if _OPTIMIZER_FILE.search(frame.path) and frame.function not in ("<module>", "main"):
         phase = OPTIMIZER
