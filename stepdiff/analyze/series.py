@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 from msgspec import Struct
 
+from stepdiff.analyze.unusual_steps import is_usual
 from stepdiff.megatron_facts.log_quirks import restore_second_lines, start_rows
 from stepdiff.read.log import merge_logs, scan_log
 from stepdiff.records.log import Floats, Ints, Log, MemoryReading
@@ -17,7 +18,7 @@ class Series(Struct, kw_only=True, eq=False):
 
     name: str
     timed_iteration: Ints
-    step_ms: Floats  # without start-up
+    step_ms: Floats  # without start-up, and without skipped or profiled steps
     batch: Ints  # the global batch size of each of those steps, or 0
     iteration: Ints
     loss: Floats  # NaN where a line has none
@@ -44,6 +45,8 @@ def log_series(log: Log, name: str = "", run: Run | None = None) -> Series:
     starts = start_rows(log)
     restored = restore_second_lines(log, starts)
     timed_iteration, step_ms, batch, start_up_only = _step_times(log, starts, run)
+    if not (usual := is_usual(log, timed_iteration)).all():
+        timed_iteration, step_ms, batch = timed_iteration[usual], step_ms[usual], batch[usual]
     losses = log if log.numbered and may_show(run, "accuracy") else Log()
     return Series(
         name=name,

@@ -191,7 +191,7 @@ def _watch_variables(listing: _Listing) -> None:
 
 
 def _follow_into_spawned_workers(folder: str) -> None:
-    """A forked worker inherits the wrappers. A spawned one installs them as it unpickles its set-up."""
+    """A fork inherits the wrappers. A spawned worker installs them as it unpickles its set-up."""
     prepare = multiprocessing.spawn.get_preparation_data
 
     class Installer:

@@ -21,6 +21,7 @@ from stepdiff.workflows.measure import Selection, checked_plan, measure_plan, no
 SCRIPT = """\
 import json, os, pathlib, sys
 from stepdiff.probe import usage
+sys.dont_write_bytecode = True  # Python would trust it after an edit in the same second
 STEP_MS = 1
 plan = json.loads(os.environ["STEPDIFF_PROBE"])
 usage.install(plan["folder"])
@@ -83,7 +84,7 @@ def bench(tmp_path, monkeypatch):
     monkeypatch.setattr(
         launch,
         "torchrun_command",
-        lambda job, _: [sys.executable, "-S", "-B", str(job.script), *job.args],
+        lambda job, _: [sys.executable, "-S", str(job.script), *job.args],
     )
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     return Bench(tmp_path / "project")
