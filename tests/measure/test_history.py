@@ -71,6 +71,13 @@ def test_a_checkout_ends_in_its_uncommitted_edits(upstream, tmp_path):
     assert str(tmp_path) not in repr([point.version for point in points])
 
 
+def test_a_forks_branch_does_not_stand_in_for_upstreams_that_is_out_of_reach(upstream, tmp_path):
+    commit(upstream[0], {CORE: core_source(0)})
+    fork = upstream[0].rename(tmp_path / "fork")
+    with pytest.raises(InputError, match="Megatron-LM"):
+        History("main", str(fork), tmp_path).line()
+
+
 def test_unrelated_histories_and_unknown_refs_are_refused(upstream, tmp_path):
     repository = upstream[0]
     commit(repository, {CORE: core_source(0)})

@@ -1,4 +1,6 @@
+import py_compile
 import shutil
+from pathlib import Path
 
 import pytest
 from toy import answer_patch, commit, core_source, git, make_project, publish_wheel, use_upstream
@@ -119,13 +121,96 @@ def test_pins_and_bridge_join_the_overlay(overlay, tmp_path):
 
 @pytest.mark.parametrize("offline", [True, False])
 def test_a_moved_cache_serves_with_no_repository_or_index(overlay, upstream, tmp_path, offline):
-    wanted = [("main", "train.py"), ("3.0", "megatron:pretrain.py"), ("1.0", "train.py")]
+    ref = "main" if offline else git(upstream, "rev-parse", "--short", "main")
+    wanted = [(ref, "train.py"), ("3.0", "megatron:pretrain.py"), ("1.0", "train.py")]
     before = [overlay(version, script=script).megatron for version, script in wanted]
-    (tmp_path / "project/cache").rename(tmp_path / "project/moved")
-    shutil.rmtree(upstream)
-    shutil.rmtree(tmp_path / "index")
+    shutil.copytree(
+        tmp_path / "project/cache", tmp_path / "project/moved", copy_function=shutil.copy
+    )
+    for gone in (tmp_path / "project/cache", upstream, tmp_path / "index"):
+        shutil.rmtree(gone)
     after = [overlay(v, script=s, cache="moved", offline=offline).megatron for v, s in wanted]
     assert after == before
+
+
+@pytest.mark.parametrize("is_local", [True, False])
+def test_a_branch_that_is_out_of_reach_or_gone_is_an_error(
+    overlay, upstream, monkeypatch, is_local
+):
+    monkeypatch.setattr(Repository, "is_local", is_local)
+    git(upstream, "branch", "topic")
+    overlay("topic+core_v1.0")  # which fetches all branches
+    git(upstream, "branch", "-D", "topic")
+    with pytest.raises(InputError, match="has no commit, branch or tag topic"):
+        overlay("topic")
+    overlay("main")
+    shutil.rmtree(upstream)
+    with pytest.raises(InputError, match=r"cannot be asked where main is .* Give --offline"):
+        overlay("main")
+    assert answer(overlay("main", offline=True)) == "2"
+
+
+def test_a_wheel_without_the_training_loop_gets_that_of_its_tag(overlay, upstream, tmp_path):
+    loop = "megatron/training/__init__.py"
+    commit(upstream, {loop: "three"}, tag="core_v3.0")
+    commit(upstream, {loop: "later"})
+    upstream.rename(tmp_path / "away")
+    assert not (overlay("3.0").folder / loop).exists()  # the core alone still serves
+    (tmp_path / "away").rename(upstream)
+    built = overlay("3.0")
+    assert (answer(built), (built.folder / loop).read_text()) == ("'wheel 3.0'", "three")
+    assert overlay("3.0", offline=True) == built
+
+
+def swap_bytes(file):
+    file.write_bytes(file.read_bytes()[::-1])
+
+
+@pytest.mark.parametrize("damage", [swap_bytes, lambda file: file.write_bytes(b""), Path.unlink])
+@pytest.mark.parametrize("files", ["**/*.json", "**/*.py", "git/*/objects/**/* *s/*/source.json"])
+def test_a_damaged_cache_is_rebuilt(overlay, tmp_path, monkeypatch, files, damage):
+    monkeypatch.setattr(Repository, "is_local", False)
+    before, cache = overlay("main", patch=answer_patch(2, 3)), tmp_path / "project/cache"
+    found = [file for pattern in [*files.split(), "refs/*"] for file in cache.glob(pattern)]
+    for file in filter(Path.is_file, found):
+        file.chmod(0o644)
+        damage(file)
+    after = overlay("main", patch=answer_patch(2, 3))
+    assert (after, answer(after), answer(overlay("main"))) == (before, "3", "2")
+
+
+def test_cut_off_bytecode_and_a_killed_gits_lock_are_removed(
+    overlay, upstream, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(Repository, "is_local", False)
+    monkeypatch.setattr("stepdiff.measure.sources.repository._OTHER_FETCH_S", 0, raising=False)
+    bytecode = Path(py_compile.compile(overlay("main").folder / CORE))
+    bytecode.write_bytes(bytecode.read_bytes()[:30])
+    overlay("main")
+    assert not bytecode.exists()
+    (next(tmp_path.glob("project/cache/git/*/")) / "shallow.lock").touch()
+    commit(upstream, {CORE: core_source(8)})
+    assert answer(overlay("main")) == "8"
+
+
+def test_a_urls_secrets_are_not_in_the_cache(overlay, upstream, tmp_path, monkeypatch):
+    git(tmp_path, "clone", "-q", "--bare", upstream, "fork?sig=hunter2")
+    monkeypatch.setenv("GIT_CONFIG_COUNT", "2")
+    for number, token in enumerate(["hunter2" * 80, "hunter3"]):
+        host = f"https://me:{token}@example.invalid/"
+        monkeypatch.setenv(f"GIT_CONFIG_KEY_{number}", f"url.{tmp_path.as_uri()}/.insteadOf")
+        monkeypatch.setenv(f"GIT_CONFIG_VALUE_{number}", host)
+    for token, offline in [("hunter2" * 80, False), ("hunter3", True), ("hunter3", False)]:
+        version = f"https://me:{token}@example.invalid/fork?sig=hunter2@main"
+        assert answer(overlay(version, offline=offline)) == "2"
+    wheel = shutil.copytree(tmp_path / "index/megatron-core", tmp_path / "hunter2")
+    wheel = next(wheel.glob("*-3.0-*.whl")).as_uri()
+    overlay("main", more=f'pins = ["megatron-core @ {wheel}"]')
+    paths = list((tmp_path / "project/cache").rglob("*"))
+    assert not [
+        p for p in paths if "hunter" in p.name or (p.is_file() and b"hunter" in p.read_bytes())
+    ]
+    assert len(list(tmp_path.glob("project/cache/git/*/"))) == 1
 
 
 def test_what_cannot_be_had_is_refused_by_name(overlay):

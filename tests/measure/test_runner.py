@@ -180,7 +180,7 @@ def test_a_warm_cache_needs_no_network_and_no_usual_port(root, tmp_path):
         for port in (29400, 29500):  # torchrun's defaults
             with contextlib.suppress(OSError):  # in use already
                 taken.enter_context(socket.create_server(("127.0.0.1", port)))
-        assert main([*TIMING_ONLY, "--arm", "candidate"]) == 0
+        assert main([*TIMING_ONLY, "--arm", "candidate", "--offline"]) == 0
     stored = runs_of(project)["candidate"]
     assert stored.run.ok and "answer 2" in (stored.folder / "train.log").read_text()
 

@@ -1,8 +1,10 @@
 """Fetches one version of Megatron or Bridge into the cache, with a note of where it came from."""
 
 import contextlib
+import re
 import shutil
 import sys
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -12,8 +14,8 @@ from msgspec.structs import replace
 
 from stepdiff.case import versions
 from stepdiff.case.model import IN_MEGATRON, Case, Setting
-from stepdiff.measure.folders import build_once
 from stepdiff.measure.progress import say
+from stepdiff.measure.sources.cache import CONTENTS_FILE, build_once
 from stepdiff.measure.sources.git_and_uv import (
     ToolError,
     already_applied,
@@ -23,16 +25,17 @@ from stepdiff.measure.sources.git_and_uv import (
     resolve,
 )
 from stepdiff.measure.sources.helpers import SOURCE, compile_helpers, lacks_helpers
-from stepdiff.measure.sources.repository import Repository
-from stepdiff.megatron_facts.layout import DATASET_HELPERS, RELEASE_TAG, Package
+from stepdiff.measure.sources.repository import Repository, is_fixed
+from stepdiff.megatron_facts.layout import DATASET_HELPERS, MEGATRON, RELEASE_TAG, Package
 from stepdiff.records.digest import digest, digest_files
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import Source
-from stepdiff.records.secrets import redact_text
+from stepdiff.records.secrets import without_credentials
 from stepdiff.records.stored import written_whole
 
 SOURCE_FILE = "source.json"
 _RESOLVED_FILE = "resolved.json"
+_TRAINING = "megatron/training"
 
 
 class Unavailable(InputError):
@@ -54,6 +57,7 @@ class Sources:
         self.offline = offline
         self._commits: dict[tuple[str, str], str] = {}  # a branch is asked about once
         self._uncompilable: set[str] = set()
+        self._only_wheels: set[str] = set()  # releases whose tag cannot be had
 
     def fetch(self, package: Package, version: str, scripts_from: str | None = None) -> Fetched:
         """`scripts_from` asks for the entry scripts too, and names a ref that can lend them."""
@@ -76,9 +80,9 @@ class Sources:
             install_without_dependencies(requirements, folder)
             return Source()
 
-        name = redact_text(" ".join(requirements))
+        name = " ".join(requirements)
         try:
-            return self._cached(name, [requirements, _python()], install)
+            return self._cached(name, [without_credentials(requirements), _python()], install)
         except InputError as error:
             raise Unavailable(f"cannot get {name}: {error}") from error
 
@@ -116,6 +120,40 @@ class Sources:
             except InputError as error:
                 say(str(error))
                 self._uncompilable.add(key)
+        return []
+
+    def rest_of_release(self, megatron: Fetched) -> list[Path]:
+        """Return a layer with the release's training loop, from its tag, if its wheel has none.
+
+        A script that needs only the core runs without. The probe fails any other that then takes
+        the training loop of another Megatron.
+        """
+        release = megatron.source.release
+        if not release or (megatron.folder / _TRAINING).is_dir() or megatron.source.commit:
+            return []
+
+        def extract(folder: Path) -> Source:
+            repository, tag = Repository(MEGATRON.url, self.cache), RELEASE_TAG.format(release)
+            if not repository.has_tag(tag):
+                raise InputError(f"{repository.public_url} has no tag {tag}")
+            with tempfile.TemporaryDirectory(dir=folder) as whole:
+                repository.extract(self._commit_of(repository, tag), Path(whole))
+                (folder / "megatron").mkdir()
+                # Before `training` was a package, megatron/__init__.py imported the whole loop.
+                for part in (
+                    Path(whole).glob("megatron/*") if Path(whole, _TRAINING).is_dir() else ()
+                ):
+                    if part.is_dir() and not (megatron.folder / "megatron" / part.name).exists():
+                        part.rename(folder / "megatron" / part.name)
+            return Source(release=release)
+
+        if release not in self._only_wheels:
+            name = f"megatron.training {release}"
+            try:
+                return [self._cached(name, [MEGATRON.distribution, release, _TRAINING], extract)]
+            except InputError as error:
+                say(f"the wheel of Megatron {release} lacks megatron.training: {error}")
+                self._only_wheels.add(release)
         return []
 
     def _release(self, package: Package, release: str, scripts_from: str | None) -> Path:
@@ -158,7 +196,7 @@ class Sources:
                     raise InputError(f"{head[:10]} conflicts with {commit[:10]}")
             return Source(url=repository.public_url, commit=commit, merged=tuple(merged))
 
-        key = [repository.public_url, commit, merged]
+        key = [repository.identity, commit, merged]
         return self._cached(f"{package.distribution} at {commit[:10]}", key, extract)
 
     def _checkout(self, checkout: Path) -> Path:
@@ -178,23 +216,33 @@ class Sources:
         return self._cached("the local checkout", [edits], copy, needs_network=False)
 
     def _commit_of(self, repository: Repository, ref: str) -> str:
-        """Where the ref points now, or where it last did if the repository is out of reach."""
-        key = repository.public_url, ref
-        remembered = self.cache / "refs" / digest(key)
-        if key in self._commits:
-            return self._commits[key]
+        """Return where the ref points now. Offline, return where it last did."""
+        key = repository.identity, ref
+        if key not in self._commits:
+            self._commits[key] = self._look_up(repository, ref, self.cache / "refs" / digest(key))
+        return self._commits[key]
+
+    def _look_up(self, repository: Repository, ref: str, note: Path) -> str:
+        last = note.read_text(errors="replace") if note.is_file() else ""
+        last = last if re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", last) else ""
+        if self.offline:
+            if not last:
+                raise InputError(f"{ref} is not in the cache; run `stepdiff prepare` while online")
+            if not is_fixed(ref, last):
+                say(f"offline, so {ref} is taken to be where it last was, at {last[:10]}")
+            return last
         try:
-            if self.offline:
-                raise ToolError(f"{ref} is not in the cache; run `stepdiff prepare` while online")
             commit = repository.commit_of(ref)
-            with written_whole(remembered) as unfinished:
+        except ToolError as error:
+            if last and is_fixed(ref, last):
+                return last
+            remedy = f" Give --offline to use {last[:10]}, where it last was." if last else ""
+            raise ToolError(
+                f"{repository.public_url} cannot be asked where {ref} is ({error}).{remedy}"
+            ) from error
+        if commit != last:
+            with written_whole(note) as unfinished:
                 unfinished.write_text(commit)
-        except ToolError:
-            if not remembered.exists():
-                raise
-            commit = remembered.read_text()
-            say(f"{repository.public_url} was not reached; {ref} was last at {commit[:10]}")
-        self._commits[key] = commit
         return commit
 
     def _cached(
@@ -227,7 +275,7 @@ def link_tree(source: Path, target: Path) -> None:
         except OSError:
             shutil.copy2(old, new)
 
-    skipped = shutil.ignore_patterns(SOURCE_FILE, ".lock")
+    skipped = shutil.ignore_patterns(SOURCE_FILE, CONTENTS_FILE, ".lock")
     shutil.copytree(source, target, ignore=skipped, copy_function=link, dirs_exist_ok=True)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from stepdiff.measure.sources.pip_settings import uv_variables
 from stepdiff.records.errors import InputError
-from stepdiff.records.secrets import redact_text
+from stepdiff.records.secrets import learn, redact
 
 _TIMEOUT_S = 3600
 
@@ -58,10 +58,11 @@ def resolve(
 
 def _uv_pip(*args: str | Path, stdin: bytes = b"") -> bytes:
     try:
-        environment = {"UV_SYSTEM_CERTS": "1"} | os.environ | uv_variables()
+        from_pip = uv_variables()
     except ValueError as error:
         raise InputError(str(error)) from error
-    return call([_uv(), "pip", *args], environment, stdin)
+    learn(from_pip)
+    return call([_uv(), "pip", *args], {"UV_SYSTEM_CERTS": "1"} | os.environ | from_pip, stdin)
 
 
 def _uv() -> str:
@@ -84,7 +85,7 @@ def call(command: list[str | Path], environment: dict[str, str], stdin: bytes = 
         raise ToolError(f"{name} gave no answer in {_TIMEOUT_S} s") from error
     if done.returncode:
         said = " ".join(done.stderr.decode(errors="replace").split())
-        raise ToolError(f"{name}: {redact_text(said)[-300:]}")
+        raise ToolError(f"{name}: {redact(said)[-300:]}")
     return done.stdout
 
 

@@ -5,6 +5,7 @@ Megatron would run `make` on global rank 0 alone, with whichever `python3` is on
 
 import os
 import shlex
+import shutil
 import sysconfig
 from pathlib import Path
 
@@ -19,6 +20,14 @@ _FLAGS = ("-O3", "-shared", "-std=c++17", "-fPIC")  # those of Megatron's Makefi
 
 def lacks_helpers(megatron: Path) -> bool:
     return (megatron / SOURCE).is_file() and not (megatron / LIBRARY).is_file()
+
+
+def mark_as_compiled(overlay: Path) -> None:
+    """`make` would replace a library that is older than its source, and so damage the overlay."""
+    source, library = overlay / SOURCE, overlay / LIBRARY
+    if source.is_file() and library.is_file() and library.stat().st_mtime < source.stat().st_mtime:
+        own = shutil.copy(library, library.with_suffix(".new"))  # it is a link into another layer
+        Path(own).replace(library)
 
 
 def compile_helpers(megatron: Path, target: Path) -> None:

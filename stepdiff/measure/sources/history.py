@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from stepdiff.case.versions import is_checkout, is_release, public_name, split_url
 from stepdiff.measure.sources.git_and_uv import ToolError, git, newest_release
-from stepdiff.measure.sources.repository import Commit, Repository, UnknownRef
+from stepdiff.measure.sources.repository import Commit, Repository, UnknownRef, is_fixed
 from stepdiff.megatron_facts.layout import MEGATRON, PACKAGE_FOLDERS, RELEASE_TAG
 from stepdiff.records.bisection import Version
 from stepdiff.records.errors import InputError
@@ -88,8 +88,9 @@ class History:
             return self._repository.commit_of(ref)
         try:  # a fork has upstream's commits, but seldom its tags or its latest main
             commit = Repository(url or MEGATRON.url, self._cache).commit_of(ref)
-        except (UnknownRef, ToolError):
-            if url:
+        except (UnknownRef, ToolError) as error:
+            # The fork's branch of that name is not upstream's.
+            if url or (isinstance(error, ToolError) and not is_fixed(ref)):
                 raise
             commit = ref
         return self._repository.commit_of(commit)

@@ -8,10 +8,11 @@ from msgspec import Struct
 
 from stepdiff.case.model import IN_MEGATRON, Arm, Case, Setting
 from stepdiff.case.recipe import arm_megatron, patch_diff, patch_sha256
-from stepdiff.measure.folders import build_once
 from stepdiff.measure.sources.bridge import bridge_for, needs_of
+from stepdiff.measure.sources.cache import build_once
 from stepdiff.measure.sources.fetch import Sources, link_tree, scripts_ref
 from stepdiff.measure.sources.git_and_uv import already_applied, apply_diff
+from stepdiff.measure.sources.helpers import mark_as_compiled
 from stepdiff.megatron_facts.layout import MEGATRON
 from stepdiff.records.digest import digest
 from stepdiff.records.errors import InputError
@@ -50,13 +51,16 @@ def overlay_for(case: Case, setting: Setting, arm: Arm, sources: Sources) -> Ove
     megatron = sources.fetch(MEGATRON, version, scripts_ref(case, setting)) if version else None
     bridge = bridge_for(case, setting, sources)
     layers = [*needs_of(bridge, sources), bridge.folder] if bridge else []
-    layers += [megatron.folder, *sources.helpers_for(megatron.folder)] if megatron else []
+    if megatron:
+        layers += [megatron.folder, *sources.helpers_for(megatron.folder)]
+        layers += sources.rest_of_release(megatron)
     layers += [sources.pinned(arm.pins)] if arm.pins else []
     hashes = [patch_sha256(patch) for patch in arm.patches]
 
     def build(folder: Path) -> None:
         for layer in layers:
             link_tree(layer, folder)
+        mark_as_compiled(folder)
         states = [_apply(patch, folder) for patch in arm.patches]
         (folder / _STATES_FILE).write_bytes(msgspec.json.encode(states))
 

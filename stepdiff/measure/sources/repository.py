@@ -1,21 +1,31 @@
 """A git repository that versions are read from. One on this machine is never written to."""
 
+import functools
 import io
 import os
 import re
 import tarfile
+import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, Concatenate, NamedTuple, ParamSpec, TypeVar
 
-from stepdiff.measure.folders import build_once, locked
+from stepdiff.case.versions import is_release
+from stepdiff.measure.folders import locked
+from stepdiff.measure.progress import say
+from stepdiff.measure.sources.cache import build_once, discard
 from stepdiff.measure.sources.git_and_uv import ToolError, git
-from stepdiff.megatron_facts.layout import BRIDGE, MEGATRON, PACKAGE_FOLDERS
+from stepdiff.megatron_facts.layout import BRIDGE, MEGATRON, PACKAGE_FOLDERS, RELEASE_TAG
 from stepdiff.records.digest import digest
 from stepdiff.records.errors import InputError
-from stepdiff.records.secrets import redact_text
+from stepdiff.records.secrets import redact, without_credentials
 
 MIRROR_VARIABLES = {MEGATRON.url: "STEPDIFF_MEGATRON_MIRROR", BRIDGE.url: "STEPDIFF_BRIDGE_MIRROR"}
 _LISTED = re.compile(r"commit (\w+)\n([^\0]*)\0([^\0]*)\0([^\0]*)\0")
+_OTHER_FETCH_S = 60  # the wait for git's own lock files, which another machine may be using
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Commit(NamedTuple):
@@ -29,11 +39,39 @@ class UnknownRef(InputError):
     """The repository answered, and has no such ref."""
 
 
+def is_fixed(ref: str, commit: str = "") -> bool:
+    """Return whether the ref is a hash (of `commit`, if that is known) or the tag of a release."""
+    if re.fullmatch("[0-9a-f]{7,}", ref):
+        return not commit or commit.startswith(ref)
+    return ref.startswith(prefix := RELEASE_TAG.format("")) and is_release(ref[len(prefix) :])
+
+
+def _mending(
+    method: Callable[Concatenate["Repository", P], T],
+) -> Callable[Concatenate["Repository", P], T]:
+    """Try a method once more if its failure may have been the fault of the cached clone."""
+
+    @functools.wraps(method)
+    def mended(repository: "Repository", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return method(repository, *args, **kwargs)
+        except InputError as error:
+            met_a_lock = re.search(r"\.lock|git process|shallow file", str(error))
+            if repository.is_local or not (repository.discard_if_damaged() or met_a_lock):
+                raise
+        return method(repository, *args, **kwargs)
+
+    return mended
+
+
 class Repository:
     def __init__(self, url: str, cache: Path) -> None:
         self.location = os.environ.get(MIRROR_VARIABLES.get(url, "")) or url
-        self.public_url = Path(url).name if url.startswith(("/", "file:")) else redact_text(url)
-        self._clone = cache / "git" / digest(self.location)
+        is_path = url.startswith(("/", "file:"))
+        self.public_url = Path(url).name if is_path else redact(url)
+        # For the cache's keys, which outlast a token and a move of the project.
+        self.identity = self.public_url if is_path else without_credentials(url)
+        self._clone = cache / "git" / digest(without_credentials(self.location))
 
     @property
     def is_local(self) -> bool:
@@ -45,14 +83,14 @@ class Repository:
             return Path(self.location.removeprefix("file://"))
         return build_once(self._clone, _init_bare)
 
+    @_mending
     def commit_of(self, ref: str) -> str:
         if ref.startswith("-"):
             raise UnknownRef(f"{ref} is not a git ref")
         if not self.is_local:
-            with locked(self.folder / "fetch.lock"):
+            with self._locked():
                 try:
-                    git(self.folder, "fetch", "--quiet", "--depth=1", "--", self.location, ref)
-                    return self._parse("FETCH_HEAD")
+                    return self._fetch_one(ref)
                 except ToolError:  # a server hands out no commit by the start of its hash
                     self._fetch_everything()
         return self._parse(ref)
@@ -63,11 +101,27 @@ class Repository:
     def fetch_history(self, *commits: str) -> None:
         """Make the ancestors of these commits readable, for merge bases and bisection."""
         if not self.is_local:
-            with locked(self.folder / "fetch.lock"):
+            with self._locked():
                 self._fetch_everything(*commits)
 
+    def discard_if_damaged(self) -> bool:
+        """Remove the clone if git finds fault with it, or a killed git has left it locked."""
+        with self._locked():
+            deadline = time.monotonic() + _OTHER_FETCH_S
+            while (is_stuck := any(self.folder.rglob("*.lock"))) and time.monotonic() < deadline:
+                time.sleep(1)
+            if not is_stuck and self._succeeds("fsck", "--no-dangling"):
+                return False
+            say(f"the cached clone of {self.public_url} is damaged, and is fetched again")
+            discard(self._clone)
+        return True
+
+    @_mending
     def extract(self, commit: str, target: Path, package: bool = True) -> None:
         """Write out the package and the Python files at the top, which are the entry scripts."""
+        if not self.is_local and not self._succeeds("cat-file", "-e", commit):
+            with self._locked():
+                self._fetch_one(commit)
         names = git(self.folder, "ls-tree", "--name-only", "-z", commit, "src/", ".")
         wanted = [
             name
@@ -79,11 +133,13 @@ class Repository:
         with tarfile.open(fileobj=io.BytesIO(git(self.folder, "archive", commit, *wanted))) as tar:
             tar.extractall(target, filter="data")
 
+    @_mending
     def changes_of(self, head: str, since: str) -> bytes:
         """What a pull request changes in the package, from where it branched off."""
         self.fetch_history(head, since)
         return git(self.folder, "diff", "--binary", f"{since}...{head}", "--", *PACKAGE_FOLDERS)
 
+    @_mending
     def merge_base(self, one: str, other: str) -> str:
         self.fetch_history(one, other)
         try:
@@ -110,10 +166,32 @@ class Repository:
             for name, parents, date, subject in _LISTED.findall(listing.decode(errors="replace"))
         ]
 
+    def _locked(self) -> IO[str]:
+        return locked(self.folder.with_suffix(".lock"))
+
+    def _succeeds(self, *args: str) -> bool:
+        try:
+            git(self.folder, *args)
+        except ToolError:
+            return False
+        return True
+
+    def _fetch_one(self, ref: str) -> str:
+        # Not by FETCH_HEAD: a machine that does not see our lock may fetch another ref meanwhile.
+        own = f"refs/stepdiff/{digest(self.identity, ref)}"
+        self._fetch(["--depth=1", "--no-tags"], f"+{ref}:{own}")
+        return self._parse(own)
+
     def _fetch_everything(self, *commits: str) -> None:
         deepen = ["--unshallow"] if (self.folder / "shallow").exists() else []
-        refs = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*", *commits]
-        git(self.folder, "fetch", "--quiet", *deepen, "--", self.location, *refs)
+        everything = "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"
+        self._fetch(["--prune", *deepen], *everything, *commits)
+
+    def _fetch(self, options: list[str], *refs: str) -> None:
+        try:
+            git(self.folder, "fetch", "--quiet", *options, "--", self.location, *refs)
+        finally:
+            (self._clone / "FETCH_HEAD").unlink(missing_ok=True)  # it quotes the URL's query
 
     def _parse(self, ref: str) -> str:
         git(self.folder, "rev-parse", "--git-dir")  # a missing repository is no missing ref
@@ -124,4 +202,4 @@ class Repository:
 
 
 def _init_bare(folder: Path) -> None:
-    git(folder, "init", "--quiet", "--bare")
+    git(folder, "init", "--quiet", "--bare", "--template=")

@@ -1,0 +1,105 @@
+"""The cache's folders. Each lists its files with their checksums, and is rebuilt if they differ."""
+
+import marshal
+import os
+import sys
+import zlib
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from stepdiff.measure.folders import Unfinished, names_in
+from stepdiff.measure.progress import say
+
+CONTENTS_FILE = ".contents.json"
+_BYTECODE = "__pycache__"
+_BYTECODE_HEADER = 16
+_CHUNK_BYTES = 2**20
+
+# A search plans many times, so a file is read again only once its inode has changed.
+_Stamp = tuple[int, int, int, int]
+_checksums: dict[_Stamp, int] = {}
+_loadable: set[_Stamp] = set()
+
+
+def build_once(target: Path, build: Callable[[Path], None]) -> Path:
+    """Return `target`, which `build` fills under another name unless it is there and sound."""
+    if _is_sound(target):
+        return target
+    unfinished = Unfinished(target.parent)
+    try:
+        is_there = target.name in names_in(target.parent)
+        if is_there and _is_sound(target):  # another runner was quicker
+            return target
+        if is_there:
+            say(f"{target} is damaged, or from an earlier stepdiff, and is built again")
+        build(unfinished.path)
+        _list_contents(unfinished.path)
+        if is_there and not _is_sound(target):
+            discard(target)
+        unfinished.finish_as(target)
+        names_in(target.parent)  # so that NFS shows it, if another machine has put it there
+    finally:
+        unfinished.discard()
+    return target
+
+
+def discard(target: Path) -> None:
+    """Remove a folder so that nobody sees half of it."""
+    bin_ = Unfinished(target.parent)
+    try:
+        with suppress(FileNotFoundError):  # another runner was quicker
+            target.rename(bin_.path / target.name)
+    finally:
+        bin_.discard()
+
+
+def _list_contents(folder: Path) -> None:
+    files = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    names = (str(name) for name in files if _BYTECODE not in name.parts)
+    contents = {name: _checksum(f"{folder}/{name}") for name in names}
+    (folder / CONTENTS_FILE).write_bytes(msgspec.json.encode(contents))
+
+
+def _is_sound(folder: Path) -> bool:
+    """Files that were added since, such as bytecode or git's objects, are no damage."""
+    try:
+        contents = msgspec.json.decode((folder / CONTENTS_FILE).read_bytes(), type=dict[str, int])
+        if any(_checksum(f"{folder}/{name}") != listed for name, listed in contents.items()):
+            return False
+    except (OSError, ValueError, msgspec.DecodeError):
+        return False
+    packages = {name.rpartition("/")[0] for name in contents if name.endswith(".py")}
+    _remove_broken_bytecode(folder / package / _BYTECODE for package in packages)
+    return True
+
+
+def _remove_broken_bytecode(folders: Iterable[Path]) -> None:
+    """Python trusts bytecode whose header is right, and fails the import if the rest is cut off."""
+    for folder in folders:
+        for file in folder.glob(f"*.{sys.implementation.cache_tag}.pyc"):
+            with suppress(OSError):
+                if (stamp := _stamp(file)) in _loadable:
+                    continue
+                try:
+                    marshal.loads(file.read_bytes()[_BYTECODE_HEADER:])
+                    _loadable.add(stamp)
+                except (EOFError, ValueError, TypeError):
+                    file.unlink()
+
+
+def _checksum(file: str) -> int:
+    if (stamp := _stamp(file)) not in _checksums:
+        checksum = 0
+        with Path(file).open("rb") as opened:
+            while chunk := opened.read(_CHUNK_BYTES):
+                checksum = zlib.crc32(chunk, checksum)
+        _checksums[stamp] = checksum
+    return _checksums[stamp]
+
+
+def _stamp(file: str | Path) -> _Stamp:
+    status = os.stat(file)  # noqa: PTH116  # making a Path for each file would double the time
+    return status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns
