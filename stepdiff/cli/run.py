@@ -18,8 +18,8 @@ from stepdiff.workflows.measure import checked_plan, measure_plan
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
-        "To span machines, start the same command once on each: with srun, or with"
-        f" {NODES}=N, {NODE}=0..N-1 and {ENDPOINT}=HOST:PORT of node 0."
+        "To span machines, start the same command once on each, in a folder that they share: with"
+        f" srun, or with {NODES}=N, {NODE}=0..N-1 and {ENDPOINT}=HOST:PORT of node 0."
     )
     add_request_arguments(parser)
     add_measuring_arguments(parser)

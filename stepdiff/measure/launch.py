@@ -68,6 +68,7 @@ class Launch:
         environment = process_environment(job.env, job.overlay.folder, job.world.devices != "none")
         loopback = {} if port else {"GLOO_SOCKET_IFNAME": "lo"}
         environment = loopback | environment | {VARIABLE: plan}
+        self.log.touch(mode=0o600)  # it may hold secrets until it is scrubbed
         with self.log.open("ab") as log:
             self._reaper = Reaper(
                 self.command, job.workdir, environment, log, folder, bool(job.arm.pins)

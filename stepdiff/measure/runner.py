@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from tqdm import tqdm
 
 from stepdiff.measure.cluster.coordinator import Coordinator
+from stepdiff.measure.disturbance import GpuWatch
 from stepdiff.measure.folders import Unfinished, locked
 from stepdiff.measure.jobs import Job
 from stepdiff.measure.launch import Launch
@@ -47,6 +48,7 @@ class Runner:
         self.data.mkdir(parents=True, exist_ok=True)
         # Another runner on this data waits, rather than disturb a timing or be disturbed.
         with locked(self.data / ".lock", shared=not batch.needs_quiet):
+            self._watch, before = GpuWatch(batch.jobs[0]), len(self.made)
             self._begin_round()
             try:
                 queue, *queues = map(self._to_launch, (batch, *later))
@@ -69,6 +71,7 @@ class Runner:
                     launch.kill()
                     unfinished.discard()
                 self._live, self._early = {}, []
+            self.made[before:] = self._watch.finish(self.made[before:])
 
     def _begin_round(self) -> None:
         self._round = max(self._round + 1, time.time_ns() // 10**6)
@@ -149,6 +152,7 @@ class Runner:
         seen = (s.run for s in reversed(self.made) if any(rank.device for rank in s.run.per_rank))
         run = with_true_devices(run, earlier=next(seen, None))
         run = replace(run, into_round_s=round(max(time.time() - self._round / 1000, 0), 1))
+        run = self._watch.marked(run)
         save_run(run, unfinished.path)
         name = f"{run.world}-{run.setting}-{run.purpose}-{run.round}-{run.arm}"
         unfinished.finish_as((folder or self.folder) / name)

@@ -1,12 +1,14 @@
 """How a node finds its place, and what it then plans. Nothing is launched."""
 
-import socket
+import os
+import shutil
 
 import pytest
+from msgspec.structs import replace
 from toy import make_project, show_gpus
 
 from stepdiff.case import parse_request, requested_cases
-from stepdiff.measure.cluster import shared_store
+from stepdiff.measure.cluster import meeting
 from stepdiff.measure.cluster.membership import Cluster, cluster_from
 from stepdiff.measure.launch import torchrun_command
 from stepdiff.records.errors import InputError
@@ -70,19 +72,11 @@ def test_a_wrong_variable_is_named(variables, why):
 
 
 @pytest.fixture
-def port():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return free.getsockname()[1]
-
-
-@pytest.fixture
-def first_job(tmp_path, monkeypatch, port):
+def first_job(tmp_path, monkeypatch):
     project = make_project(tmp_path / "project", CASE)
-    monkeypatch.setattr(
-        shared_store, "SILENCE_S", 0
-    )  # no other node is there to be told of a refusal
+    monkeypatch.setattr(meeting, "SILENCE_S", 0)  # no other node is there to be told of a refusal
     monkeypatch.setenv("STEPDIFF_NODE", "1")
-    monkeypatch.setenv("STEPDIFF_ENDPOINT", f"127.0.0.1:{port}")
+    monkeypatch.setenv("STEPDIFF_ENDPOINT", "127.0.0.1:29400")
 
     def plan(nodes, gpus, world="auto", devices="each"):
         show_gpus(monkeypatch, tmp_path / "bin", gpus)
@@ -120,31 +114,31 @@ def test_what_the_nodes_cannot_run_is_refused(first_job, nodes, gpus, world, why
         first_job(nodes, gpus, world)
 
 
-@pytest.mark.parametrize("size", [0, 4 * 2**20, 9 * 2**20 + 1])
-def test_a_file_of_any_size_passes_through_the_store(tmp_path, port, size):
-    sent, received = tmp_path / "sent", tmp_path / "received"
-    sent.write_bytes((bytes(range(251)) * (size // 251 + 1))[:size])
-    with shared_store.joined_store(Cluster(2, 0, "127.0.0.1", port), 60) as first:
-        with shared_store.joined_store(Cluster(2, 1, "127.0.0.1", port), 60) as second:
-            second.send_file("file", sent)
-        first.receive_file("file", received, size)
-    assert received.read_bytes() == sent.read_bytes()
-
-
-def test_a_node_that_never_comes_is_named(port):
+def test_nodes_without_a_shared_folder_are_told_so(tmp_path):
+    first, second = (Cluster(2, node, "127.0.0.1", 1) for node in (0, 1))
+    advice = "did not appear in .* a file system that they all share"
     with (
-        pytest.raises(InputError, match="node 1 did not join"),
-        shared_store.joined_store(Cluster(2, 0, "127.0.0.1", port), 0) as first,
+        pytest.raises(InputError, match=f"node 1 {advice}"),
+        meeting.meeting_in(tmp_path / "a", first, 0) as alone,
     ):
-        first.wait_for_all()
+        with pytest.raises(InputError, match=f"node 0 {advice}"):
+            meeting.Meeting(second, tmp_path / "b", 0.1)
+        alone.wait_for_all()
 
 
-def test_a_port_in_use_is_named():
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        port = taken.getsockname()[1]
-        advice = rf"cannot listen at 127.0.0.1:{port} .* free port in STEPDIFF_ENDPOINT"
+def test_a_node_joins_neither_a_dead_job_nor_another_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(meeting, "_BEAT_S", 0.05)
+    monkeypatch.setattr(meeting, "SILENCE_S", 0)
+    ours, theirs = (Cluster(2, 0, "127.0.0.1", port) for port in (1, 2))
+    with meeting.meeting_in(tmp_path / "nodes", ours, 60) as killed:
+        shutil.copytree(killed.folder, tmp_path / "nodes/left-behind")
+    for file in (tmp_path / "nodes/left-behind").iterdir():
+        os.utime(file, (2**32, 2**32))  # by a clock that is ahead
+    with meeting.meeting_in(tmp_path / "nodes", theirs, 60):
+        with pytest.raises(InputError, match="node 0 did not appear"):
+            meeting.Meeting(replace(ours, node=1), tmp_path / "nodes", 0.5)
         with (
-            pytest.raises(InputError, match=advice),
-            shared_store.joined_store(Cluster(2, 0, "127.0.0.1", port), 0),
+            meeting.meeting_in(tmp_path / "nodes", ours, 60) as first,
+            meeting.meeting_in(tmp_path / "nodes", replace(ours, node=1), 60) as second,
         ):
-            pass
+            assert second.folder == first.folder

@@ -1,4 +1,4 @@
-"""Two nodes over loopback, each in its own project folder, with real torchrun and gloo ranks."""
+"""Two nodes over loopback, in one project folder, with real torchrun and gloo ranks."""
 
 import os
 import re
@@ -9,14 +9,14 @@ import sys
 import threading
 
 import pytest
-from processes import hung_pids, is_gone, wait_until
+from processes import is_gone, wait_until
 from toy import make_project
 
 from stepdiff.analyze.findings import Findings
 from stepdiff.analyze.time.ranks import rank_times, straggler
 from stepdiff.case import Request, requested_cases
 from stepdiff.cli import main
-from stepdiff.measure.cluster import coordinator, shared_store
+from stepdiff.measure.cluster import coordinator, meeting
 from stepdiff.records.run import load_runs
 from stepdiff.workflows.investigate import Investigation
 
@@ -37,9 +37,9 @@ for step in range(1000):
     if step == 1 and rank == 1 and "--crash" in sys.argv:
         raise RuntimeError("planted failure")
     if step == 1 and "--hang" in sys.argv:  # as in NCCL, which does not notice a lost peer
-        with open("pids.part", "w") as pids:
+        with open(f"part{rank}", "w") as pids:
             print(os.getppid(), os.getpid(), file=pids)
-        os.rename("pids.part", "pids")
+        os.rename(f"part{rank}", f"pids{rank}")
         time.sleep(600)
     weight.square().sum().backward()
     dist.all_reduce(torch.ones(4))
@@ -69,14 +69,14 @@ class Pair:
     """Node 0 is this process, and node 1 a `stepdiff run` beside it."""
 
     def __init__(self, folder):
-        self.first, self.second = (make_project(folder / name, CASE, TRAIN) for name in "ab")
+        self.project = make_project(folder / "shared", CASE, TRAIN)
         self.started = []
 
     def start(self, *options, node=1, **variables):
         own = {"STEPDIFF_NODE": str(node), "SLURMD_NODENAME": "beta-08", **variables}
         process = subprocess.Popen(
             [sys.executable, "-m", "stepdiff", "run", *options],
-            cwd=(self.second if node else self.first).root,
+            cwd=self.project.root,
             env=os.environ | own,
             stderr=subprocess.PIPE,
             text=True,
@@ -85,7 +85,9 @@ class Pair:
         return process
 
     def hung_pids(self):
-        return hung_pids(self.first) + hung_pids(self.second)
+        files = [self.project.cases / f"toy/pids{rank}" for rank in (0, 1)]
+        wait_until(lambda: all(file.exists() for file in files))
+        return [int(pid) for file in files for pid in file.read_text().split()]
 
     def once_hung(self, act):
         threading.Thread(target=lambda: act(self.hung_pids()), daemon=True).start()
@@ -102,8 +104,8 @@ def ending_of(process):
 
 @pytest.fixture
 def pair(tmp_path, monkeypatch):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        monkeypatch.setenv("STEPDIFF_ENDPOINT", f"127.0.0.1:{free.getsockname()[1]}")
+    taken = socket.create_server(("127.0.0.1", 0))  # stepdiff itself listens nowhere
+    monkeypatch.setenv("STEPDIFF_ENDPOINT", f"127.0.0.1:{taken.getsockname()[1]}")
     monkeypatch.setenv("STEPDIFF_NODES", "2")
     monkeypatch.setenv("STEPDIFF_NODE", "0")
     monkeypatch.setenv("STEPDIFF_NODE_DEVICES", "none")
@@ -114,8 +116,9 @@ def pair(tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     monkeypatch.setattr(coordinator, "GRACE_S", 0.5)
     pair = Pair(tmp_path)
-    monkeypatch.chdir(pair.first.root)
-    yield pair
+    monkeypatch.chdir(pair.project.root)
+    with taken:
+        yield pair
     for process in pair.started:
         process.kill()
         process.communicate()
@@ -123,12 +126,12 @@ def pair(tmp_path, monkeypatch):
 
 def test_every_rank_reaches_node_0_and_only_a_slowed_one_is_named(pair, tmp_path):
     second = pair.start()
-    investigation = Investigation(pair.first, Request())  # as the notebook does
+    investigation = Investigation(pair.project, Request())  # as the notebook does
     investigation.measure()
     assert ending_of(second)[0] == 0
-    assert not pair.second.local.exists()
+    assert not list(pair.project.local.glob(".nodes/*"))
 
-    stored = load_runs(pair.first.local / "toy")
+    stored = load_runs(pair.project.local / "toy")
     recordings = {"timing": [], "profile": ["trace.rank{}.json.gz"]}
     for run, folder in ((s.run, s.folder) for s in stored):
         assert (run.status, run.world, run.devices, run.nodes) == ("ok", "node", "none", 2)
@@ -143,8 +146,8 @@ def test_every_rank_reaches_node_0_and_only_a_slowed_one_is_named(pair, tmp_path
             assert f"rank {rank} in <project>/cases/toy talks to <host> and <host>" in text
             assert str(tmp_path) not in text
 
-    (case,) = requested_cases(pair.first, Request())
-    (runs,) = Findings(pair.first, case, Request()).evidence
+    (case,) = requested_cases(pair.project, Request())
+    (runs,) = Findings(pair.project, case, Request()).evidence
     assert all(rank.working for rank in rank_times(runs, "baseline"))
     assert straggler(rank_times(runs, "baseline")) is None
     assert straggler(rank_times(runs, "candidate")).rank == 1
@@ -159,7 +162,7 @@ def test_a_failure_names_its_own_node_and_not_the_one_that_echoes_it(pair):
     pair.once_hung(lambda pids: os.kill(pids[2], signal.SIGKILL))
     assert main(["run", *options]) == 0
     expected = ["node 1: RuntimeError: planted failure", "node 1: torchrun was killed by signal 9"]
-    stored = load_runs(pair.first.local / "toy")
+    stored = load_runs(pair.project.local / "toy")
     assert [(s.run.status, s.run.error) for s in stored] == [("crashed", e) for e in expected]
     assert "planted failure" in (stored[0].folder / "train.node1.log").read_text()
     said = ending_of(second)[1]
@@ -171,23 +174,28 @@ def test_a_lost_node_ends_the_series_and_is_no_result(pair, monkeypatch, capfd):
     second = pair.start(*HANG)
 
     def kill(pids):
-        monkeypatch.setattr(shared_store, "SILENCE_S", 2)
+        monkeypatch.setattr(meeting, "SILENCE_S", 2)
         second.kill()
 
     pair.once_hung(kill)
     assert main(["run", *HANG]) == 2
     assert "node 1 stopped answering" in capfd.readouterr().err
-    assert not list(pair.first.local.glob("toy/*"))
-    assert [s.run.status for s in load_runs(pair.first.local / ".lost/toy")] == ["node lost"]
+    assert not list(pair.project.local.glob("toy/*"))
+    assert [s.run.status for s in load_runs(pair.project.local / ".lost/toy")] == ["node lost"]
     pair.assert_no_process_is_left()
 
 
-def test_the_others_end_when_node_0_is_lost(pair):
-    first, second = pair.start(*HANG, node=0), pair.start(*HANG)
-    pair.hung_pids()
-    first.kill()
-    status, said = ending_of(second)
-    assert status == 2 and "node 0 stopped answering" in said
+def test_the_others_end_when_node_0_is_lost(pair, monkeypatch, capfd):
+    first = pair.start(*HANG, node=0)
+
+    def kill(pids):
+        monkeypatch.setattr(meeting, "SILENCE_S", 2)
+        first.kill()
+
+    pair.once_hung(kill)
+    monkeypatch.setenv("STEPDIFF_NODE", "1")
+    assert main(["run", *HANG]) == 2
+    assert "node 0 stopped answering" in capfd.readouterr().err
     pair.assert_no_process_is_left()
 
 
@@ -204,4 +212,4 @@ def test_a_node_that_cannot_take_part_is_refused_on_all(pair, capfd, options, va
     assert why in capfd.readouterr().err
     status, said = ending_of(second)
     assert status == 2 and why in said
-    assert not pair.first.local.exists()
+    assert not list(pair.project.local.glob("*/*"))

@@ -1,13 +1,13 @@
-"""Runs jobs on several nodes: one torchrun on each, and all that they record on node 0.
+"""Runs jobs on several nodes, with one torchrun on each.
 
-Every node plans the same jobs by itself. Node 0 only names the next one, so no command, code or
-secret travels between them.
+Every node plans the same jobs by itself, and writes its own files into the shared project folder.
+Node 0 only names the next job, and then puts those files together as one run.
 """
 
 import contextlib
 import re
+import shutil
 import socket
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -16,20 +16,23 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from stepdiff.case import Project
-from stepdiff.measure.cluster import shared_store
+from stepdiff.measure.cluster import meeting
+from stepdiff.measure.cluster.meeting import Meeting, NodeLost, meeting_in
 from stepdiff.measure.cluster.membership import Cluster, own_names
-from stepdiff.measure.cluster.shared_store import NodeLost, SharedStore
+from stepdiff.measure.disturbance import GpuWatch
 from stepdiff.measure.environment import speed_variables
+from stepdiff.measure.folders import is_visible, names_in
 from stepdiff.measure.jobs import Job
 from stepdiff.measure.launch import Launch
 from stepdiff.measure.outcome import conclude, headline
 from stepdiff.measure.progress import say
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import Run, Status
-from stepdiff.records.secrets import redact_mapping
+from stepdiff.records.secrets import redact
 
 GRACE_S = 10.0  # after one node's failure, for the others to write down their own
-_RECORDING = re.compile(r"train\.node\d+\.log|(trace|snapshot)\.rank\d+(\.\w+)+")
+MEETINGS = ".nodes"  # in the project's data/local
+_RECORDING = re.compile(r"train\.node\d+\.log|\w+\.rank\d+(\.\w+)+")
 _ECHO = re.compile(
     r"(closed|reset) by (remote )?peer|broken pipe|remote process exited|DistNetworkError", re.I
 )
@@ -44,25 +47,25 @@ class Member(Struct):
 class Order(Struct):
     fingerprint: str = ""  # none: that was all
     port: int = 0  # of torchrun's rendezvous
+    folder: str = ""  # node 0's for this run, where all ranks' checkpoints go
 
 
 class Part(Struct):
     """One node's share of a run."""
 
     run: Run
-    ended: int  # 1 for the node that ended first; the nodes' clocks need not agree
-    files: dict[str, int]  # sizes, by name
+    ended: int  # how many nodes had ended before it; their clocks need not agree
 
 
 class Coordinator:
-    def __init__(self, nodes: SharedStore, jobs: Sequence[Job]) -> None:
+    def __init__(self, nodes: Meeting, jobs: Sequence[Job]) -> None:
         self.nodes = nodes
         self._jobs = {job.fingerprint: job for job in jobs}
         self._launches = 0
         own = _member(self._jobs)
-        nodes.post(f"member/{nodes.cluster.node}", own)
+        nodes.post(f"member.{nodes.cluster.node}", own)
         nodes.wait_for_all()
-        members = [nodes.read(f"member/{node}", Member) for node in range(nodes.cluster.nodes)]
+        members = [nodes.read(f"member.{node}", Member) for node in range(nodes.cluster.nodes)]
         self._hosts = {nodes.cluster.host, *(name for m in members for name in m.names)}
         for node, member in enumerate(members):
             if difference := _difference(member, members[0]):
@@ -71,7 +74,8 @@ class Coordinator:
     def lead(self, job: Job, folder: Path, round_id: int, if_lost: Callable[[Run], None]) -> Run:
         """Leaves every node's log and recordings in the folder."""
         # By the name that it had when the nodes met: its script may have been edited since.
-        order = Order(next(name for name, own in self._jobs.items() if own is job), _free_port())
+        fingerprint = next(name for name, own in self._jobs.items() if own is job)
+        order = Order(fingerprint, _free_port(), str(folder.absolute()))
         self.nodes.post(self._next("order"), order)
         launch = Launch(job, folder, port=order.port)
         try:
@@ -81,7 +85,7 @@ class Coordinator:
             own = conclude(launch, round_id, self._hosts)
             if_lost(replace(own, status=Status.NODE_LOST, error=str(lost)))
             raise
-        run = _whole([Part(conclude(launch, round_id, self._hosts), ended, {}), *theirs])
+        run = _whole([Part(conclude(launch, round_id, self._hosts), ended), *theirs])
         self.nodes.post(self._key("outcome"), headline(run))
         return run
 
@@ -91,15 +95,19 @@ class Coordinator:
     def follow(self) -> None:
         node = self.nodes.cluster.node
         while (order := self.nodes.read(self._next("order"), Order)).fingerprint:
-            with tempfile.TemporaryDirectory(prefix="stepdiff-") as scratch:
-                launch = Launch(self._jobs[order.fingerprint], Path(scratch), port=order.port)
-                ended = self._see_through(launch)
-                run = conclude(launch, 0, self._hosts)
-                files = {path.name: path.stat().st_size for path in launch.folder.iterdir()}
-                self.nodes.post(self._key(f"part/{node}"), Part(run, ended, files))
-                self.nodes.read(self._key(f"wanted/{node}"), bool)
-                for name in filter(_RECORDING.fullmatch, files):
-                    self.nodes.send_file(self._key(name), launch.folder / name)
+            if not is_visible(Path(order.folder)):
+                raise InputError(
+                    f"it does not see node 0's {Path(order.folder).parent}; the data folder must be"
+                    " on a shared file system, at the same path on every node"
+                )
+            job, folder = self._jobs[order.fingerprint], self._folder_of(node)
+            folder.mkdir()
+            watch = GpuWatch(job)
+            launch = Launch(job, folder, port=order.port)
+            ended = self._see_through(launch)
+            watch.look()
+            run = watch.marked(conclude(launch, 0, self._hosts))
+            self.nodes.post(self._key(f"part.{node}"), Part(run, ended))
             say(f"node {node}: {self.nodes.read(self._key('outcome'), str)}")
 
     def _see_through(self, launch: Launch) -> int:
@@ -107,36 +115,41 @@ class Coordinator:
         deadline = float("inf")
         try:
             while not launch.has_ended() and time.monotonic() < deadline:
-                if self.nodes.has(self._key("failed")):
+                if self._key("failed") in self.nodes.posted():
                     deadline = min(deadline, time.monotonic() + GRACE_S)
-                time.sleep(shared_store.POLL_S)
+                time.sleep(meeting.POLL_S)
         finally:
             launch.kill()
+        earlier = sum(name.startswith(self._key("ended.")) for name in self.nodes.posted())
+        self.nodes.post(self._key(f"ended.{self.nodes.cluster.node}"), True)
         if launch.exit_code:
             self.nodes.post(self._key("failed"), True)
-        return self.nodes.count(self._key("ended"))
+        return earlier
 
     def _collect(self, node: int, folder: Path) -> Part:
-        """Node by node, as the store keeps in memory what has not been fetched yet."""
-        part = self.nodes.read(self._key(f"part/{node}"), Part)
-        self.nodes.post(self._key(f"wanted/{node}"), True)
-        for name in filter(_RECORDING.fullmatch, part.files):
-            self.nodes.receive_file(self._key(name), folder / name, part.files[name])
+        part = self.nodes.read(self._key(f"part.{node}"), Part)
+        for name in filter(_RECORDING.fullmatch, names_in(self._folder_of(node))):
+            shutil.move(self._folder_of(node) / name, folder / name)
+        shutil.rmtree(self._folder_of(node), ignore_errors=True)
         return part
+
+    def _folder_of(self, node: int) -> Path:
+        return self.nodes.folder / self._key(f"node{node}")
 
     def _next(self, name: str) -> str:
         self._launches += 1
         return self._key(name)
 
     def _key(self, name: str) -> str:
-        return f"{self._launches}/{name}"
+        return f"{self._launches}.{name}"
 
 
 @contextlib.contextmanager
 def coordinator_for(cluster: Cluster, jobs: Sequence[Job]) -> Iterator[Coordinator]:
-    say(f"node {cluster.node} of {cluster.nodes}, meeting at {cluster.endpoint(cluster.port)}")
+    place = Project(jobs[0].case.folder.parents[1]).local / MEETINGS
+    say(f"node {cluster.node} of {cluster.nodes}, meeting in {place}, which all must share")
     try:
-        with shared_store.joined_store(cluster, shared_store.JOIN_S) as nodes:
+        with meeting_in(place, cluster, meeting.JOIN_S) as nodes:
             coordinator = Coordinator(nodes, jobs)
             yield coordinator
             if cluster.node == 0:
@@ -148,10 +161,24 @@ def coordinator_for(cluster: Cluster, jobs: Sequence[Job]) -> Iterator[Coordinat
         ) from lost
 
 
+@contextlib.contextmanager
+def refusing_together(cluster: Cluster, project: Project) -> Iterator[None]:
+    """The other nodes learn why this one cannot take part, instead of waiting for it."""
+    try:
+        yield
+    except InputError as error:
+        if cluster.nodes > 1:
+            say(f"node {cluster.node} cannot take part, and tells the others")
+            joining = meeting_in(project.local / MEETINGS, cluster, meeting.SILENCE_S)
+            with contextlib.suppress(InputError, OSError), joining:
+                raise error
+        raise
+
+
 def _member(jobs: dict[str, Job]) -> Member:
     job = next(iter(jobs.values()))
     facts = {"case": job.case.name} | asdict(job.machine.used_by(job.world)) | job.machine.software
-    facts |= redact_mapping(speed_variables({}))
+    facts |= redact(speed_variables({}))
     return Member(
         own_names(),
         {name: str(value) for name, value in facts.items()},
@@ -179,6 +206,7 @@ def _whole(parts: Sequence[Part]) -> Run:
         stand_ins=list(dict.fromkeys(name for run in runs for name in run.stand_ins)),
         warnings=list(dict.fromkeys(warning for run in runs for warning in run.warnings)),
         per_rank=[rank for run in runs for rank in run.per_rank],
+        disturbed=next((run.disturbed for run in runs if run.disturbed), ""),
     )
     if failed := [node for node, own in enumerate(runs) if not own.ok]:
         node = min(failed, key=lambda node: _distance_from_the_cause(parts[node]))
@@ -200,7 +228,3 @@ def _free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("", 0))
         return probe.getsockname()[1]
-
-
-def refusing_together(cluster: Cluster, _project: Project) -> contextlib.AbstractContextManager:
-    return shared_store.refusing_together(cluster)

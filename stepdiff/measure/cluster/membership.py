@@ -21,7 +21,7 @@ class Cluster(Struct, frozen=True):
     nodes: int = 1
     node: int = 0  # node 0 decides what runs, and stores the runs
     host: str = ""  # node 0, as the others reach it
-    port: int = 0
+    port: int = 0  # tells apart jobs that have the same node 0
     has_gpus: bool = True  # if not, the `node` world rehearses on gloo
 
     def endpoint(self, port: int) -> str:
