@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from stepdiff.analyze.ledger import Row
 from stepdiff.analyze.units import Scale, Share
 from stepdiff.records.snapshot import Timeline
-from stepdiff.report.charts.canvas import INK, canvas, chart, curves, key, layers, rows
+from stepdiff.report.charts.canvas import INK, canvas, chart, curves, key, layers, rows, wrapped
 from stepdiff.report.labels import Label
 
 
@@ -29,8 +30,11 @@ def peaks_chart(arms: Sequence[tuple[Label, float, float]], scale: Scale) -> Axe
 
 
 @chart("memory-over-a-step")
-def timeline_chart(sides: Sequence[tuple[Label, Timeline]], scale: Scale) -> Axes:
-    """The baseline is a filled shape, which a fix cannot hide. What exceeds its peak is tinted."""
+def timeline_chart(
+    sides: Sequence[tuple[Label, Timeline]], scale: Scale, grown: Sequence[Row] = ()
+) -> Axes:
+    """The baseline is a filled shape, which a fix cannot hide. What exceeds its peak is tinted,
+    and labelled with the first of `grown`, the ledger's suspects."""
     (axes,), lines = canvas(2.9), []
     peaks = [timeline.peak.allocated_bytes for _, timeline in sides]
     unit = scale.unit_for(max(peaks))
@@ -48,7 +52,21 @@ def timeline_chart(sides: Sequence[tuple[Label, Timeline]], scale: Scale) -> Axe
     axes.annotate("", (1.035, b), (1.035, a), arrowprops=arrow)
     top, gap = max(peaks) / unit.size or 1, scale(peaks[1] - peaks[0]).signed
     axes.text(1.06, 1.02 * top, gap, ha="right", va="bottom", size=12.5, weight="bold")
-    axes.set(xlim=(0, 1.06), ylim=(0, 1.13 * top), ylabel=f"Allocated, {unit.label}")
+    headroom = 1.13
+    if grown and b > a:
+        site = wrapped(grown[0].site.rpartition("/")[2], 34)
+        text = f"{unit.show(grown[0].delta, signed=True)} at the peak, from\n{site}"
+        _label_block(axes, text, after, (a + b) / 2, 1.13 * top)
+        headroom = 1.24 + 0.11 * text.count("\n")
+    axes.set(xlim=(0, 1.06), ylim=(0, headroom * top), ylabel=f"Allocated, {unit.label}")
     axes.set_xlabel("Progress through one step, in allocations and frees")
     axes.xaxis.set_major_formatter("{x:.0%}")
     return axes
+
+
+def _label_block(axes: Axes, text: str, curve: pd.Series, level: float, height: float) -> None:
+    """Write the text at `height`, with a line to the nearest place where the curve tops `level`."""
+    start = 0.2
+    end = min(curve.index[curve >= level], key=lambda x: abs(x - start), default=curve.idxmax())
+    axes.text(0.01, height, text, va="bottom", bbox={"fc": "white", "lw": 0, "pad": 0.3})
+    axes.plot([start, end], [height, level], color=INK, lw=0.8, marker=".", markevery=[1])
