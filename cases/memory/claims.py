@@ -1,10 +1,14 @@
 """What explanation.md asserts. Each public function is checked on the runs at hand."""
 
 from stepdiff.analyze.evidence import Evidence, NotTested
-from stepdiff.megatron_facts.model_shape import count_parameters, model_shape
+from stepdiff.analyze.memory.ledger import bytes_by_site
+from stepdiff.megatron_facts.shrinking import FSDP_QUEUE_VARIABLE
+from stepdiff.records.launch import parse_flags
 
 BUCKETS = "param_and_grad_buffer.py:allocate"
-FP32_BYTES = 4
+REDUCED_SHARD = "param_and_grad_buffer.py:_bucket_group_gradient_reduce"
+FP32_BYTES, BF16_BYTES = 4, 2
+BUCKET_SIZE, QUEUE_SIZE = 40_000_000, 1_000_000_000  # in elements, as 0.14 and 0.16 choose them
 SAME = 0.02  # peaks this close count as equal
 REGRESSION = 0.10
 
@@ -22,16 +26,39 @@ def old_refuses_the_script(runs: Evidence) -> bool:
 
 
 def the_peak_grew(runs: Evidence) -> bool:
-    """The newer version, as posted, peaks over 10% higher than the older one with the flag."""
+    """The newer version, as posted, peaks over 10% higher than the older one with the flag. If the
+    model fits in the queue of buckets, it peaks higher only by the reduce-scatter's output."""
+    if _fits_in_the_queue(runs):
+        return a_small_model_pays_only_for_the_shard(runs)
     return runs.peak_change("new") > REGRESSION
 
 
+def a_small_model_pays_only_for_the_shard(runs: Evidence) -> bool:
+    """If the model fits in the queue of buckets, the gap is over 2% of the peak, and within 2
+    points of the growth in one rank's shard of the largest bucket."""
+    gap = runs.peak_change("new")
+    if not _fits_in_the_queue(runs):
+        raise NotTested("no model that fits in the queue was run", wrong_world=True)
+    return gap > SAME and abs(gap - _shard_growth(runs) / float(runs.peak("old"))) < SAME
+
+
+def a_small_models_ledger_names_the_shard(runs: Evidence) -> bool:
+    """In such a model, both sides peak with every gradient in a bucket, and the reduce-scatter's
+    output leads the ledger, within 2% of its predicted growth."""
+    return (
+        a_small_model_pays_only_for_the_shard(runs)
+        and _holds_every_gradient(runs, "old", FP32_BYTES)
+        and _holds_every_gradient(runs, "new", FP32_BYTES)
+        and runs.first_memory_site().endswith(REDUCED_SHARD)
+        and abs(float(runs.memory_row(REDUCED_SHARD)) / _shard_growth(runs) - 1) < SAME
+    )
+
+
 def buckets_hold_every_gradient(runs: Evidence) -> bool:
-    """Temporary buckets lead the ledger, with four bytes for each of the model's parameters."""
-    parameters = count_parameters(model_shape(runs.case.model, runs.args("new"))).total
-    alive = sum(row.b_bytes for row in runs.memory_ledger().rows if row.site.endswith(BUCKETS))
+    """At the newer version's peak, temporary buckets hold four bytes for each parameter. They lead
+    the ledger, unless the model fits in the queue of buckets."""
     leads = runs.first_memory_site().endswith(BUCKETS)
-    return leads and abs(alive / (FP32_BYTES * parameters) - 1) < SAME
+    return _holds_every_gradient(runs, "new", FP32_BYTES) and leads != _fits_in_the_queue(runs)
 
 
 def the_flag_restores_the_peak(runs: Evidence) -> bool:
@@ -59,9 +86,9 @@ def parameter_hooks_are_not_the_cause(runs: Evidence) -> bool:
     return _keeps_the_gap(runs, "new-without-parameter-hooks")
 
 
-def the_state_is_as_expected(runs: Evidence) -> bool:
-    """Between steps, both sides hold within 3% of what the model's shape predicts."""
-    return all(abs(runs.expected(arm) / runs.held(arm) - 1) < 0.03 for arm in ("old", "new"))
+def the_state_did_not_grow(runs: Evidence) -> bool:
+    """Between steps, the two sides hold the same within 1%."""
+    return abs(runs.held_change("new")) < 0.01
 
 
 def reserved_memory_grew_more(runs: Evidence) -> bool:
@@ -83,32 +110,45 @@ def the_patches_keep_the_first_grad_norm(runs: Evidence) -> bool:
     return all(runs.first_grad_norm_deviation(arm) < 1e-5 for arm in ("new-patched", "latest-lean"))
 
 
-def it_came_in_0_16_and_eased_in_0_20(runs: Evidence) -> bool:
-    """As posted, 0.15 fails, 0.16 to 0.19 keep the gap, and later releases have under half."""
-    sweep = {
-        int(arm.megatron.split(".")[1]): name
-        for name, arm in runs.case.arms.items()
-        if arm.sweep == "as-posted"
-    }
-    if not sweep.keys() >= set(range(15, 22)):
-        raise NotTested("the sweep does not cover 0.15 to 0.21")
-    return (
-        "AssertionError" in runs.error(sweep[15])
-        and all(_keeps_the_gap(runs, sweep[minor]) for minor in range(16, 20))
-        and all(runs.memory_gap(b=sweep[minor]) < runs.memory_gap() / 2 for minor in (20, 21))
+def releases_0_16_to_0_18_have_the_gap(runs: Evidence) -> bool:
+    """As posted, 0.15 fails the assertion. 0.16 to 0.18 keep 90% of the gap, with four bytes for
+    each parameter in buckets."""
+    arms = [f"as-posted-{release}" for release in ("0.16.1", "0.17.1", "0.18.2")]
+    return "AssertionError" in runs.error("as-posted-0.15.3") and all(
+        _keeps_the_gap(runs, arm) and _holds_every_gradient(runs, arm, FP32_BYTES) for arm in arms
     )
 
 
-def latest_has_less_of_the_gap(runs: Evidence) -> bool:
-    """The latest release, as posted, has under half of the gap, yet more than 2% is left."""
-    left = runs.peak_change("latest", "old")
-    return SAME < left < runs.peak_change("new") / 2
+def release_0_19_hides_the_gap_in_bf16(runs: Evidence) -> bool:
+    """As posted, 0.19 has two bytes for each parameter in buckets, and under half of the gap. Told
+    to keep fp32 gradients, it has four, and peaks within 2% of 0.18."""
+    posted, in_fp32 = "as-posted-0.19.2", "fp32-gradients-0.19.2"
+    return (
+        _holds_every_gradient(runs, posted, BF16_BYTES)
+        and _has_under_half_of_the_gap(runs, posted)
+        and _holds_every_gradient(runs, in_fp32, FP32_BYTES)
+        and abs(runs.peak_change(in_fp32, "as-posted-0.18.2")) < SAME
+    )
 
 
-def the_order_still_costs_latest(runs: Evidence) -> bool:
-    """In the latest release the patch saves over 2% of the peak, and the flag saves the same."""
-    like_the_flag = abs(runs.peak_change("latest-patched", "latest-with-flag")) < 0.005
-    return runs.peak_change("latest-patched", "latest") < -SAME and like_the_flag
+def release_0_20_frees_buckets_early(runs: Evidence) -> bool:
+    """With fp32 gradients, 0.20 peaks with under half of them in buckets, and under half of the
+    gap."""
+    arm = "fp32-gradients-0.20.1"
+    in_buckets = _bucket_bytes_per_parameter(runs, arm) / FP32_BYTES
+    return in_buckets < 0.5 and _has_under_half_of_the_gap(runs, arm)
+
+
+def latest_is_mostly_fixed(runs: Evidence) -> bool:
+    """The latest release has under half of the gap, yet keeping its bucket size still saves over
+    2% of its peak."""
+    still_saves = runs.peak_change("latest-patched", "latest") < -SAME
+    return _has_under_half_of_the_gap(runs, "latest") and still_saves
+
+
+def the_flag_does_what_the_patch_does_in_latest(runs: Evidence) -> bool:
+    """In the latest release, the flag and the first patch give the same peak, within 0.5%."""
+    return abs(runs.peak_change("latest-patched", "latest-with-flag")) < 0.005
 
 
 def latest_can_go_below_old(runs: Evidence) -> bool:
@@ -128,6 +168,35 @@ def _closes_the_gap(runs: Evidence, arm: str) -> bool:
 
 def _keeps_the_gap(runs: Evidence, arm: str) -> bool:
     return runs.memory_gap(b=arm) >= 0.9 * runs.memory_gap() and the_peak_grew(runs)
+
+
+def _has_under_half_of_the_gap(runs: Evidence, arm: str) -> bool:
+    return runs.memory_gap(b=arm) < runs.memory_gap() / 2
+
+
+def _fits_in_the_queue(runs: Evidence) -> bool:
+    """A reduced bucket is freed only once the queue is over its size, or the backward pass ends."""
+    size = runs.case.settings[runs.set.setting].env.get(FSDP_QUEUE_VARIABLE, QUEUE_SIZE)
+    return runs.expected_rows("new").parameters.total <= int(size)
+
+
+def _shard_growth(runs: Evidence) -> float:
+    """Return the bytes by which the largest reduce-scatter's output grows without bucketing."""
+    parameters = runs.expected_rows("new").parameters
+    bucket_size = int(str(parse_flags(runs.args("old")).get("ddp-bucket-size", BUCKET_SIZE)))
+    embedding = parameters.outside_layers / 2  # it is untied, and no bucket splits a parameter
+    growth = max(parameters.experts, parameters.dense) - max(bucket_size, embedding)
+    return FP32_BYTES * growth / runs.set.world.ranks
+
+
+def _bucket_bytes_per_parameter(runs: Evidence, arm: str) -> float:
+    at_peak = bytes_by_site(runs.memory_ledger(b=arm).b.snapshot.at_peak)
+    alive = sum(size for site, size in at_peak.items() if site.endswith(BUCKETS))
+    return alive / runs.expected_rows(arm).parameters.total
+
+
+def _holds_every_gradient(runs: Evidence, arm: str, element_bytes: int) -> bool:
+    return abs(_bucket_bytes_per_parameter(runs, arm) / element_bytes - 1) < SAME
 
 
 def _trains_alike(runs: Evidence, arm: str, against: str) -> bool:

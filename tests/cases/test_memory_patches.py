@@ -1,10 +1,15 @@
-"""The patches, applied to the released wheels and run on two real ranks."""
+"""The memory case: its patches, run on two real ranks, and its explanation."""
 
+import re
 from pathlib import Path
 
 import pytest
 from ranks import on_ranks
 from releases import patched
+
+from stepdiff.analyze.findings import Findings
+from stepdiff.case import Project, parse_request, requested_cases
+from stepdiff.report.sections.explanation import written
 
 FOLDER = Path(__file__).parents[2] / "cases/memory/patches"
 BY_NAME = {patch.name: patch for patch in FOLDER.rglob("*.patch")}
@@ -53,3 +58,25 @@ def test_0_21_splits_layers_only_on_request_and_where_weights_stay_whole(latest)
 def test_chunked_cross_entropy_changes_no_bit(latest):
     for rank in latest:
         assert rank["cross entropy"] == [[True, True], [True, True], [False, True]]
+
+
+def test_the_fix_that_the_explanation_quotes_is_the_patch():
+    def added(text):
+        lines = re.findall(r"(?m)^\+(?!\+\+)(.*)", text)
+        return "".join("".join(line.partition("#")[0] for line in lines).split())
+
+    explanation = (FOLDER.parent / "explanation.md").read_text(encoding="utf-8")
+    patch = BY_NAME["0.16-keep-bucket-size.patch"].read_text(encoding="utf-8")
+    assert added(explanation) == added(patch) != ""
+
+
+def test_no_recorded_run_contradicts_the_explanation_and_small_models_tell_their_own_passages():
+    project, request = Project(FOLDER.parents[2]), parse_request(cases="memory", world="recorded")
+    [case] = requested_cases(project, request)
+    findings = Findings(project, case, request)
+    claims = findings.explanation.claims
+    assert [claim.name for claim in claims if claim.state != "holds" or claim.dissent] == []
+    told = written(findings)
+    assert len(told) == len(findings.explanation.passages)
+    small = [one for one in told if one.passage.claims[-1].name.startswith("a_small_model")]
+    assert [one.source.set.setting for one in small] == ["reduced", "unscaled-queue"]
