@@ -52,11 +52,7 @@ def install(scratch: Scratch) -> None:
         "scandir": guard.scandir,
     }
     for name, around in in_os.items():
-        original = getattr(os, name, None)
         wrap("os", name, around)
-        for able in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
-            if original in able:  # shutil looks its functions up here
-                able.add(getattr(os, name))
     wrap("shutil", "rmtree", guard.rmtree)
     wrap("tempfile", "mkdtemp", guard.mkdtemp)
 

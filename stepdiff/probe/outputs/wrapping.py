@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -21,7 +22,10 @@ def wrap(module: str, name: str, around: Around) -> None:
         if isinstance(original, property):
             setattr(owner, last, original.setter(_wrapped(original.fset, around)))
         elif original:
-            setattr(owner, last, _wrapped(original, around))
+            setattr(owner, last, wrapper := _wrapped(original, around))
+            for able in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
+                if owner is os and original in able:  # shutil looks its functions up here
+                    able.add(wrapper)
 
     after_import(module, replace)
 
@@ -47,7 +51,7 @@ def _parameters(function: Any) -> list[str]:
 
 
 def _wrapped(original: Any, around: Around) -> Any:
-    if inspect.isbuiltin(original):
+    if inspect.isbuiltin(original) or isinstance(original, _Builtin):
         return _Builtin(original, around)
 
     @functools.wraps(original)
