@@ -73,27 +73,30 @@ class InputStore:
         self._folder = case_folder / _STORE / job.setting.name
         self._surroundings = _surroundings(job)
         self._now = Contents()
-        self._is_unchanged: dict[str, bool] = {}
+        self._has_changed: dict[str, bool] = {}
 
-    def is_unchanged(self, run: Run) -> bool:
-        """Whether all that was given to the run is as it was then."""
+    def has_changed(self, run: Run) -> bool:
+        """Whether anything that was given to the run is known to be different now."""
         if not run.used:
-            return not run.command  # a run that was never launched has used nothing
-        if (name := run.used.digest) not in self._is_unchanged:
+            return bool(run.command)  # a run that was never launched has used nothing
+        if (name := run.used.digest) not in self._has_changed:
             inputs = _load(self._path(name))
-            self._is_unchanged[name] = bool(
-                inputs
-                and inputs.surroundings == self._surroundings
-                and all(self._now[key] == content for key, content in inputs.given.items())
+            self._has_changed[name] = inputs is not None and (
+                inputs.surroundings != self._surroundings
+                or any(self._now[key] != content for key, content in inputs.given.items())
             )
-        return self._is_unchanged[name]
+        return self._has_changed[name]
 
-    def has_lost_a_product(self, run: Run) -> bool:
-        """Whether a file that the run read, and that runs write, is now as no run has left it."""
-        inputs = _load(self._path(run.used.digest)) if run.used else None
+    def is_in_doubt(self, run: Run) -> bool:
+        """Whether its list is lost, or a product that it read is now as no run has left it.
+
+        Later runs could not be told from such a run, so it must not stay beside them.
+        """
+        if not (inputs := run.used and _load(self._path(run.used.digest))):
+            return bool(run.used)
         return any(
             all(other.products.get(key) != self._now[key] for other in self._stored.values())
-            for key in (inputs.products if inputs else ())
+            for key in inputs.products
         )
 
     def add(self, job: Job, folder: Path, started: float) -> tuple[Used, list[str]]:
@@ -188,7 +191,9 @@ def _surroundings(job: Job) -> str:
     hooks = sorted(str(file) for folder in sites for file in Path(folder).glob("*.pth"))
     now, variables = Contents(), native_variables()
     libraries = filter(None, variables.get("LD_LIBRARY_PATH", "").split(os.pathsep))
+    modules = filter(None, variables.get("PYTHONPATH", "").split(os.pathsep))
     return digest(
+        [str(Path(folder).resolve()) for folder in modules],
         [sys.prefix, str((job.case.folder / job.setting.script).resolve()), str(job.workdir)],
         {path: now[f"{FILE} {path}"] for path in hooks},  # editable installs work through these
         [now[f"{LISTED} {folder}"] for folder in libraries],
@@ -220,7 +225,7 @@ def _named_files(job: Job) -> Iterator[str]:
 
 def _changed_since(path: str, moment: float) -> bool:
     try:
-        return os.stat(path).st_mtime > moment  # noqa: PTH116, as Path would take twice as long
+        return os.stat(path).st_mtime > moment  # noqa: PTH116 (Path would take twice as long)
     except (OSError, ValueError):
         return False
 

@@ -31,14 +31,14 @@ class Reusable:
         self._wanted = {job.fingerprint for job in jobs}
 
     def matches(self, run: Run) -> bool:
-        return run.fingerprint in self._wanted and self._stores[run.setting].is_unchanged(run)
+        return run.fingerprint in self._wanted and not self._stores[run.setting].has_changed(run)
 
     def stored(self) -> list[StoredRun]:
         return [stored for stored in load_runs(self._folder) if self.matches(stored.run)]
 
     def is_spoilt(self, run: Run) -> bool:
         """Whether a run that matches must be made again all the same."""
-        return bool(run.disturbed) or self._stores[run.setting].has_lost_a_product(run)
+        return bool(run.disturbed) or self._stores[run.setting].is_in_doubt(run)
 
 
 def doubted_failures(

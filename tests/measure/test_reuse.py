@@ -267,7 +267,7 @@ def test_a_copy_of_a_project_or_a_damaged_list_reuses_nothing(bench, tmp_path):
     assert not Bench(tmp_path / "copy").is_reused()
     (listed,) = bench.project.local.glob("toy/.inputs/*/*")
     listed.write_bytes(listed.read_bytes()[:40])
-    assert [bench.is_reused(), bench.is_reused()] == [False, True]
+    assert [bench.is_reused(), bench.is_reused()] == [False, True] and len(bench.shown()) == 1
 
 
 def test_what_else_makes_another_run(bench, monkeypatch, tmp_path):
