@@ -8,10 +8,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from stepdiff.case.model import FULL
-from stepdiff.case.script_files import script_digest, script_files
 from stepdiff.measure.environment import process_environment
 from stepdiff.measure.jobs import Job
 from stepdiff.measure.reaper import Reaper
+from stepdiff.probe.outputs.scratch import SCRATCH_IN
 from stepdiff.probe.plan import GO, READY, SAVING, VARIABLE, Plan
 
 LOG_FILE = "train.log"
@@ -51,7 +51,9 @@ def probe_plan(job: Job, folder: Path, takes_turns: bool) -> Plan:
 
 
 class Launch:
-    def __init__(self, job: Job, folder: Path, takes_turns: bool = False, port: int = 0) -> None:
+    def __init__(
+        self, job: Job, folder: Path, takes_turns: bool = False, port: int = 0, scratch_in: str = ""
+    ) -> None:
         node = job.machine.cluster.node
         self.job = job
         self.folder = folder
@@ -62,12 +64,11 @@ class Launch:
         self.was_stopped = False
         self.seconds = 0.0  # at work, so without the wait for its turn
         self._last_look = time.monotonic()
-        self.script_digest = script_digest(job.case, job.setting)
-        self._at_start = self._what_it_reads()
         plan = json.dumps(dataclasses.asdict(probe_plan(job, folder, takes_turns)))
         environment = process_environment(job.env, job.overlay.folder, job.world.devices != "none")
         loopback = {} if port else {"GLOO_SOCKET_IFNAME": "lo"}
-        environment = loopback | environment | {VARIABLE: plan}
+        own = {VARIABLE: plan, SCRATCH_IN: scratch_in or str(folder)}
+        environment = loopback | environment | own
         self.log.touch(mode=0o600)  # it may hold secrets until it is scrubbed
         with self.log.open("ab") as log:
             self._reaper = Reaper(
@@ -77,15 +78,6 @@ class Launch:
     @property
     def exit_code(self) -> int | None:
         return self._reaper.exit_code
-
-    @property
-    def was_edited(self) -> bool:
-        """If so, nobody knows which of the two texts ran."""
-        return self._what_it_reads() != self._at_start
-
-    def _what_it_reads(self) -> object:
-        """With the files' dates, which show an edit that has been undone meanwhile."""
-        return self.job.fingerprint, script_files(self.job.case, self.job.setting)
 
     @property
     def is_waiting(self) -> bool:

@@ -64,12 +64,6 @@ def usable_cores() -> int:
     return cores
 
 
-def gpu_bytes_in_use() -> int:
-    """By other processes, on the fullest of the visible GPUs."""
-    used = [int(row[0]) for row in _ask_visible_gpus("memory.used") if row[0].isdigit()]
-    return max(used, default=0) * 2**20
-
-
 def _visible_gpus() -> Hardware:
     if not (gpus := _ask_visible_gpus("name", "memory.total", "driver_version")):
         return Hardware()

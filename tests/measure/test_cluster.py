@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from msgspec.structs import replace
@@ -142,3 +143,22 @@ def test_a_node_joins_neither_a_dead_job_nor_another_one(tmp_path, monkeypatch):
             meeting.meeting_in(tmp_path / "nodes", replace(ours, node=1), 60) as second,
         ):
             assert second.folder == first.folder
+
+
+def test_three_nodes_meet_anew_for_each_case(tmp_path, monkeypatch):
+    monkeypatch.setattr(meeting, "_BEAT_S", 0.05)
+    monkeypatch.setattr(meeting, "POLL_S", 0.01)
+
+    def cases_heard_by(node):
+        heard = []
+        for case in "abc":
+            with meeting.meeting_in(tmp_path / "nodes", Cluster(3, node, "host", 1), 60) as nodes:
+                nodes.wait_for_all()
+                if node == 0:
+                    nodes.post("case", case)
+                heard.append(nodes.read("case", str))
+        return "".join(heard)
+
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(cases_heard_by, range(3))) == ["abc"] * 3
+    assert not list(tmp_path.glob("nodes/*"))

@@ -30,6 +30,9 @@ import torch.distributed as dist
 dist.init_process_group("gloo")
 rank = dist.get_rank()
 print("rank", rank, "in", os.getcwd(), "talks to alpha-07 and beta-08")
+places = [None, None]
+dist.all_gather_object(places, os.environ["STEPDIFF_SCRATCH_IN"])
+assert places[0] == places[1]  # a distributed checkpoint needs one folder for all ranks
 weight = torch.nn.Parameter(torch.ones(1024 * (1 + rank)))
 optimizer = torch.optim.SGD([weight], lr=0.1)
 for step in range(1000):
@@ -180,7 +183,7 @@ def test_a_lost_node_ends_the_series_and_is_no_result(pair, monkeypatch, capfd):
     pair.once_hung(kill)
     assert main(["run", *HANG]) == 2
     assert "node 1 stopped answering" in capfd.readouterr().err
-    assert not list(pair.project.local.glob("toy/*"))
+    assert not list(pair.project.local.glob("toy/*/train*.log"))
     assert [s.run.status for s in load_runs(pair.project.local / ".lost/toy")] == ["node lost"]
     pair.assert_no_process_is_left()
 

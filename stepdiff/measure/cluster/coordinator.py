@@ -26,6 +26,7 @@ from stepdiff.measure.jobs import Job
 from stepdiff.measure.launch import Launch
 from stepdiff.measure.outcome import conclude, headline
 from stepdiff.measure.progress import say
+from stepdiff.probe.outputs.scratch import STOPPED
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import Run, Status
 from stepdiff.records.secrets import redact
@@ -103,7 +104,7 @@ class Coordinator:
             job, folder = self._jobs[order.fingerprint], self._folder_of(node)
             folder.mkdir()
             watch = GpuWatch(job)
-            launch = Launch(job, folder, port=order.port)
+            launch = Launch(job, folder, port=order.port, scratch_in=order.folder)
             ended = self._see_through(launch)
             watch.look()
             run = watch.marked(conclude(launch, 0, self._hosts))
@@ -208,6 +209,8 @@ def _whole(parts: Sequence[Part]) -> Run:
         per_rank=[rank for run in runs for rank in run.per_rank],
         disturbed=next((run.disturbed for run in runs if run.disturbed), ""),
     )
+    if run.error.startswith(STOPPED):  # node 0 has read every rank's reason
+        return run
     if failed := [node for node, own in enumerate(runs) if not own.ok]:
         node = min(failed, key=lambda node: _distance_from_the_cause(parts[node]))
         return replace(run, status=runs[node].status, error=f"node {node}: {runs[node].error}")
