@@ -22,9 +22,21 @@ _FORMAT = re.compile(rb'{\s*"format":\s*(\d{1,9})')
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 
+class _Place(Struct, array_like=True):
+    """Older files have a time after these, which is not read."""
+
+    step: Count
+    microbatch: Count
+    module: str
+    number: Count
+    role: Role
+    slot: str
+    row: Count
+
+
 class _File(Struct):
     format: int
-    places: list[tuple[Count, Count, str, Count, Role, str, Count, Count]]
+    places: list[_Place]
     sources: dict[str, tuple[str, str, int]]
     left_out: list[str]
     width: Annotated[int, Meta(ge=2, le=1024)]
@@ -59,15 +71,14 @@ def unpacked(path: Path) -> Iterator[bytes]:
 def _record(file: _File) -> Fingerprints:
     count = len(file.sizes)
     numbers = np.frombuffer(file.numbers, "<f4").reshape(count, file.width).astype(np.float64)
-    rows, clock = {}, {}
-    for step, microbatch, module, number, role, slot, row, at in file.places:
-        place = Place(Call(step, microbatch, module, number), role, slot)
-        rows[place], clock[place] = row, at
+    rows = {
+        Place(Call(at.step, at.microbatch, at.module, at.number), at.role, at.slot): at.row
+        for at in file.places
+    }
     if max(rows.values(), default=-1) >= count:
         raise ValueError("a place names a tensor that is not there")
     return Fingerprints(
         rows=rows,
-        clock_us=clock,
         norms=numbers[:, 0],
         projections=numbers[:, 1:],
         hashes=np.frombuffer(file.hashes, "<u4").reshape(count),

@@ -51,7 +51,6 @@ class Fingerprints(Struct, frozen=True, eq=False):
     """The arrays have a row for each tensor. One tensor may be in several places."""
 
     rows: dict[Place, int]  # in the order of execution
-    clock_us: dict[Place, int]
     norms: NDArray[np.float64]  # NaN or infinite if any of its numbers is
     projections: NDArray[np.float64]  # linear, and their norm estimates the tensor's
     hashes: NDArray[np.uint32]

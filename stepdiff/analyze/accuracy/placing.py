@@ -7,6 +7,7 @@ from stepdiff.analyze.accuracy.floor import Floor
 from stepdiff.analyze.accuracy.gaps import Gap, Phase, gaps_between, sharded_alike
 from stepdiff.analyze.accuracy.judgement import Judged, Judgement, parent_of
 from stepdiff.analyze.accuracy.numbers import Doubt, LedgerRow, Numbers, tensor_name
+from stepdiff.analyze.accuracy.pipeline import DataFlow
 from stepdiff.records.fingerprints import Ranks, Role
 
 _RESULTS = (
@@ -73,15 +74,14 @@ class _Placing:
         return earlier.order < later.order
 
     def _earliest(self, first: Judged, others: list[Judged]) -> Judged:
-        """A pipeline's ranks run different modules, and only the clock puts those in order."""
-        if first.gap.phase not in ("input", "forward", "backward") or self._runs_alike_everywhere:
+        """A pipeline's ranks run different modules, which the flow of data puts in order."""
+        if first.gap.phase not in ("input", "forward", "backward"):
+            return first
+        flow = DataFlow(self.a, first.gap.place.call.step)
+        if not flow.is_a_pipeline:
             return first
         same = [first, *(one for one in others if one.gap.order[:2] == first.gap.order[:2])]
-        return min(same, key=lambda one: self.a[one.gap.rank].clock_us.get(one.gap.place, 0))
-
-    @property
-    def _runs_alike_everywhere(self) -> bool:
-        return len({frozenset(one.sources) for one in self.a.values()}) == 1
+        return min(same, key=lambda one: flow.order(one.gap))
 
     @cached_property
     def doubt(self) -> Doubt:

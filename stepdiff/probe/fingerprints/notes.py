@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import time
 from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import ref
@@ -26,7 +25,7 @@ class Notes:
     def __init__(self, steps: int) -> None:
         self.step, self.last_step = 1, min(steps, STEPS)
         self.sketches = Sketches()
-        self.places: dict[tuple[Call, str, str], tuple[int, int]] = {}
+        self.places: dict[tuple[Call, str, str], int] = {}
         self.sources: dict[str, tuple[str, str, int]] = {}
         self.left_out: set[str] = set()
         self._at_step_start = 0
@@ -53,7 +52,7 @@ class Notes:
         """With `once`, a tensor that passes through several modules unchanged is read once."""
         index = self.index_of(tensor) if once else self._read(tensor)
         if index is not None:
-            self.places[call, role, slot] = index, time.time_ns() // 10**3
+            self.places[call, role, slot] = index
 
     def index_of(self, tensor: Any) -> int | None:
         if issubclass(type(tensor), torch.nn.Parameter) or tensor.is_inference():
@@ -75,7 +74,7 @@ class Notes:
         return index
 
     def save(self, path: Path) -> None:
-        places = [(*call, role, slot, *at) for (call, role, slot), at in self.places.items()]
+        places = [(*call, role, slot, row) for (call, role, slot), row in self.places.items()]
         record = {"format": 1, "places": places, "sources": self.sources}
         record |= {"left_out": sorted(self.left_out), **self.sketches.as_json()}
         path.write_bytes(gzip.compress(json.dumps(record, separators=(",", ":")).encode(), 6))
