@@ -27,7 +27,7 @@ class Plan:
     notes_lines: bool = False
     full_args: list[str] = field(default_factory=list)  # what the arguments were shrunk from
     full_ranks: int = 1
-    counts: dict[str, int] = field(default_factory=dict)  # of events inside Megatron, by name
+    counts: dict[str, int] = field(default_factory=dict)  # of events in the run, by name
     stand_ins: list[str] = field(default_factory=list)  # each part notes here what it replaced
 
     def note(self, stand_in: str) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 
+from stepdiff.probe.loaders import Loaders
 from stepdiff.probe.plan import GO, READY, Plan
 
 _POLL_S = 0.02
@@ -20,6 +21,7 @@ class Turns:
         self.plan = plan
         self.folder = Path(plan.folder)
         self._waited_s = 0.0
+        self._loaders = Loaders() if plan.interleaves else None
         if plan.interleaves:
             self._leave_waits_out_of_the_clocks()
             plan.stand_ins.append(
@@ -30,16 +32,21 @@ class Turns:
         if self.plan.interleaves:
             _move_to_the_last_cores()
         if self.plan.takes_turns:
-            self._wait()
+            self._wait(time.monotonic())
 
     def step_ended(self) -> None:
-        if self.plan.interleaves:
-            if self.plan.devices != "none":
-                torch.cuda.synchronize()  # or queued kernels would run while the clock stands
-            self._wait()
-
-    def _wait(self) -> None:
+        if self._loaders is None:
+            return
+        if self.plan.devices != "none":
+            torch.cuda.synchronize()  # or queued kernels would run while the clock stands
         start = time.monotonic()
+        # A loader would work ahead while the clock stands, so its process keeps the turn.
+        if self._loaders.are_busy:
+            self.plan.counts["turns_kept"] = self.plan.counts.get("turns_kept", 0) + 1
+        else:
+            self._wait(start)
+
+    def _wait(self, start: float) -> None:
         (self.folder / GO).unlink(missing_ok=True)
         (self.folder / READY).touch()
         while not (self.folder / GO).exists():
