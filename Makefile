@@ -6,16 +6,17 @@ WORLD ?= auto
 unexport PYTHONDONTWRITEBYTECODE
 
 # The quick tests of what the probe replaces or hooks inside torch.
-ON_NEWEST_TORCH = $(patsubst %,tests/probe/test_%.py,fake_peers collectives shared_gpu steps)
+ON_NEWEST_TORCH = $(patsubst %,tests/probe/test_%.py,fake_peers collectives shared_gpu steps graphs loaders)
 
 .PHONY: report lab test lint
 
+# Not echoed, as ARGS may hold a URL with a token.
 report:
-	bin=$$(env/setup.sh $(WORLD)) && \
+	@bin=$$(env/setup.sh $(WORLD)) && \
 	$$bin/python -m papermill run_all.ipynb report.ipynb -r world $(WORLD) $(ARGS)
 
 lab:
-	bin=$$(env/setup.sh lab) && $$bin/python -m jupyterlab run_all.ipynb $(ARGS)
+	@bin=$$(env/setup.sh lab) && $$bin/python -m jupyterlab run_all.ipynb $(ARGS)
 
 test: lint
 	.venv/bin/pytest -n 2 --dist worksteal

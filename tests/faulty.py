@@ -2,6 +2,7 @@
 
 import os
 import sys
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -76,6 +77,15 @@ class Norm(nn.Module):
         return (wide * wide.square().mean(-1, True).add(1e-5).rsqrt() * self.weight).to(x.dtype)
 
 
+class ScriptableNorm(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner, self.factor = nn.LayerNorm(WIDTH), 1.1 if "in-script" in ASKED else 1.0
+
+    def forward(self, x):
+        return self.inner(x) * self.factor
+
+
 class Weighing(nn.Module):
     def forward(self, query, key, value):
         query = query.T if "transposed" in ASKED else query
@@ -102,6 +112,9 @@ class Block(nn.Module):
         self.mix = nn.MultiheadAttention(WIDTH, 2)
         self.mlp = Experts() if "experts" in ASKED and not layer else Mlp(layer)
         self.look = Attention() if "attention" in ASKED else None
+        if "scripted" in ASKED:
+            self.norm = torch.jit.script(ScriptableNorm())
+            self.drop = torch.jit.trace(nn.Sequential(nn.Tanh()), torch.ones(WIDTH))
         self.extra = nn.Identity() if "extra" in ASKED else lambda x: x
 
     def forward(self, x):
@@ -131,6 +144,35 @@ def largest(x):
     return torch.max(x) + torch.argmax(x) + torch.topk(x, 1)[0]
 
 
+def through_pipeline(model, text, rank):
+    """Each rank has one block. As in Megatron, the second gets its input outside `forward`."""
+    if rank == 0:
+        sent = model(text[:-1])
+        dist.send(sent.detach(), 1)
+        dist.recv(gradient := torch.empty_like(sent), 1)
+        sent.backward(gradient)
+        return torch.zeros(())
+    dist.recv(received := torch.empty(TOKENS, WIDTH), 0)
+    model.received = received.requires_grad_()
+    loss = F.cross_entropy(model(text[:-1]), text[1:])
+    loss.backward()
+    dist.send(received.grad, 0)
+    return loss
+
+
+class Stage(nn.Module):
+    def __init__(self, rank):
+        super().__init__()
+        self.ends = nn.Linear(WIDTH, WORDS) if rank else nn.Embedding(WORDS, WIDTH)
+        is_faulty = rank == ("backwards" in ASKED)  # the fault then reaches the other stage too
+        self.block, self.received = Block(layer=1 if is_faulty else 2), None
+
+    def forward(self, tokens):
+        if self.received is None:
+            return self.block(self.ends(tokens))
+        return self.ends(self.block(self.received))
+
+
 def distributed(model):
     if "fsdp" in ASKED:
         from torch.distributed.device_mesh import init_device_mesh
@@ -153,15 +195,21 @@ def train(asked):
     torch.manual_seed(seed)
     model = Model().to(torch.bfloat16 if "bf16" in ASKED else torch.float32)
     model.blocks[1].mix.out_proj.weight.data *= 1.1 if "weights" in ASKED else 1
-    if ASKED & {"ddp", "fsdp"}:
+    if ASKED & {"ddp", "fsdp", "pipeline"}:
         size = int(os.environ["WORLD_SIZE"])
         dist.init_process_group("gloo", os.environ.get("MEETING"), rank=rank, world_size=size)
-        model = distributed(model)
+        model = Stage(rank) if "pipeline" in ASKED else distributed(model)
     weights = list(model.parameters())
     masters = [w.detach().float() for w in weights] if "bf16" in ASKED else weights
     for weight, master in zip(weights, masters, strict=True):
         weight.main_param = master
     optimizer = torch.optim.AdamW(masters, 2e-3 if "lr" in ASKED else 1e-3)
+    if "set-up" in ASKED:
+        for master in masters:
+            master.grad = torch.zeros_like(master)
+        with mock.patch.dict(optimizer.param_groups[0], lr=0.0):
+            optimizer.step()
+        optimizer.state.clear()
     data = torch.Generator().manual_seed(seed + rank + 100 * ("data" in ASKED))
     if "unseeded" in ASKED:
         torch.seed()
@@ -169,6 +217,9 @@ def train(asked):
         model.zero_grad()
         for _ in range(2):
             text = torch.randint(WORDS, (TOKENS + 1,), generator=data)
+            if "pipeline" in ASKED:
+                loss = through_pipeline(model, text, rank)
+                continue
             loss = F.cross_entropy(model(text[:-1]).float(), text[1:])
             (loss if ASKED & {"sum", "divide-later"} else loss / 2).backward()
         for weight, master in zip(weights, masters, strict=True):

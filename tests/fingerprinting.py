@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 import traceback
 from pathlib import Path
 
@@ -27,7 +28,7 @@ class Runs:
         from stepdiff.records.run import Run, load_run, save_run
 
         folder = self.folder / "-".join([purpose, peers, *words.split()])
-        ranks = 2 if "ddp" in words or "fsdp" in words else 1
+        ranks = 2 if {"ddp", "fsdp", "pipeline"} & {*words.split()} else 1
         if not folder.exists():
             folder.mkdir()
             job = [str(folder), words.split(), purpose, ranks, peers]
@@ -57,6 +58,9 @@ def _train(folder, words, purpose, ranks, peers, rank):
         atexit._clear()
         if purpose != "timing":
             fingerprints.install(plan)
+        if "pipeline" in words:  # the clock of the stage that the fault reaches second is early
+            is_early, clock = rank != ("backwards" in words), time.time_ns
+            time.time_ns = lambda: clock() - is_early * 60 * 10**9
         faulty.train(words)
         atexit._run_exitfuncs()
     except BaseException:

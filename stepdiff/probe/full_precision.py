@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from stepdiff.probe.graphs import graphs
 from stepdiff.probe.imports import after_import
 
 
@@ -34,10 +35,16 @@ class GradNorms:
             finally:
                 self._inside = was_inside
             if not was_inside and isinstance(result, tuple) and result[1] is not None:
-                self.values.append(float(result[1]))
+                self._note(result[1])
             return result
 
         return noted_step
+
+    def _note(self, norm: Any) -> None:
+        if replay := graphs().capturing:  # reading it would synchronise, and it has no value yet
+            replay.after.append(lambda: self._note(norm))
+        else:
+            self.values.append(float(norm))
 
 
 def parameters_sha256(optimizers: Iterable[torch.optim.Optimizer]) -> str:

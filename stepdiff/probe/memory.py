@@ -10,10 +10,10 @@ from types import CodeType
 from typing import Any
 
 import torch
-from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from stepdiff.probe.memory_holders import Holders
 from stepdiff.probe.memory_walk import TENSOR
+from stepdiff.probe.optimizer_calls import optimizer_calls
 from stepdiff.probe.plan import Plan
 
 Rose = Callable[[Hashable, int], None]  # takes the code after which memory rose, and the bytes
@@ -91,9 +91,16 @@ class MemoryRecorder:
 
     def start(self) -> None:
         self.history.start()
-        register_optimizer_step_post_hook(self._optimizer_ended)
+        optimizer_calls().after.append(self._optimizer_ended)
 
-    def _optimizer_ended(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
+    def go_past(self, capture_step: int) -> int:
+        """Go on to the first step that only replays the graphs, and return the last step."""
+        if capture_step >= self.holders.steps:
+            # A graph allocates while it is captured, and never again.
+            self.holders.steps, self.holders.peak_step = capture_step + 1, capture_step
+        return self.holders.steps
+
+    def _optimizer_ended(self, optimizer: torch.optim.Optimizer) -> None:
         self.optimizer_ends.append(self.history.count_events())
         if not self._optimizers:
             self.history.watch(self.holders.rose)

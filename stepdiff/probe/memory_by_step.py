@@ -1,8 +1,8 @@
 """The allocator's counters as each step ends, which show memory that keeps growing."""
 
 import torch
-from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from stepdiff.probe.optimizer_calls import optimizer_calls
 from stepdiff.probe.plan import Plan
 from stepdiff.probe.steps import Steps
 
@@ -20,7 +20,7 @@ class MemoryByStep:
         self._is_on = has_counters and plan.purpose != "profile"
         self._readings: dict[int, list[int]] = {}
         if self._is_on:  # step 1 ends with whichever optimizer turns out to be its last
-            register_optimizer_step_post_hook(lambda *_: self.note(1) if steps.count == 1 else None)
+            optimizer_calls().after.append(lambda _: self.note(1) if steps.count == 1 else None)
 
     def note(self, step: int) -> None:
         if self._is_on:

@@ -18,11 +18,12 @@ SPARE_WALKS = 3
 class Holders:
     def __init__(self, history: Any, steps: int) -> None:
         self.history, self.steps = history, steps
+        self.peak_step = steps  # the first in which a peak is walked
         self.walks: dict[str, dict[str, Any]] = {}
         self._visits: Counter[Hashable] = Counter()
         self._highest = 0
         self._place: tuple[Hashable, int] | None = None
-        self._is_last_step = False
+        self._walks_peaks = False
         self._walked_at, self._spare_walks = 0, SPARE_WALKS
 
     def first_step_ended(self) -> None:
@@ -32,7 +33,7 @@ class Holders:
     def rose(self, code: Hashable, allocated: int) -> None:
         self._visits[code] += 1
         place = (code, self._visits[code])
-        if not self._is_last_step:
+        if not self._walks_peaks:
             if allocated >= self._highest:
                 self._highest, self._place = allocated, place
         elif place == self._place and allocated >= self._walked_at:
@@ -43,9 +44,9 @@ class Holders:
 
     def step_ended(self, step: int) -> None:
         self._visits.clear()
-        self._is_last_step = step == self.steps - 1
+        self._walks_peaks = self.peak_step <= step + 1 <= self.steps
         if step >= self.steps - 1:
-            self._walk("before" if self._is_last_step else "after")
+            self._walk("before" if step < self.steps else "after")
 
     def _walk_at_peak(self, allocated: int) -> None:
         self._walked_at = allocated

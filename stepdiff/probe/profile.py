@@ -46,6 +46,13 @@ class ProfileRecorder:
         if self.first_step > self.last_step:
             raise ValueError(f"a profile needs at least {self.first_step} steps")
 
+    def go_past(self, capture_step: int) -> int:
+        """Profile only steps that come after the graphs' capture, and return the last step."""
+        if capture_step >= self.first_step:
+            self.first_step = capture_step + 1
+            self.last_step = max(self.last_step, capture_step + PROFILED_STEPS)
+        return self.last_step
+
     def step_ended(self, step: int) -> None:
         # The wait for a core is read inside the marker, so that it never exceeds the step.
         if self.marker is not None:

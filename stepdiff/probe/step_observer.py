@@ -13,6 +13,7 @@ import torch.distributed as dist
 from stepdiff.probe import full_precision, provenance, usage
 from stepdiff.probe.collectives import CollectiveCounter
 from stepdiff.probe.configuration import built_configuration
+from stepdiff.probe.graphs import graphs
 from stepdiff.probe.meeting import wait_for_every_rank
 from stepdiff.probe.memory_by_step import MemoryByStep
 from stepdiff.probe.plan import FACTS, SAVING, Plan
@@ -22,6 +23,7 @@ from stepdiff.probe.turns import Turns
 
 class Recorder(Protocol):
     def start(self) -> None: ...
+    def go_past(self, capture_step: int) -> int: ...
     def step_ended(self, step: int) -> None: ...
     def save(self, folder: Path, rank: int) -> None: ...
 
@@ -60,6 +62,8 @@ class StepObserver:
     def _updating(self, step: int) -> None:
         if step == 1:  # no timed step has begun
             self._note_configuration()
+            if self.recorder:
+                self.plan.steps = self.recorder.go_past(graphs().capture_step)
             self.turns.start_up_ended()
         if step > self.plan.steps:  # not sooner, so that the script has logged the last step
             self.stop()
@@ -120,6 +124,7 @@ class StepObserver:
         facts = {
             "rank": self.seen,
             "steps": min(self.steps.count, steps),
+            "needed_steps": steps if self.recorder else 0,
             "versions": provenance.imported_versions(self.plan),
             "shadowed": provenance.imported_from_elsewhere(self.plan),
             "stand_ins": self.plan.stand_ins,

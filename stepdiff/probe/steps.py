@@ -1,14 +1,12 @@
-"""Finds the training steps of any script, through torch's global optimizer hooks."""
+"""Finds the training steps of any script, from the calls of its optimizers."""
 
 import time
 from collections.abc import Callable
 from itertools import pairwise
 
 from torch.optim import Optimizer
-from torch.optim.optimizer import (
-    register_optimizer_step_post_hook,
-    register_optimizer_step_pre_hook,
-)
+
+from stepdiff.probe.optimizer_calls import optimizer_calls
 
 
 class Steps:
@@ -28,14 +26,14 @@ class Steps:
         self._last_end = 0.0
         self._depth = 0  # an optimizer may step another, or its own base class
         self._ends: dict[int, float] = {}
-        register_optimizer_step_pre_hook(self._before)
-        register_optimizer_step_post_hook(self._after)
+        optimizer_calls().before.append(self._before)
+        optimizer_calls().after.append(self._after)
 
     @property
     def durations_ms(self) -> list[float]:
         return [round((end - start) * 1e3, 3) for start, end in pairwise(self._ends.values())]
 
-    def _before(self, optimizer: Optimizer, *_: object) -> None:
+    def _before(self, optimizer: Optimizer) -> None:
         self._depth += 1
         if self._depth > 1:
             return
@@ -51,7 +49,7 @@ class Steps:
             self.updating(self.count)
         self._in_this_step.append(optimizer)
 
-    def _after(self, optimizer: Optimizer, *_: object) -> None:
+    def _after(self, optimizer: Optimizer) -> None:
         self._depth -= 1
         if self._depth:
             return

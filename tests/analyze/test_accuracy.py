@@ -54,6 +54,9 @@ def said(asked):
         ("bf16 experts", "rounding wrong-expert", (1, 0, 0, "forward", "blocks.0.mlp"), None),
         ("bf16 attention", "rotated", (1, 0, 0, "forward", "blocks.0.look"), None),
         ("ddp", "on-rank-1", (1, 0, 1, "forward", "blocks.1.mlp"), 0.1),
+        ("scripted", "in-script", (1, 0, 0, "forward", "blocks.0.norm"), 0.1),
+        ("pipeline", "forward", (1, 0, 0, "forward", "block.mlp"), 0.1),
+        ("pipeline backwards", "backward", (1, 0, 1, "backward", "block.mlp"), 0.25),
     ],
 )
 def test_a_fault_is_found_where_it_was_planted(runs, both, fault, place, relative):
@@ -65,8 +68,10 @@ def test_a_fault_is_found_where_it_was_planted(runs, both, fault, place, relativ
     assert len(list(asked.gate_failures(0.05))) == 1
 
 
-def test_a_scripted_function_may_choose(runs):
-    assert runs.run("scripted", "fingerprints").run.ok
+def test_a_set_up_call_of_the_optimizer_on_one_side_shifts_no_step(runs):
+    asked = runs.ask("", "set-up")
+    assert asked.as_json()["first_difference"] is None
+    assert not list(asked.gate_failures(0.05))
 
 
 def test_the_experts_of_a_grouped_module_share_a_floor():

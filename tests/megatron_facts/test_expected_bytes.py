@@ -194,3 +194,12 @@ def test_counts_moe_layers(frequency, layers):
 def test_refuses_what_it_cannot_count(table, args, cause):
     with pytest.raises(InputError, match=cause):
         expected_bytes(model_shape(table, args.split()), 8)
+
+
+@pytest.mark.parametrize("prefix", ["", "expert-"])
+def test_weights_sharded_beyond_tensor_parallelism_are_refused(prefix):
+    args = ["--tensor-model-parallel-size", "2", f"--{prefix}tensor-parallel-num-weight-shards"]
+    plain = count_parameters(model_shape(MIXTRAL, args[:2]))
+    assert count_parameters(model_shape(MIXTRAL, [*args, "2"])) == plain
+    with pytest.raises(InputError, match=r"do not cover \w*tensor_parallel_num_weight_shards = 4"):
+        model_shape(MIXTRAL, [*args, "4"])

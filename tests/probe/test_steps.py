@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import pytest
 
 from stepdiff.probe import steps
@@ -15,8 +17,7 @@ from stepdiff.probe import steps
 )
 def test_steps_are_counted_by_the_optimizers_that_go_on(monkeypatch, order, count, ends_with):
     hooks = []
-    monkeypatch.setattr(steps, "register_optimizer_step_pre_hook", hooks.append)
-    monkeypatch.setattr(steps, "register_optimizer_step_post_hook", hooks.append)
+    monkeypatch.setattr(steps, "optimizer_calls", lambda: Mock(before=hooks, after=hooks))
     ended = []
     seen = steps.Steps(lambda step: None, lambda step: ended.append(name))
     for name in order:

@@ -11,7 +11,7 @@ from torch.nn import Module
 from torch.nn.modules.module import register_module_forward_hook
 
 from stepdiff.probe.fingerprints.gradients import edges_out_of, target, when_summed
-from stepdiff.probe.fingerprints.names import Names, argument_names, source_of
+from stepdiff.probe.fingerprints.names import Names, argument_names, class_of, source_of
 from stepdiff.probe.fingerprints.notes import Call, Notes
 from stepdiff.probe.fingerprints.perturb import perturbed
 
@@ -40,7 +40,8 @@ class ModuleWatcher:
         plain = Module._call_impl
 
         def call(module: Module, *args: Any, **kwargs: Any) -> Any:
-            if torch.compiler.is_compiling() or not (self.notes.is_open or self.perturbs):
+            is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
+            if is_traced or not (self.notes.is_open or self.perturbs):
                 return plain(module, *args, **kwargs)
             return self._call(plain, module, args, kwargs)
 
@@ -63,7 +64,9 @@ class ModuleWatcher:
         if is_recomputed:
             call = self._first_made_as(name, inputs)
         elif call := self._next_call(name, module):
-            self.notes.sources.setdefault(name, source_of(module.__class__))
+            self.notes.sources.setdefault(name, source_of(class_of(module)))
+            if isinstance(module, torch.jit.ScriptModule) and list(module.children()):
+                self.notes.left_out.add("modules inside a scripted one")
             for slot, tensor in inputs.items():
                 self.notes.take(call, "batch" if is_outermost else "input", slot, tensor, True)
             if not torch.is_grad_enabled():
@@ -203,7 +206,7 @@ class ModuleWatcher:
 
 def _arguments(module: Module, args: Any, kwargs: Any) -> Iterator[tuple[str, torch.Tensor]]:
     """By name, however they were passed. The first has many names, and so goes by none."""
-    names = argument_names(module.__class__)
+    names = argument_names(class_of(module))
     for position, value in enumerate(args):
         yield from _tensors(value, names[position] if 0 < position < len(names) else str(position))
     for name, value in kwargs.items():

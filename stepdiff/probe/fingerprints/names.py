@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
+from types import CodeType
 from typing import Any
 from weakref import WeakKeyDictionary, ref
 
@@ -85,7 +86,9 @@ class Names:
             self._names.setdefault(module, None if _is_wrapper(module) else ".".join(parts))
 
     def _prefix(self, model: Module) -> str:
-        kind = type(model).__name__.removeprefix("FSDP")  # torch's fully_shard renames the class
+        kind = class_of(model).__name__.removeprefix(
+            "FSDP"
+        )  # torch's fully_shard renames the class
         if next(model.parameters(), None) is None:  # such as a loss, perhaps made in every step
             return kind
         self._models[kind] += 1
@@ -95,13 +98,28 @@ class Names:
 
 
 def _is_wrapper(module: Module) -> bool:
-    return len(module._modules) == 1 and not WRAPPED.isdisjoint(module._modules)
+    children = [name for name, _ in module._modules.items()]  # a scripted module's has no len()
+    return len(children) == 1 and children[0] in WRAPPED
+
+
+def class_of(module: Module) -> type[Module]:
+    """For a scripted module, the class that it was compiled from, if torch remembers it."""
+    if isinstance(module, torch.jit.ScriptModule):
+        compiled = vars(module).get("_concrete_type")
+        return getattr(compiled, "py_class", None) or module.__class__
+    return module.__class__
+
+
+def _code_of_forward(kind: type[Module]) -> CodeType | None:
+    # Statically, as reading `forward` from a scripted module's class raises.
+    forward = inspect.getattr_static(kind, "forward")
+    return getattr(inspect.unwrap(forward), "__code__", None)
 
 
 @cache
 def source_of(kind: type[Module]) -> tuple[str, str, int]:
     """Its name, and the site and line of its `forward`, with no path of this machine."""
-    code = getattr(inspect.unwrap(kind.forward), "__code__", Module.forward.__code__)
+    code = _code_of_forward(kind) or Module.forward.__code__
     file = Path(code.co_filename).absolute()
     roots = [root for entry in sys.path if file.is_relative_to(root := Path(entry).absolute())]
     path = file.relative_to(max(roots, key=lambda root: len(root.parts), default=file.parent))
@@ -111,5 +129,5 @@ def source_of(kind: type[Module]) -> tuple[str, str, int]:
 @cache
 def argument_names(kind: type[Module]) -> tuple[str, ...]:
     """Those of `forward` that may be given by position."""
-    code = getattr(inspect.unwrap(kind.forward), "__code__", None)
+    code = _code_of_forward(kind)
     return code.co_varnames[1 : code.co_argcount] if code else ()

@@ -6,14 +6,12 @@ from typing import Any
 
 import torch
 from torch.optim import Optimizer
-from torch.optim.optimizer import (
-    register_optimizer_step_post_hook,
-    register_optimizer_step_pre_hook,
-)
 
 from stepdiff.probe.fingerprints.names import Names, Owner
 from stepdiff.probe.fingerprints.notes import Call, Notes
+from stepdiff.probe.graphs import graphs
 from stepdiff.probe.imports import after_import
+from stepdiff.probe.optimizer_calls import optimizer_calls
 
 
 class UpdateWatcher:
@@ -22,8 +20,8 @@ class UpdateWatcher:
         self._owners: dict[int, Owner] = {}
 
     def install(self) -> None:
-        register_optimizer_step_pre_hook(self._before_step)
-        register_optimizer_step_post_hook(self._after_step)
+        optimizer_calls().before.append(self._before_step)
+        optimizer_calls().after.append(self._after_step)
         # Clipping would hide a wrong scale, and spread one parameter's fault over all.
         for module in (torch.nn.utils, torch.nn.utils.clip_grad):
             self._look_before(module, "clip_grad_norm_")
@@ -43,15 +41,18 @@ class UpdateWatcher:
 
             setattr(module, name, looking)
 
-    def _before_step(self, optimizer: Optimizer, *_: object) -> None:
+    def _before_step(self, optimizer: Optimizer) -> None:
         self._take("held", 0, _tensors_of(optimizer))
-        self._take("reduced", self.notes.step, _tensors_of(optimizer))
+        if not optimizer_calls().is_replayed:
+            self._take("reduced", self.notes.step, _tensors_of(optimizer))
+        elif self.notes.is_open:  # the graph may itself compute, copy and clip them
+            self.notes.left_out.add("reduced gradients inside a CUDA graph")
 
-    def _after_step(self, optimizer: Optimizer, *_: object) -> None:
+    def _after_step(self, optimizer: Optimizer) -> None:
         self._take("held", self.notes.step, _tensors_of(optimizer))
 
     def _take(self, role: str, step: int, tensors: Iterable[Any]) -> None:
-        if not self.notes.is_open:
+        if not self.notes.is_open or graphs().capturing:
             return
         owner_of = functools.cache(self.names.owners)
         for tensor in tensors:
