@@ -16,7 +16,6 @@ from stepdiff.megatron_facts.log_endings import CRASH
 from stepdiff.read.log import why_no_readings
 from stepdiff.records.launch import Value
 from stepdiff.records.questions import FLOOR
-from stepdiff.records.secrets import redact_text, secrets_in_args
 
 FEW_STEPS = 5
 DRIFT_BEYOND = 0.05
@@ -111,7 +110,7 @@ def _about_run(series: Series) -> Iterator[Caveat | str]:
     log, run = series.log, series.run
     yield from log.notes
     if run and not run.ok:
-        reason = redact_text(run.error, secrets_in_args(run.args))[:200]
+        reason = run.error[:200]
         failed = f"a run failed and was left out ({run.status}"
         yield Caveat(f"{failed}{': ' * bool(reason)}{reason})", public=f"{failed})")
         return
@@ -139,7 +138,10 @@ def about_log(series: Series) -> Iterator[str]:
     elif log.crashed and not series.run:
         yield f"a run {(log.death or CRASH).words}{how_far(log)}"
     if log.skipped_steps:
-        yield f"a run skipped {log.skipped_steps} step(s), which do less work"
+        yield f"a run skipped {log.skipped_steps} step(s), which do less work and were not timed"
+    for flag in SLOWS_STEPS:
+        if log.arguments.get(flag) == "True":
+            yield f"a run had --{flag.replace('_', '-')}, and the steps it slows were not timed"
     if nans := nan_steps(series):
         yield f"a run has {nans} step(s) with a NaN or infinite loss"
     if restarts := [start for start in log.starts if start > log.iteration[0]]:
@@ -156,7 +158,10 @@ def _routine(text: str) -> Caveat:
 
 
 def nan_steps(series: Series) -> int:
-    """A skipped step has no loss either, and some logs never print one."""
+    """Megatron leaves a NaN loss out of its line. But a skipped step has no loss either, some logs
+    never print one, and other trainers leave it out for reasons of their own."""
+    if series.log.trainer:
+        return series.log.nan_steps
     missing = int(np.isnan(series.loss).sum())
     unexplained = missing - series.log.skipped_steps if missing < len(series.loss) else 0
     return series.log.nan_steps or max(unexplained, 0)
@@ -173,6 +178,3 @@ def _about_steps(series: Series) -> Iterator[str]:
                 f"step time drifts within a run: its last third is over {DRIFT_BEYOND:.0%} "
                 f"{'slower' if drift > 0 else 'faster'} than its first"
             )
-    for flag in SLOWS_STEPS:
-        if series.log.arguments.get(flag) == "True":
-            yield f"a run was timed with --{flag.replace('_', '-')}, which slows its steps"

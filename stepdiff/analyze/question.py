@@ -113,6 +113,11 @@ class Question:
         """What to collect for a ledger."""
         yield from ()
 
+    @property
+    def can_be_judged(self) -> bool:
+        """Whether the sides have figures that the gate can rest on."""
+        return bool(self.difference)
+
     def gate_failures(self, limit: float) -> Iterator[str]:
         """Why B does not pass, where 0.05 allows it 5% more than A."""
         yield from ()

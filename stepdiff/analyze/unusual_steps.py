@@ -12,14 +12,18 @@ _PYTORCH = "use_pytorch_profiler"
 def is_usual(log: Log, iterations: Ints) -> NDArray[np.bool_]:
     """For each timed iteration, whether its line has no skipped and no profiled step in it."""
     usual = ~np.isin(iterations, log.skipped_at)
-    for first, last in profiled_steps(log):
+    for first, last in _profiled_steps(log):
         # A line's time is the mean since the line before, so the next line has a part of the last.
         covering = iterations[iterations >= last][:1]
         usual &= (iterations < first) | (iterations > max([last, *covering.tolist()]))
     return usual
 
 
-def profiled_steps(log: Log) -> list[tuple[int, int]]:
+def has_unusual_steps(log: Log) -> bool:
+    return bool(log.skipped_at or _profiled_steps(log))
+
+
+def _profiled_steps(log: Log) -> list[tuple[int, int]]:
     """The first and the last iteration of each stretch that a profiler slowed."""
     arguments = log.arguments
     if arguments.get("record_memory_history") == "True":

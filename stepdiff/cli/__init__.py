@@ -3,10 +3,13 @@
 import argparse
 import importlib
 import sys
+import traceback
 from collections.abc import Sequence
+from typing import NoReturn
 
 from stepdiff.cli.output import print_note
 from stepdiff.records.errors import InputError
+from stepdiff.records.secrets import learn, redact
 
 COMMANDS = {
     "read": "show what a log, trace, snapshot or launch script holds",
@@ -25,11 +28,13 @@ _EXTRAS = {
     "report": ("jinja2", "markdown_it", "markupsafe", "matplotlib", "pandas", "PIL", "seaborn"),
 }
 VERSION_HELP = "a release, a git ref, URL@ref or the path of a checkout"
+CRASHED = 70  # EX_SOFTWARE. Python's own status for a traceback, 1, is the gate's for "fails".
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
-        arguments = _parse(list(sys.argv[1:] if argv is None else argv))
+        learn(words := list(sys.argv[1:] if argv is None else argv))
+        arguments = _parse(words)
         return arguments.run(arguments)
     except InputError as error:
         print_note(str(error))
@@ -37,16 +42,28 @@ def main(argv: Sequence[str] | None = None) -> int:
     except ModuleNotFoundError as error:
         package = (error.name or "").partition(".")[0]
         if not (extra := next((name for name, held in _EXTRAS.items() if package in held), "")):
-            raise
+            return _crashed()
         print_note(f"this needs {package}: install stepdiff[{extra}]")
         return 2
     except KeyboardInterrupt:
         print_note("interrupted. Finished runs are kept; rerun to resume.")
         return 130
+    except Exception:
+        return _crashed()
+
+
+def _crashed() -> int:
+    print_note(f"crashed. This is a fault in stepdiff, and no verdict.\n{traceback.format_exc()}")
+    return CRASHED
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(redact(message))  # it may quote an argument
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="stepdiff", description="Why is version B slower or bigger than version A?"
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")

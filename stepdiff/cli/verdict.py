@@ -31,7 +31,8 @@ def add_verdict_arguments(parser: ArgumentParser) -> None:
         "--fail-over",
         type=_percentage,
         metavar="5%",
-        help="exit with 1 if B takes more than this much more time or peak memory, or fails",
+        help="exit with 1 if B takes more than this much more time or peak memory, or fails;"
+        " with 2 if nothing could be judged",
     )
     parser.add_argument(
         "--same-numbers",
@@ -62,7 +63,8 @@ def give_verdict(
             if limit is not None
             else "--same-numbers needs losses"
         )
-        raise InputError(f"{subject}: {needs} on both sides")
+        why = f" ({'; '.join(found.undecided)})" if found.undecided else ""
+        raise InputError(f"{subject}: nothing could be judged{why}. {needs} on both sides")
     if arguments.report:
         from stepdiff.report.publish import publish
 

@@ -26,7 +26,7 @@ def test_the_whole_text(stepdiff, a, b):
     write_runs(b, [120, 121, 119], peaks=(1400, 1500), lr=0.2, added=1)
     text, _, advice = stepdiff("compare", a, b).partition("\nTo learn more\n")
     assert text == (
-        "B is slower: its step takes 20.0% more time.\n\n"
+        "B is slower: its step takes 20% more time.\n\n"
         "B's peak memory is 50.0% higher.\n"
         "\n"
         "                                     A            B  change\n"

@@ -1,11 +1,13 @@
 """How runs ended, and the one verdict on an upgrade."""
 
+import math
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
-from logs import memory_line, steps_log, warned, write, write_run_folder, write_side
+from logs import argument_list, memory_line, steps_log, warned, write, write_run_folder, write_side
 
 from stepdiff.cli import main
 
@@ -180,7 +182,7 @@ def test_memory_that_only_one_side_shows_is_undecided(gate, a, b):
 def test_numbers_fail_compare_only_when_asked(gate, stepdiff, a, b, loss, status):
     write_side(a)
     write_side(b, loss=lambda at: 10 if at < 6 else loss)
-    gate(0)
+    gate(int(math.isnan(loss)))
     found = gate(status, "--same-numbers")["gate"]
     assert (found["failed"], found["undecided"]) == (["accuracy"] * status, [])
     stepdiff("compare", a, b, "--same-numbers", status=status)
@@ -194,10 +196,65 @@ def test_numbers_that_were_asked_for_and_are_not_there(gate, a, b):
     ]
 
 
-def test_nan_losses_are_not_passed_as_another_seeds(gate, a, b):
+@pytest.mark.parametrize("first", [1, 6])
+def test_nan_losses_in_b_alone_fail(gate, a, b, first):
     write_side(a)
-    write_side(b, loss=lambda at: 10 if at < 6 else float("nan"))
-    assert gate(0)["gate"]["undecided"] == ["only B has NaN losses"]
+    write_side(b, loss=lambda at: 10 if at < first else math.nan)
+    found = gate(1)["gate"]
+    assert (found["failures"], found["failed"]) == (["only B has NaN losses"], ["accuracy"])
+    write_side(a, loss=lambda at: 10 if at < first else math.nan)
+    assert gate(0)["gate"]["undecided"] == ["both sides have NaN losses"]
+
+
+def test_another_trainers_nan_fails(gate, a, b):
+    def log(loss):
+        line = "{{{}'global_step/max_steps': '{}/9', 'train_speed(s/it)': 2.0, 'memory(GiB)': 9}}\n"
+        return "".join(line.format(loss if at == 5 else "'loss': 2.0, ", at) for at in range(1, 10))
+
+    write(a, log("'loss': 2.0, "))
+    write(b, log("'loss': nan, "))
+    assert gate(1)["gate"]["failures"] == ["only B has NaN losses"]
+
+
+def test_skipped_steps_do_not_hide_a_slowdown(gate, a, b):
+    write_side(a)
+    skips = {"skipped": lambda at: at < 32, "loss": lambda at: None if at < 32 else 10}
+    write_side(b, ms=lambda at: 70 if at < 32 else 120, **skips)
+    assert gate(1)["gate"]["failures"] == ["step time is 20.0% higher"]
+
+
+@pytest.mark.parametrize(("first", "every"), [(1, 1), (1, 4), (1001, 1)])
+def test_profiled_steps_are_no_slowdown(gate, a, b, first, every):
+    window = {"profile_step_start": 10, "profile_step_end": 30}
+    head = argument_list(profile=True, use_pytorch_profiler=True, **window)
+    run = {"steps": 50, "first": first, "every": every}
+    write_side(a, **run)
+    write_side(b, head=head, ms=lambda at: 300 if 10 <= at - first < 30 + every else 100, **run)
+    result = gate(0)
+    assert (result["time"]["verdict"], result["gate"]["undecided"]) == ("same", [])
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        argument_list(profile=True) + steps_log(ms=200),
+        argument_list(record_memory_history=True) + steps_log(ms=200),
+        steps_log(ms=50, skipped=1, loss=None),
+        steps_log(1, ms=1),
+    ],
+    ids=["profiled", "memory recorded", "all skipped", "only start-up"],
+)
+def test_a_gate_that_can_judge_nothing_exits_with_2(stepdiff, a, b, log):
+    write(a, steps_log())
+    write(b, log)
+    assert "nothing could be judged" in stepdiff("compare", a, b, "--fail-over", "5%", status=2)
+
+
+@pytest.mark.parametrize("error", [KeyError("planted"), ModuleNotFoundError("planted", name="x")])
+def test_a_crash_of_stepdiff_is_no_verdict(monkeypatch, capsys, error):
+    monkeypatch.setattr("stepdiff.workflows.compare.compare", Mock(side_effect=error))
+    assert main(["compare", "a", "b", "--fail-over", "5%"]) == 70
+    assert "planted" in capsys.readouterr().err
 
 
 def test_the_text_and_stderr_say_that_it_is_undecided(capsys, a, b):

@@ -31,6 +31,7 @@ from stepdiff.analyze.time.difference import (
 )
 from stepdiff.analyze.time.ledger import TimeLedger, time_ledger
 from stepdiff.analyze.units import Change, Scale, Share
+from stepdiff.analyze.unusual_steps import has_unusual_steps
 from stepdiff.megatron_facts.flags import TO_GET_A_TRACE, TO_GET_A_VERDICT, TO_GET_STEP_TIMES
 
 COLUMNS_AGREE_WITHIN = 0.002
@@ -114,12 +115,17 @@ class TimeQuestion(Question):
         whole = by_profile.whole_a if by_profile else self._time.deciding.a_ms
         return Scale("ms", whole if self.ratios_only else None)
 
+    @property
+    def _disturbance(self) -> str:
+        """Why the sides' times were left out, if any were."""
+        return next((run.disturbed for run in self.a.runs + self.b.runs if run.disturbed), "")
+
     def verdict(self) -> Iterator[str]:
         if not (time := self.difference):
+            if self._disturbance:
+                yield f"No verdict on step time: {self._disturbance}."
             return
-        a, b = self.a, self.b
-        # The summary of two folders is a released value, with its decimal.
-        change = self.change if a.is_arm else Share(time.deciding.change)
+        a, b, change = self.a, self.b, self.change
         than, both = (f" than {a.name}", f" in {b.name} and {a.name}") if a.is_arm else ("", "")
         if batches := self.steps.batches:
             yield (
@@ -208,10 +214,16 @@ class TimeQuestion(Question):
         if self.direction not in (None, "none") and not self.ledger:
             yield TO_GET_A_TRACE
 
+    @property
+    def can_be_judged(self) -> bool:
+        is_start_up = any(series.start_up_only for series in self.steps.a + self.steps.b)
+        return bool(self.difference) and not is_start_up
+
     def gate_failures(self, limit: float) -> Iterator[str]:
         """A rise that noise could explain does not fail a build, unless every run shows it."""
-        if not (time := self.difference):
+        if not self.can_be_judged:
             return
+        time = self._time
         batch_a, batch_b = self.steps.batches or (1, 1)
         most = (1 + limit) * max(batch_b / batch_a, 1)
         a, b = self._by_run(self.is_by_mean)
@@ -222,8 +234,15 @@ class TimeQuestion(Question):
 
     def gate_doubts(self, limit: float) -> Iterator[str]:
         if not (time := self.difference):
-            if timed(self.a.series) or timed(self.b.series):
+            if self._disturbance:
+                yield f"step time was not judged, as {self._disturbance}"
+            elif timed(self.a.series) or timed(self.b.series):
                 yield "the sides have no like step times"
+            elif any(has_unusual_steps(one.log) for one in self.a.series + self.b.series):
+                yield "every step was skipped or profiled"
+            return
+        if not self.can_be_judged:
+            yield "a side's only step time includes start-up"
             return
         if self.steps.batches:
             yield "the global batch size differs"
