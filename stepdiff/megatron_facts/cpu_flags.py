@@ -64,7 +64,7 @@ SCHEDULE = Replacement(
     _any_of(
         """train-samples lr-(decay|warmup|wsd)-.* rampup-batch-size step-.*-schedule eval-.*
         phase-transition-iterations exit-(interval|on-missing-checkpoint) load pretrained-checkpoint
-        finetune async-save use-persistent-ckpt-worker non-persistent-.* moe-use-upcycling"""
+        save finetune async-save use-persistent-ckpt-worker non-persistent-.* moe-use-upcycling"""
     ),
     {
         "train-iters": "100",  # the probe stops it after the setting's `steps`

@@ -1,7 +1,5 @@
 """What Megatron-LM's flags mean for a comparison, and which of them collect what it needs."""
 
-import re
-
 # Two runs that differ in one of these do different work.
 MUST_MATCH = {
     "global_batch_size": "global batch size",
@@ -22,8 +20,6 @@ MUST_MATCH = {
 SLOWS_STEPS = ("profile", "record_memory_history")
 ALWAYS_GIVEN = "micro-batch-size"  # so a command line without it is not Megatron's
 LOG_EVERY_STEP = ("--log-interval", "1")
-# Our runs must not overwrite a real training's checkpoints and charts, or profile themselves.
-WRITES_OUTPUT = re.compile(r"--(save|tensorboard-dir|wandb-.+|profile|record-memory-history)")
 
 # --exit-interval ends any script. --train-iters is refused beside --train-samples, or when it is
 # shorter than the warm-up. On leaving, Megatron writes a checkpoint if it has --save.

@@ -8,6 +8,9 @@ import textwrap
 from pathlib import Path
 
 import pytest
+from toy import make_project
+
+from stepdiff.cli import main
 
 torch = pytest.importorskip("torch")
 
@@ -260,3 +263,47 @@ def test_a_script_runs_to_its_end_and_leaves_nothing_for_the_next_run(played, na
     assert contents(work) == before
     told = ALLOWED[name][1]
     assert told in " ".join(result["warnings"]) and bool(told) == bool(result["warnings"])
+
+
+CASE = 'script = "train.py"\nsteps = 4\nrounds = 1\ngib = 0.5\n[arms.baseline]\n[arms.candidate]\n'
+TRAIN = """\
+import argparse, os
+import torch, quick_sgd
+parser = argparse.ArgumentParser()
+for flag in ("--micro-batch-size", "--save", "--load"):
+    parser.add_argument(flag, default="real")
+args = parser.parse_args()
+assert not os.path.exists(f"{args.load}/weights.pt"), "it would resume"
+os.makedirs(args.save, exist_ok=True)
+weight = torch.nn.Parameter(torch.ones(4))
+optimizer = quick_sgd.SGD([weight], lr=0.1)
+while True:
+    weight.sum().backward()
+    optimizer.step()
+    for path in (f"{args.save}/weights.pt", "own.pt"):
+        torch.save(weight, path)
+"""
+
+
+def test_real_launches_say_where_outputs_went_or_why_they_stopped(
+    tmp_path, monkeypatch, capfd, forked_workers
+):
+    project = make_project(tmp_path, CASE, TRAIN)
+    folder = project.cases / "toy"
+    (folder / "real").mkdir()
+    (folder / "real/weights.pt").write_text("real")
+    monkeypatch.chdir(project.root)
+    before = contents(folder)
+    check = ["check", "toy", "--world", "cpu", "--purpose", "timing", "--json"]
+
+    assert main([*check, "--report", "out"]) == 0
+    out, err = capfd.readouterr()
+    result, told = json.loads(out), "scratch folder, which is not kept: checkpoints, save"
+    assert result["status"] == {"a": "ok", "b": "ok"} and not result["config"]
+    assert told in err and told in (tmp_path / "out/report.md").read_text()
+    assert contents(folder) == before and not list(project.local.rglob("scratch"))
+
+    (folder / "own.pt").write_text("real")
+    assert main([*check, "--remeasure", "--fail-over", "5%"]) == 2
+    assert "could overwrite <project>/cases/toy/own.pt" in capfd.readouterr().err
+    assert (folder / "own.pt").read_text() == "real"

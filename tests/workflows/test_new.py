@@ -101,13 +101,13 @@ def test_an_example_inside_a_megatron_checkout_runs_each_arms_own_script(home):
         touch ran
         export CUDA_DEVICE_MAX_CONNECTIONS=1 MASTER_PORT=6000 PYTHONPATH=$PWD:extras:$PYTHONPATH
         torchrun --nproc-per-node 4 --nnodes=2 pretrain_gpt.py --micro-batch-size 1 \\
-            --save /ckpt --log-interval 100 --wandb-project=real --save-interval 5
+            --save /ckpt --log-interval 100 --profile --save-interval 5
     """
     folder = add_case(home, script, "--baseline", "0.16.0", at="Megatron-LM/examples/gpt/job.sh")
     case, checkout = load_case(folder), str(home / "Megatron-LM")
     full = case.settings["full"]
     assert (full.script, full.workdir, full.ranks) == ("megatron:pretrain_gpt.py", checkout, 8)
-    assert " ".join(full.args) == "--micro-batch-size 1 --save-interval 5 --log-interval 1"
+    assert " ".join(full.args[2:]) == "--save /ckpt --save-interval 5 --log-interval 1"
     assert full.env.pop("PYTHONPATH").split(":")[0] == f"{checkout}/extras"
     assert full.env == {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
     assert (case.baseline.megatron, case.candidate.megatron) == ("0.16.0", checkout)

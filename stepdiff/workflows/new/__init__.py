@@ -6,6 +6,7 @@ from pathlib import Path
 
 from stepdiff.case import Project
 from stepdiff.records.errors import InputError
+from stepdiff.records.secrets import redact
 from stepdiff.records.stored import written_whole
 from stepdiff.workflows.new.draft import CaseOptions, Draft, draft_case
 from stepdiff.workflows.new.files import IN_WHEEL, project_files
@@ -80,5 +81,5 @@ def _how_installed() -> str:
     if not origin:
         return f"stepdiff[notebooks]=={distribution.version}"
     if vcs := origin.get("vcs_info"):
-        return f"stepdiff[notebooks] @ {vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"
-    return f"stepdiff[notebooks] @ {origin['url']}"
+        return f"stepdiff[notebooks] @ {vcs['vcs']}+{redact(origin['url'])}@{vcs['commit_id']}"
+    return f"stepdiff[notebooks] @ {redact(origin['url'])}"

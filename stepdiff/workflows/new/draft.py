@@ -15,13 +15,13 @@ from stepdiff.case.load import CASE_FILE
 from stepdiff.case.model import IN_MEGATRON
 from stepdiff.case.recipe import drop_flags
 from stepdiff.megatron_facts.cpu_flags import CONTRADICTIONS
-from stepdiff.megatron_facts.flags import ALWAYS_GIVEN, LOG_EVERY_STEP, WRITES_OUTPUT
+from stepdiff.megatron_facts.flags import ALWAYS_GIVEN, LOG_EVERY_STEP, SLOWS_STEPS
 from stepdiff.megatron_facts.layout import ENTRY_SCRIPT
 from stepdiff.megatron_facts.parallel_layout import Flags, UnknownSize, layout_of
 from stepdiff.read.launch import read_launch
 from stepdiff.records.errors import InputError
 from stepdiff.records.launch import LaunchScript, parse_flags
-from stepdiff.records.secrets import is_secret_name, redact_args, redact_text
+from stepdiff.records.secrets import is_secret_name, redact, redact_setting
 from stepdiff.report.formats.escape import plain_text
 from stepdiff.workflows.new.places import UNKNOWN, Places, find_places
 from stepdiff.workflows.new.small_settings import SmallSettings, small_settings
@@ -58,19 +58,18 @@ def draft_case(project: Project, launch_file: Path, options: CaseOptions, taken:
     places = find_places(launch, launch_file)
     drafter = _Drafter(_filled(launch, {"PWD": str(places.start)}), places, folder)
     body = drafter.body(options)
-    notes = [plain_text(redact_text(note)) for note in drafter.notes]
+    notes = [plain_text(note) for note in drafter.notes]
     head = [f"From {plain_text(launch_file.name)}. docs/cases.md describes every key."]
     head += [f"Check: {note}" for note in notes]
     text = "".join(f"# {line}\n" for line in head) + tomlkit.dumps(body)
     if options.baseline == options.candidate:
         text += "# Both arms are alike. Give one its own megatron, args, env, pins or patches.\n"
     changes = {
-        name: [plain_text(redact_text(line)) for line in lines]
-        for name, lines in drafter.small.changes.items()
+        name: [plain_text(line) for line in lines] for name, lines in drafter.small.changes.items()
     }
     for name, table in drafter.small.tables.items():
         text += f"\n{_comment(changes[name])}{tomlkit.dumps({'settings': {name: table}})}"
-    return Draft(folder / CASE_FILE, text, drafter.launch.unresolved, notes, changes)
+    return Draft(folder / CASE_FILE, redact(text), drafter.launch.unresolved, notes, changes)
 
 
 def _comment(lines: list[str]) -> str:
@@ -136,6 +135,12 @@ class _Drafter:
         flags = parse_flags(args)
         ranks = self.ranks(flags)
         self.small = self.shrunk(script, flags, env, ranks)
+        for role in ("baseline", "candidate"):
+            if redact(version := getattr(options, role)) != version:
+                self.notes.append(
+                    f"the URL of {role} holds a secret, which was not copied; give it with"
+                    f" --{role} on each run, or use git's credential helper"
+                )
         table = {
             "question": options.question,
             "script": script,
@@ -228,14 +233,14 @@ class _Drafter:
         return b"megatron.training" in source and bool(_READS_GPT_DATA.search(source))
 
     def args(self) -> list[str]:
-        words = redact_args(self.launch.words)
+        words = redact(self.launch.words)
         if words != self.launch.words:
             self.notes.append("a secret in `args` was not copied; pass it in the environment")
         if ALWAYS_GIVEN not in self.launch.arguments:
             return words
-        flags = dict.fromkeys(word.partition("=")[0] for word in words)
-        if left_out := [flag for flag in flags if WRITES_OUTPUT.fullmatch(flag)]:
-            self.notes.append(f"left out, to spare the real training: {' '.join(left_out)}")
+        profilers = (f"--{name.replace('_', '-')}" for name in SLOWS_STEPS)
+        if left_out := [flag for flag in profilers if flag in words]:
+            self.notes.append(f"left out, as profiled steps are not timed: {' '.join(left_out)}")
         for flag, other in CONTRADICTIONS.items():
             if {flag, other} <= self.launch.arguments.keys():
                 self.notes.append(f"left out --{flag}, which Megatron does not take with --{other}")
@@ -253,7 +258,7 @@ class _Drafter:
         left_out = [
             name
             for name, value in env.items()
-            if is_secret_name(name) or redact_text(value) != value or UNKNOWN.search(value)
+            if is_secret_name(name) or redact_setting(name, value) != value or UNKNOWN.search(value)
         ]
         unknown_paths = UNKNOWN.findall(self.launch.exported.get("PYTHONPATH", ""))
         if set(unknown_paths) - {"${PYTHONPATH}"}:
