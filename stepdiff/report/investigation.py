@@ -40,7 +40,6 @@ SECTIONS: dict[str, tuple[str, Callable[[Findings], Blocks]]] = {
     "runs": ("The runs", provenance.provenance),
 }
 _IN_THE_BRIEF: dict[str, tuple[str, Callable[[Findings], Blocks]]] = {
-    "overview": ("In brief", lambda findings: brief(findings, explanation.written(findings))),
     "why": ("Why", explanation.why),
 }
 _ABOUT = {

@@ -2,6 +2,7 @@
 
 import ast
 import logging
+import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,6 +15,7 @@ from stepdiff.case import Project, Request, find_project, parse_request
 from stepdiff.case.request import VERSION_PARAMETERS, NotText
 from stepdiff.measure.progress import say
 from stepdiff.records.errors import InputError
+from stepdiff.records.secrets import redact
 from stepdiff.report.comparison import comparison_report
 from stepdiff.report.document import Document
 from stepdiff.report.exploration import Exploration
@@ -119,11 +121,7 @@ class Notebook:
         for node in ast.walk(ast.parse(self._injected())):
             is_set = isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
             name = getattr(node, "id", "")
-            if (
-                is_set
-                and name not in (*_PARAMETERS, "drafts")
-                and not name.startswith("PAPERMILL_")
-            ):
+            if is_set and name not in _PARAMETERS and not name.startswith("PAPERMILL_"):
                 raise InputError(f"unknown parameter {name}; allowed: {', '.join(_PARAMETERS)}")
         return {name: self._namespace[name] for name in self._names if name in self._namespace}
 
@@ -138,13 +136,16 @@ class Notebook:
             raise Refused(str(error) if self._injected() else in_a_cell) from None
         except InputError as error:
             given = ((name, self._namespace.get(name)) for name in VERSION_PARAMETERS)
-            at_fault = [f"{name}: " for name, value in given if value and str(value) in str(error)]
+            texts = ((name, redact(str(value))) for name, value in given if value)
+            at_fault = [f"{name}: " for name, text in texts if text in str(error)]
             raise Refused("".join([*at_fault[:1], str(error)])) from None
         except KeyboardInterrupt:
             say(why := "interrupted. Finished runs are kept; rerun to resume.")
             # papermill has closed the kernel's sockets by now, which it would log as a traceback.
             logging.getLogger("IPKernelApp").addFilter(lambda record: not record.exc_info)
             raise Interrupted(why) from None
+        except Exception:  # the executed notebook keeps this text, so it must hold no secret
+            raise Refused(f"crashed\n{traceback.format_exc()}") from None
 
 
 def _path(name: str, value: object) -> Path | None:

@@ -52,7 +52,7 @@ def test_the_figures_of_a_planted_regression(tmp_path):
 def test_the_report_names_the_arguments_that_differ_and_the_known_causes():
     project = find_project(Path(__file__).parent)
     request = parse_request(cases="memory", world="recorded")
-    text = Investigation(project, request).section("overview").markdown
+    text = Investigation(project, request).report().markdown
     assert row(text, "`overlap-grad-reduce`") == ["set", "not set"]
     assert "makes one bucket of the whole model" in text.partition("Known causes")[2]
 
