@@ -93,6 +93,8 @@ class Quote(Struct, frozen=True, forbid_unknown_fields=True):
     figure: str  # "median_ms", "allocated_bytes", "max_loss_deviation", ...
     baseline: float | str | None = None
     candidate: float | str | None = None
+    label: str = ""  # the row's name, in place of the figure's
+    arms: tuple[str, str] | None = None  # the two that it is set beside, if not the case's sides
 
 
 class Upstream(Struct, frozen=True, forbid_unknown_fields=True):
