@@ -163,14 +163,15 @@ def through_pipeline(model, text, rank):
 class Stage(nn.Module):
     def __init__(self, rank):
         super().__init__()
-        self.ends = nn.Linear(WIDTH, WORDS) if rank else nn.Embedding(WORDS, WIDTH)
+        self.embed = None if rank else nn.Embedding(WORDS, WIDTH)
+        self.head = nn.Linear(WIDTH, WORDS) if rank else None
         is_faulty = rank == ("backwards" in ASKED)  # the fault then reaches the other stage too
         self.block, self.received = Block(layer=1 if is_faulty else 2), None
 
     def forward(self, tokens):
         if self.received is None:
-            return self.block(self.ends(tokens))
-        return self.ends(self.block(self.received))
+            return self.block(self.embed(tokens))
+        return self.head(self.block(self.received))
 
 
 def distributed(model):
