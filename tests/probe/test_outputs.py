@@ -137,6 +137,7 @@ ALLOWED = {
         assert [one.name[-1] for one in sorted(Path("real").glob("iter_*"))] == ["5", "7"]
         os.makedirs("checkpoints/run")
         Path("checkpoints/run/step.txt").write_text("7")
+        shutil.move("notes.txt", "checkpoints/run")
         """,
         "checkpoints",
     ),

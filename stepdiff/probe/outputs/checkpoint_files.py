@@ -8,7 +8,7 @@ import os
 import re
 
 _STEP_FOLDER = re.compile(r"(tmp[-_])?(iter|(global_)?step|epoch|checkpoint|ckpt)[-_=]?\d+(\Wtmp)?")
-_FOLDER = re.compile(rf"{_STEP_FOLDER.pattern}|(checkpoint|ckpt)s?")
+_FOLDER = re.compile(rf"{_STEP_FOLDER.pattern}|.*(checkpoint|ckpt).*")
 _FILE = re.compile(
     r"""( .+\.(pt|pth|ckpt|safetensors|distcp)(\.tar)?
         | .*(checkpoint|ckpt).*\.(pkl|pickle|npz|bin|tar)
