@@ -27,7 +27,7 @@ _TOKEN_OF_A_MODEL = re.compile(r"-?\d{1,6}(\.\d+)?|<.*>|\[.*\]|.*[^ -~].*")
 
 _FORMATS = {
     "hf_": r"[A-Za-z0-9]{20,}",
-    **dict.fromkeys(["ghp_", "gho_", "ghu_", "ghs_", "ghr_"], r"[\w-]{20,}(?:\.[\w-]+)*"),
+    **dict.fromkeys(["ghp_", "gho_", "ghu_", "ghs_", "ghr_"], r"[\w.-]{19,}[\w-]"),
     "github_pat_": r"\w{20,}",
     "glpat-": r"[\w-]{16,}",
     "sk-": r"[\w-]{20,}",
@@ -46,9 +46,11 @@ TOKEN_FORMATS = [
 ]
 _PRIVATE_KEY = re.compile(r"PRIVATE KEY-----((?:(?:\s|\\n)[ +-]?[A-Za-z0-9+/=]{4,})+)")
 
-# A password may hold an unescaped slash. Digits after the colon are a port.
+# A password may hold an unescaped slash. Digits after the colon are a port. A URL that was taken
+# for a path has lost one of its two slashes.
 URL_CREDENTIALS = re.compile(
-    r"""://([^/\s"<>?]+(?=@)|[^/\s"<>:@?\[]+:(?!\d*[/?])(?:(?!://)[^\s"<>@])+(?=@))"""
+    r":/(?:/|(?<=https:/)|(?<=http:/)|(?<=s3:/))"
+    r"""([^/\s"<>?]+(?=@)|[^/\s"<>:@?\[]+:(?!\d*[/?])(?:(?!://)[^\s"<>@])+(?=@))"""
 )
 _URL_QUERY = re.compile(
     r"""(?:://(?:(?!://)[^\s"'<>?])*\?|\?(?<=[\w/]\?)(?=[\w.-]+=))"""
