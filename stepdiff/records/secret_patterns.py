@@ -37,7 +37,7 @@ _FORMATS = {
     "AIza": r"[\w-]{35}",
     **dict.fromkeys(["AKIA", "ASIA"], r"[A-Z0-9]{16}"),
     "xox": r"[abprs]-[\w-]{10,}",
-    "eyJ": r"[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]+",  # a JSON Web Token
+    "eyJ": r"[\w-]{8,500}+\.eyJ[\w-]{8,}\.[\w-]+",  # a JSON Web Token
 }
 # Each begins with its prefix, and only then looks behind: that is many times quicker to search for.
 TOKEN_FORMATS = [
@@ -68,8 +68,8 @@ _ASSIGNS = re.compile(
 )
 _AFTER_A_FLAG = re.compile(r"""(?:[ \t]+|["'],?[ \t]*(?=["']))(?!["']?--)""")
 _VALUE = re.compile(
-    r"""(?P<quote>\\?["'])(?:Bearer |Basic )?(?P<quoted>.{1,8000}?)(?P=quote)"""
-    r"""|["']?(?:Bearer |Basic )?(?P<bare>[^\s"'`,;&(){}\[\]<>\\]++)(?![(\[{])"""
+    r"""(?P<quote>\\?["'])(?:Bearer |Basic )?(?P<quoted>.{1,4000}?)(?P=quote)"""
+    r"""|["']?(?:Bearer |Basic )?(?P<bare>[^\s"'`,;&(){}\[\]<>\\]{1,4000}+)(?![(\[{])"""
 )
 _STANDS_FOR_A_VALUE = re.compile(r"\$[\w{(].*|.*\{\w*\}.*|<.*>|[*.x]+|%s|[a-z_]+(\.[a-z_]+)+")
 _IDENTIFIER = re.compile(r"[A-Za-z_.]+")
@@ -109,7 +109,7 @@ def find_secrets(text: str) -> Iterator[Found]:
     for line in text.split("\n"):
         lowered = line.lower()
         if any(hint in lowered for hint in _HINTS):
-            for one in filter(None, map(_value_after, _NAME.finditer(line))):
+            for one in _named_values(line):
                 yield Found(start + one.start, start + one.end, one.secrets)
         start += len(line) + 1
 
@@ -119,6 +119,15 @@ def _secrets_of_a_login(credentials: str) -> tuple[str, ...]:
     user, _, password = credentials.partition(":")
     parts = [password, user if _RANDOM.search(user) else ""]
     return tuple(part for part in parts if part and not _STANDS_FOR_A_VALUE.fullmatch(part))
+
+
+def _named_values(line: str) -> Iterator[Found]:
+    done = 0
+    while named := _NAME.search(line, done):
+        done = named.end()
+        if found := _value_after(named):
+            done = found.end
+            yield found
 
 
 def _value_after(named: re.Match[str]) -> Found | None:
@@ -138,8 +147,11 @@ def _value_after(named: re.Match[str]) -> Found | None:
     may_be_code = _IDENTIFIER.fullmatch(value) and not (is_flag or name.isupper())
     if may_be_code and _OF_A_TOKENIZER.fullmatch(name):
         return None
-    if _STANDS_FOR_A_VALUE.fullmatch(value) or is_common_word(value):
+    if _STANDS_FOR_A_VALUE.fullmatch(value):
         return None
+    if is_common_word(value):  # a weak password, unless this is a sentence or source code
+        is_set = found["quoted"] or "..." in between[0] or (between[0] == "=" and not may_be_code)
+        return Found(*found.span("quoted" if found["quoted"] else "bare"), ()) if is_set else None
     if found["quoted"]:  # it may be a sentence, or the name of a variable
         is_sure = not (" " in value or (value.isupper() and is_secret_name(value)))
         return Found(*found.span("quoted"), (value,) * is_sure)

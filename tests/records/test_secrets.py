@@ -50,6 +50,7 @@ def test_common_values_of_secrets_do_not_mangle_other_text(monkeypatch, tmp_path
         "login(token=args.token, add_class_token=add_class_token)",
     ]
     assert redact(innocent) == innocent
+    assert redact("DB_PASSWORD=baseline") == "DB_PASSWORD=(redacted)"
     assert redact("as zebrafi.") == "as (redacted)."
 
 

@@ -86,9 +86,9 @@ def test_in_a_case_and_in_runs_that_an_earlier_release_stored(tmp_path, monkeypa
     frames = found.arms, found.config, found.memory_ledger, found.callers()
     outputs += [*(frame.to_csv() for frame in frames), found.section("memory")._repr_html_()]
 
-    assert len(load_runs(lab.project.data / "toy")) == 4 and lab.findings().other_runs == 0
     assert [(secrets[one], output) for output in outputs for one in shown(secrets, output)] == []
     assert files_that_show(secrets, out, lab.project.data / "toy") == []
+    assert len(load_runs(lab.project.data / "toy")) == 4 and lab.findings().other_runs == 0
 
 
 def test_sides_that_differ_only_in_a_secret_are_not_called_alike(tmp_path, printed):

@@ -75,7 +75,7 @@ def test_no_secret_is_stored_kept_or_reported(tmp_path, monkeypatch, capfd):
     assert [stored.run.status for stored in load_runs(project.data / "toy")] == ["ok", "crashed"]
     assert "PermissionError: (redacted) has expired" in report
     assert "zq-" not in "".join(capfd.readouterr())
-    for file in [*project.data.rglob("*.*"), *tmp_path.glob("report.*")]:
+    for file in filter(Path.is_file, [*project.data.rglob("*"), *tmp_path.glob("report.*")]):
         content = file.read_bytes()
         assert b"zq-" not in (gzip.decompress(content) if file.suffix == ".gz" else content), file
 
