@@ -92,7 +92,7 @@ def is_secret(name: str, value: str) -> bool:
     if is_secret_name(name):
         is_of_a_model = name.lower().endswith("token") and _TOKEN_OF_A_MODEL.fullmatch(value)
         return not (is_of_a_model or value.lower() in _NO_VALUE)
-    return bool(_is_doubtful(name) and _RANDOM.search(value) and " " not in value)
+    return bool(_is_doubtful(name) and _RANDOM.search(value[:100]) and " " not in value)
 
 
 def find_secrets(text: str) -> Iterator[Found]:

@@ -220,18 +220,3 @@ def _redact_text(text: str) -> str:
             parts += [text[done:start], REDACTED]
         done = max(done, end)
     return "".join(parts) + text[done:]
-
-
-redact_mapping = redact_value = redact
-
-
-def redact_args(args: Iterable[str]) -> list[str]:
-    return redact(list(args))
-
-
-def redact_text(text: str, known_secrets: Iterable[str] = ()) -> str:
-    return redact(text)
-
-
-def secrets_in_args(args: Iterable[str]) -> list[str]:
-    return []

@@ -41,7 +41,8 @@ def test_common_values_of_secrets_do_not_mangle_other_text(monkeypatch, tmp_path
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     learn()
-    innocent = [*variables.values()][:-1] + [
+    innocent = [
+        *list(variables.values())[:-1],
         *("--tokenizer-type", "NullTokenizer", "--image-token", "32000", "pull/5102/head"),
         "zebrafish",
         "time per token: 0.52 | unexpected token: end",

@@ -91,6 +91,28 @@ def test_in_a_case_and_in_runs_that_an_earlier_release_stored(tmp_path, monkeypa
     assert len(load_runs(lab.project.data / "toy")) == 4 and lab.findings().other_runs == 0
 
 
+def test_in_a_draft_and_in_errors(tmp_path, monkeypatch, printed, capfd):
+    secrets = planted(random.Random(3), monkeypatch)
+    values = {f"X{number}": text for number, text in enumerate(secrets.values())}
+    exports = "".join(f"export {name}={shlex.quote(text)}\n" for name, text in values.items())
+    flags = shlex.join(f"--{name}={text}" for name, text in values.items())
+    script = write(tmp_path / "run.sh", f"{exports}torchrun t.py {flags}")
+    url = next(text for text in values.values() if "x-access-token" in text)
+    outputs = [printed("new", tmp_path / "new", "--from", script, "--candidate", f"{url}@fix")]
+
+    def crash(_):
+        raise ValueError(*values.values())
+
+    monkeypatch.setattr("stepdiff.read.kind.read_file", crash)
+    outputs.append(printed("read", script, status=70))
+    with pytest.raises(SystemExit):
+        printed("read", script, *values.values())
+    outputs.append(capfd.readouterr().err)
+    assert "ValueError" in outputs[1] and "unrecognized arguments" in outputs[2]
+    assert [(secrets[one], output) for output in outputs for one in shown(secrets, output)] == []
+    assert files_that_show(secrets, tmp_path / "new/cases/run") == []
+
+
 def test_sides_that_differ_only_in_a_secret_are_not_called_alike(tmp_path, printed):
     a, b = (
         write(
