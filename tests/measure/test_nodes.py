@@ -57,7 +57,7 @@ rounds = 1
 [arms.candidate]
 args = "--slow"
 [arms.crash]
-args = "--crash"
+args = "--crash --api-key zq-between-nodes"
 [arms.hang]
 args = "--hang"
 [settings.pair]
@@ -159,7 +159,13 @@ def test_every_rank_reaches_node_0_and_only_a_slowed_one_is_named(pair, tmp_path
     assert re.search(r"Worst rank +\| +Rank 0's peak", investigation.section("memory").markdown)
 
 
-def test_a_failure_names_its_own_node_and_not_the_one_that_echoes_it(pair):
+def test_a_failure_names_its_own_node_and_not_the_one_that_echoes_it(pair, monkeypatch):
+    def read(self, name, kind, original=meeting.Meeting.read):
+        messages.append(message := original(self, name, kind))
+        return message
+
+    messages = []
+    monkeypatch.setattr(meeting.Meeting, "read", read)
     options = [*HANG, "--arm", "crash"]
     second = pair.start(*options)
     pair.once_hung(lambda pids: os.kill(pids[2], signal.SIGKILL))
@@ -168,6 +174,7 @@ def test_a_failure_names_its_own_node_and_not_the_one_that_echoes_it(pair):
     stored = load_runs(pair.project.local / "toy")
     assert [(s.run.status, s.run.error) for s in stored] == [("crashed", e) for e in expected]
     assert "planted failure" in (stored[0].folder / "train.node1.log").read_text()
+    assert "--api-key" in str(messages) and "zq-" not in str(messages)  # they lie on a shared disk
     said = ending_of(second)[1]
     assert all(error in said for error in expected)
     pair.assert_no_process_is_left()

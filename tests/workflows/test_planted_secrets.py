@@ -98,7 +98,7 @@ def test_in_a_draft_and_in_errors(tmp_path, monkeypatch, printed, capfd):
     flags = shlex.join(f"--{name}={text}" for name, text in values.items())
     script = write(tmp_path / "run.sh", f"{exports}torchrun t.py {flags}")
     url = next(text for text in values.values() if "x-access-token" in text)
-    outputs = [printed("new", tmp_path / "new", "--from", script, "--candidate", f"{url}@fix")]
+    outputs = [printed("new", tmp_path / "new", "--script", script, "--candidate", f"{url}@fix")]
 
     def crash(_):
         raise ValueError(*values.values())

@@ -87,7 +87,7 @@ class Coordinator:
             if_lost(replace(own, status=Status.NODE_LOST, error=str(lost)))
             raise
         run = _whole([Part(conclude(launch, round_id, self._hosts), ended), *theirs])
-        self.nodes.post(self._key("outcome"), headline(run))
+        self.nodes.post(self._key("outcome"), redact(headline(run)))
         return run
 
     def dismiss(self) -> None:
@@ -108,7 +108,7 @@ class Coordinator:
             ended = self._see_through(launch)
             watch.look()
             run = watch.marked(conclude(launch, 0, self._hosts))
-            self.nodes.post(self._key(f"part.{node}"), Part(run, ended))
+            self.nodes.post(self._key(f"part.{node}"), redact(Part(run, ended)))
             say(f"node {node}: {self.nodes.read(self._key('outcome'), str)}")
 
     def _see_through(self, launch: Launch) -> int:
