@@ -37,7 +37,7 @@ from stepdiff.records.digest import digest
 from stepdiff.records.run import Run, Used
 from stepdiff.records.stored import written_whole
 
-_STORE = ".inputs"  # in a case's folder of runs. `keep` and archives leave it behind.
+_STORE = ".inputs"  # in the data folder. `keep` and archives leave it behind.
 _EDITED = "edited after it was read as "
 # These differ from job to job, or are made from other inputs, which are recorded themselves.
 _NO_INPUT = re.compile(
@@ -70,7 +70,7 @@ class InputStore:
 
     def __init__(self, job: Job, runs_folder: Path) -> None:
         case_folder = runs_folder.parent if runs_folder.name == FOLDER else runs_folder
-        self._folder = case_folder / _STORE / job.setting.name
+        self._folder = case_folder.parent / _STORE / job.case.name / job.setting.name
         self._surroundings = _surroundings(job)
         self._now = Contents()
         self._has_changed: dict[str, bool] = {}

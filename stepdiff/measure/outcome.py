@@ -43,6 +43,7 @@ class Facts(Struct):
     error: str
     ended: float
     built: dict[str, str] = {}
+    needed_steps: int = 0  # of a snapshot or a profile, which goes on past a CUDA graph's capture
 
 
 def unlaunched_run(job: Job, round_id: int, status: Status) -> Run:
@@ -162,8 +163,7 @@ def _judge(launch: Launch, facts: list[Facts]) -> tuple[Status, str]:
             Status.WRONG_VERSION,
             "the arm names a Megatron version, but the script imported none",
         )
-    records_the_last = job.purpose in ("profile", "snapshot")
-    steps, needed = facts[0].steps, job.steps if records_the_last else _FEWEST_TIMED_STEPS
+    steps, needed = facts[0].steps, facts[0].needed_steps or _FEWEST_TIMED_STEPS
     if steps < needed:
         return (
             Status.TOO_FEW_STEPS,

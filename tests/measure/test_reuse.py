@@ -265,7 +265,7 @@ def test_a_copy_of_a_project_or_a_damaged_list_reuses_nothing(bench, tmp_path):
     bench.measure()
     shutil.copytree(bench.project.root, tmp_path / "copy")
     assert not Bench(tmp_path / "copy").is_reused()
-    (listed,) = bench.project.local.glob("toy/.inputs/*/*")
+    (listed,) = bench.project.local.glob(".inputs/toy/*/*")
     listed.write_bytes(listed.read_bytes()[:40])
     assert [bench.is_reused(), bench.is_reused()] == [False, True] and len(bench.shown()) == 1
 
