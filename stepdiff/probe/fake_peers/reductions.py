@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ _SUM = int(dist.ReduceOp.SUM)
 _libraries: list[Any] = []  # an operator's override lasts as long as its library
 
 
+@cache
 def sum_reader() -> Callable[[Any], bool]:
     """Return a function of the boxed ReduceOp. Each torch opens that box in its own way."""
     if hasattr(dist.ReduceOp, "unbox"):

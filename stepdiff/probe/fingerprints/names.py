@@ -102,7 +102,7 @@ def _is_wrapper(module: Module) -> bool:
     return len(children) == 1 and children[0] in WRAPPED
 
 
-def class_of(module: Module) -> type[Module]:
+def class_of(module: Module) -> Any:
     """For a scripted module, the class that it was compiled from, if torch remembers it."""
     if isinstance(module, torch.jit.ScriptModule):
         compiled = vars(module).get("_concrete_type")
