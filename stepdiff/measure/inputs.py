@@ -102,7 +102,7 @@ class InputStore:
     def add(self, job: Job, folder: Path, started: float) -> tuple[Used, list[str]]:
         """Take the probe's lists out of a launch's folder, and store what they name. Also return
         the names of the files that were edited while the run used them."""
-        given, products = self._contents_of(_take_listed(folder), job, folder, started)
+        given, products = self._contents_of(_take_listed(folder, job), job, folder, started)
         # A script that asks whether a file exists leaves no trace when it does not.
         for other in self._stored.values():
             if other.surroundings == self._surroundings:
@@ -201,14 +201,17 @@ def _surroundings(job: Job) -> str:
     )
 
 
-def _take_listed(folder: Path) -> Listed:
+def _take_listed(folder: Path, job: Job) -> Listed:
     listed: Listed = defaultdict(dict)
-    for path in folder.glob(LISTING.format(rank="*")):
+    ranks = range(job.machine.processes_of(job.world))
+    here = {folder / LISTING.format(rank=rank) for rank in ranks}
+    for path in sorted(folder.glob(LISTING.format(rank="*")), key=lambda path: path not in here):
         for line in path.read_bytes().splitlines():
             with contextlib.suppress(ValueError):  # the process was killed while it wrote
                 kind, stamps = json.loads(line)
                 for name, stamp in stamps.items():
-                    listed[kind].setdefault(name, stamp)
+                    # Another node's copy of a file has another stamp, which tells of no edit.
+                    listed[kind].setdefault(name, stamp if path in here else "")
         path.unlink()
     return listed
 

@@ -1,5 +1,6 @@
 """When a stored run stands in for a new one. The script plays the probe, and imports no torch."""
 
+import json
 import os
 import shutil
 import sys
@@ -299,6 +300,15 @@ def test_a_run_during_which_the_script_was_edited_is_made_again(bench):
     assert bench.outcome() == (["ok"], False)
     bench.write("train.py", SCRIPT)
     assert bench.outcome() == (["ok"], False)
+
+
+def test_another_nodes_copy_of_a_file_is_no_edit_and_its_inputs_count(bench):
+    theirs = json.dumps(["read", {str(bench.folder / name): "7 1 1" for name in ("train.py", "a")}])
+    bench.uses(f"pathlib.Path(plan['folder'], 'used.rank8.jsonl').write_text({theirs!r})")
+    bench.write("a", "1")
+    assert [bench.is_reused(), bench.is_reused()] == [False, True]
+    bench.write("a", "2")
+    assert not bench.is_reused()
 
 
 def test_an_error_stands_only_once_it_has_happened_twice(bench):
