@@ -54,6 +54,7 @@ def _train(folder, words, purpose, ranks, peers, rank):
     plan = Plan(folder, "none", peers, ranks, steps=6, purpose=purpose)
     try:
         if peers == "fake":
+            torch.cuda.current_stream = no_gpu.Stream  # as in the cpu world
             fake_peers.install(plan)
         atexit._clear()
         if purpose != "timing":
@@ -71,9 +72,9 @@ def _train(folder, words, purpose, ranks, peers, rank):
 
 if __name__ == "__main__":
     import faulty
-    import torch._dynamo  # noqa: F401  (an optimizer's first step would import it in every run)
+    import torch._dynamo  # an optimizer's first step would import it in every run
 
-    from stepdiff.probe import fake_peers, fingerprints
+    from stepdiff.probe import fake_peers, fingerprints, no_gpu
     from stepdiff.probe.plan import Plan
 
     for line in sys.stdin:
