@@ -21,6 +21,11 @@ def copy_without_secrets(source: Path, target: Path) -> None:
     if source.suffix == ".log":
         rewrite_log(source, target, redact)
         return
+    if source.name.endswith(".log.gz"):  # of a run that was kept before
+        with suppress(EOFError, zlib.error, gzip.BadGzipFile):
+            text = gzip.decompress(source.read_bytes()).decode(errors="replace")
+            target.write_bytes(gzip.compress(redact(text).encode(), mtime=0))
+            return
     shutil.copyfile(source, target)
     if source.suffix == ".json":
         with suppress(msgspec.DecodeError):  # a run's script may have left any file

@@ -207,14 +207,16 @@ def _places_of_known(text: str) -> Iterator[tuple[int, int]]:
         while start >= 0:
             end = start + len(secret)
             around = text[max(start - 1, 0) : start] + text[end : end + 1]
-            if not (secret.isalpha() and len(secret) < 12 and any(map(str.isalpha, around))):
-                yield start, end  # and not within a longer word
+            is_in_a_word = secret.isalpha() and len(secret) < 12 and any(map(str.isalpha, around))
+            if not is_in_a_word:
+                yield start, end
             start = text.find(secret, end)
 
 
 def _redact_text(text: str) -> str:
     places = [*_places_of_known(text), *((found.start, found.end) for found in _found_in(text))]
-    parts, done = [], 0
+    parts: list[str] = []
+    done = 0
     for start, end in sorted(places):
         if start > done or not parts:  # or else it overlaps the last
             parts += [text[done:start], REDACTED]

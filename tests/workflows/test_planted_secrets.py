@@ -1,5 +1,6 @@
 """A made-up secret is planted all over the inputs, and is then sought in every output."""
 
+import gzip
 import json
 import os
 import random
@@ -71,6 +72,7 @@ def test_in_a_case_and_in_runs_that_an_earlier_release_stored(tmp_path, monkeypa
     lab.big({"new": 500}, site=f"mini/a.py:{known}", local=True, built={"Config.to": "PLANTED"})
     failed = lab.add("other", "timing", local=True, status="crashed", error="PLANTED")
     write(failed / "train.log", "\n".join(texts))
+    (failed / "train.node1.log.gz").write_bytes(gzip.compress("\n".join(texts).encode()))
     for file in [lab.folder / "case.toml", *lab.project.local.rglob("run.json")]:
         write(file, file.read_text().replace("PLANTED", json.dumps(" ".join(texts))[1:-1]))
     monkeypatch.chdir(tmp_path)
