@@ -162,7 +162,8 @@ def test_an_interrupted_series_resumes(root, stop):
     wait_until(lambda: is_gone(torchrun) and is_gone(worker) and is_gone(stray))
     assert stop == signal.SIGKILL or "rerun to resume" in said
     assert list(runs_of(project)) == ["baseline"]
-    wait_until(lambda: not list(project.local.glob("toy/.*")))  # with its unscrubbed log
+    # The unfinished run goes, with its unscrubbed log.
+    wait_until(lambda: {path.name for path in project.local.glob("toy/.*")} <= {".inputs"})
     finished = contents(project.local / "toy")
 
     (project.cases / "toy/hang").unlink()

@@ -223,7 +223,9 @@ def cost():
 """
     old, new = source.format("made.append(1)", ""), source.format("", "made.append(1)")
     assert undone(tmp_path, old, new) == ["m.py:cost"]
-    made = [b64decode(json.loads(f.read_text())["m.py"]) for f in tmp_path.glob("edits/*/*.json")]
+    made = [
+        b64decode(json.loads(f.read_text())["m.py"]) for f in tmp_path.glob("edits/*/edits.json")
+    ]
     assert made and all(source.count(b"made.append") == 1 for source in made)
 
 
