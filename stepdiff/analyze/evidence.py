@@ -97,6 +97,8 @@ class Evidence:
         if self._needs_every_patch and self._patches_left_out(arm):
             raise NotTested(f"{self.arm(arm).title}: some of its patches do not apply")
         if stored := self.set.of(arm, purpose):
+            if quantity == "time" and all(one.run.disturbed for one in stored):
+                raise NotTested(f"{title}: {stored[0].run.disturbed}")
             return [one.run for one in stored]
         if failures := self.set.failures(arm):
             raise NotTested(f"{title}: {failures[-1].status}")
@@ -153,6 +155,11 @@ class Evidence:
         if runs := [stored.run for stored in self.set.runs if stored.run.arm == arm]:
             return runs[-1]
         raise NotTested(f"{title}: not run")
+
+    def count(self, arm: str, name: str) -> int:
+        """Return one of the probe's `counts` in the arm's last timing: the most on any rank."""
+        timings = self.set.of(arm, "timing") or self._lacks(arm, "timing run")
+        return max(rank.counts.get(name, 0) for rank in timings[-1].run.per_rank)
 
     def followed(self, arm: str) -> str:
         this = self.arm(arm)

@@ -57,6 +57,8 @@ class _Loader:
         for name, setting in table.settings.items():
             for key in ("arms", "timed", "quick"):
                 self.check_known(f"settings.{name}.{key}", getattr(setting, key) or (), self.arms)
+        for quote in table.upstream.quotes if table.upstream else ():
+            self.check_known("upstream.quotes", quote.arms or (), self.arms)
         for name in table.model:  # a misspelt one would only make the expected bytes vanish
             if name not in (allowed := ModelShape.__struct_fields__):
                 self.fail("model", f"unknown key {name}; allowed: {', '.join(allowed)}")

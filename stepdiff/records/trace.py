@@ -7,7 +7,6 @@ PHASES = ("forward", "backward", "optimizer", "other")
 
 ROOT = "(outside any site)"
 STAND_INS = "(stand-in collectives)"
-STAND_INS_MODULE = "stepdiff/probe/fake_peers"  # whose frames go by that name
 # The probe's stand-ins each have a row, by the start of their frames' path.
 STAND_IN_ROWS = {
     "stepdiff/probe/fake_peers": STAND_INS,

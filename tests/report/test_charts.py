@@ -67,6 +67,7 @@ CHARTS = {
         timeline_chart,
         [(arm, timeline(1, peak, 1)) for arm, peak in zip(ARMS, (2, 5, 2), strict=False)],
         BYTES,
+        [Stub(site="megatron/core/param_and_grad_buffer.py:allocate", delta=2.5 * GIB)],
     ),
     "waterfall": (waterfall_chart, ROWS, MS, "Change in step time"),
     "loss": (loss_chart, [(arm, losses(*range(30, 10, -1))) for arm in ARMS]),
@@ -137,6 +138,13 @@ def test_curves_that_coincide_can_be_told_apart(drawn):
 def test_memory_over_a_step_shows_the_gap_and_each_peak(drawn):
     shown = {"+3.000 GiB", "_old: peak 2.000 GiB", "patched: peak 2.000 GiB", "Allocated, GiB"}
     assert shown <= set(words(drawn["timeline"]))
+
+
+def test_memory_over_a_step_labels_the_excess_with_the_function_that_grew_most(drawn):
+    label = "+2.500 GiB at the peak, from\nparam_and_grad_buffer.py:allocate"
+    assert label in words(drawn["timeline"])
+    pointer = drawn["timeline"].axes[0].lines[-1]
+    assert 2 < pointer.get_ydata()[-1] < 5
 
 
 def test_a_curve_with_no_points_does_not_lend_its_colour():

@@ -1,15 +1,16 @@
 """Figures of step time."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
 from stepdiff.analyze.time.ledger import GpuSplit
-from stepdiff.analyze.units import Change, Scale
+from stepdiff.analyze.units import Change, Scale, Share
 from stepdiff.records.log import Floats
-from stepdiff.report.charts.canvas import INK, chart, key, layers, percent, rows, seaborn
+from stepdiff.report.charts.canvas import INK, bars, chart, key, layers, percent, rows, seaborn
 from stepdiff.report.labels import COLOURS, Label
 
 MOST_DOTS = 300  # for one process
@@ -40,17 +41,33 @@ def steps_chart(arms: Sequence[tuple[Label, Sequence[Floats]]], scale: Scale) ->
 
 
 @chart("changes")
-def changes_chart(arms: Sequence[tuple[Label, Change]]) -> Axes:
-    axes, y = rows([arm.title for arm, _ in arms], [change.value.signed for _, change in arms])
+def changes_chart(
+    arms: Sequence[tuple[Label, Change]],
+    quoted: tuple[str, Share] | None = None,
+    parts: Sequence[tuple[str, Share]] = (),
+) -> Axes:
+    """Draw the gap as someone else `quoted` it, then each arm's, then the `parts` of the gap."""
+    above = [quoted] if quoted else []
+    named = [*above, *((arm.title, change.value) for arm, change in arms), *parts]
+    axes, y = rows([name for name, _ in named], [share.signed for _, share in named], 0.16)
+    y_quoted, y_arms, y_parts = np.split(y, [len(above), len(above) + len(arms)])
     values = [(arm.kind, *change[:3]) for arm, change in arms]
-    frame = pd.DataFrame(values, columns=["kind", "x", "low", "high"]).assign(y=y)
+    frame = pd.DataFrame(values, columns=["kind", "x", "low", "high"]).assign(y=y_arms)
     axes.axvline(0, color=COLOURS["baseline"], lw=1.2)
-    axes.hlines(y, frame.low, frame.high, frame.kind.map(COLOURS), lw=3)
+    axes.hlines(y_arms, frame.low, frame.high, frame.kind.map(COLOURS), lw=3)
     seaborn().scatterplot(frame, s=110, zorder=3, ax=axes, **_DOTS)
+    hollow: Any = {"facecolors": "white", "edgecolors": COLOURS["candidate"], "lw": 2, "zorder": 3}
+    axes.scatter([share for _, share in above], y_quoted, 80, **hollow)
+    if parts:
+        shares = np.array([share for _, share in parts])
+        sides = [COLOURS["candidate" if share > 0 else "baseline"] for share in shares]
+        axes.use_sticky_edges = False
+        bars(axes, y_parts, shares.cumsum() - shares, shares.cumsum(), sides)
     left, right = axes.get_xlim()  # a wild interval runs off the edge
-    axes.set_xlim(max(left, -1), min(right, 1 + frame.x.abs().max()))
+    axes.set_xlim(max(left, -1), min(right, 1 + max(abs(share) for _, share in named)))
     axes.xaxis.set_major_formatter(percent)
-    axes.set_xlabel("Step time against the baseline, with its 95% interval")
+    hint = "\nThe bars split the gap by function" * bool(parts)
+    axes.set_xlabel(f"Step time against the baseline, with its 95% interval{hint}")
     key(axes, [], [arm for arm, _ in arms])
     return axes
 

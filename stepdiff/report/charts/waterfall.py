@@ -11,13 +11,17 @@ from stepdiff.report.charts import canvas
 from stepdiff.report.labels import COLOURS
 
 
+def row_name(row: Row) -> str:
+    return "all other functions" if row.site == REMAINDER else row.site.short
+
+
 @canvas.chart("ledger")
 def waterfall_chart(bars: Sequence[Row], scale: Scale, what: str) -> Axes:
     """A row has the colour of the side that spends more there."""
     deltas = np.array([*(bar.delta for bar in bars), sum(bar.delta for bar in bars)])
     unit = scale.unit_for(max(abs(deltas)))
-    names = ["all other functions" if bar.site == REMAINDER else bar.site.short for bar in bars]
-    axes, y = canvas.rows([*names, "the gap"], [unit.show(d, True) for d in deltas], 0.14)
+    names = [*map(row_name, bars), "the gap"]
+    axes, y = canvas.rows(names, [unit.show(d, True) for d in deltas], 0.14)
     sides = [(COLOURS["candidate" if b.delta > 0 else "baseline"], 1 - 0.6 * b.noise) for b in bars]
     starts = np.array([0, *deltas.cumsum()[:-2], 0]) / unit.size
     canvas.bars(axes, y, starts, starts + deltas / unit.size, [*sides, canvas.INK])

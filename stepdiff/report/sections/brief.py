@@ -8,11 +8,14 @@ from stepdiff.analyze.evidence import Evidence, attempt
 from stepdiff.analyze.findings import Findings
 from stepdiff.analyze.interventions import fixes
 from stepdiff.analyze.memory.question import MemoryQuestion
+from stepdiff.analyze.units import Share
+from stepdiff.case.load import CONTROL
 from stepdiff.report import summary
 from stepdiff.report.blocks import Block, Blocks, Bullets, Code, Figure, Fold, Paragraph, under
 from stepdiff.report.charts.time import changes_chart
+from stepdiff.report.charts.waterfall import row_name
 from stepdiff.report.commands import report_command
-from stepdiff.report.labels import arms_in_order, label, place, where
+from stepdiff.report.labels import label, place, where
 from stepdiff.report.ledger_table import ledger_table
 from stepdiff.report.public import public_caveat
 from stepdiff.report.sections import accuracy, numbers
@@ -22,6 +25,7 @@ from stepdiff.report.sections.fix import patches
 from stepdiff.report.sections.holders import holders
 from stepdiff.report.sections.ledgers import memory_over_a_step
 from stepdiff.report.sections.memory import peaks
+from stepdiff.report.sections.upstream import quoted_change, side_by_side
 from stepdiff.report.text import Text, link, prose, words
 
 LEDGER_ROWS, CONFIG_ROWS = 5, 8
@@ -41,6 +45,7 @@ def brief(findings: Findings, told: list[Written]) -> Blocks:
     if lead:
         if figure := _FIGURES[findings.case.question](findings, lead):
             yield replace(figure, name=f"{findings.file_prefix}-answer")
+        yield from under(3, "Reported and measured", side_by_side(findings))
         yield from under(3, "Why", part("why") or _largest_rows(findings, lead))
         yield from under(3, "The fix", [*patches(lead), *part("fix")])
     if comparison:
@@ -54,16 +59,28 @@ def brief(findings: Findings, told: list[Written]) -> Blocks:
 
 
 def _time_figure(findings: Findings, runs: Evidence) -> Figure:
-    changes = (
-        (arm, attempt(runs.time_change, arm, runs.baseline)) for arm in arms_in_order(runs)[1:]
-    )
-    rows = [(label(findings, runs, arm), change) for arm, change in changes if change]
-    title = next(runs.ask().verdict()).rstrip(".")
-    for fix in fixes(runs)[:1]:
-        ends = attempt(runs.time_change, fix.arm, runs.baseline)
-        if ends and ends.verdict == "faster":
+    """Show the reported gap beside ours, what the best fix does, and where the time goes."""
+    best = [fix.arm for fix in fixes(runs)[:1]]
+    arms = (arm for arm in (runs.candidate, CONTROL, *best) if arm in runs.case.arms)
+    changes = {arm: attempt(runs.time_change, arm, runs.baseline) for arm in arms}
+    rows = [(label(findings, runs, arm), change) for arm, change in changes.items() if change]
+    title, quoted = next(runs.ask().verdict()).rstrip("."), None
+    if (reported := quoted_change(findings, "median_ms")) is not None:
+        quoted = f"{runs.title(runs.candidate)} as reported upstream (quoted)", reported
+    for ends in filter(None, map(changes.get, best)):
+        if ends.verdict == "faster":
             title += f". Patched, it takes {abs(ends.value)} less than {runs.title(runs.baseline)}"
-    return changes_chart(rows, title, where(runs.set))
+    return changes_chart(rows, quoted, _parts_of_the_gap(runs), title, where(runs.set))
+
+
+def _parts_of_the_gap(runs: Evidence) -> list[tuple[str, Share]]:
+    """Return the ledger's largest rows as shares of the baseline's step, if the step got longer."""
+    ledger = attempt(runs.time_ledger) if runs.ask().direction == "up" else None
+    if not ledger:
+        return []
+    return [
+        (row_name(row), Share(row.delta / ledger.whole_a)) for row in ledger.largest(LEDGER_ROWS)
+    ]
 
 
 def _memory_figure(findings: Findings, runs: Evidence) -> Figure:

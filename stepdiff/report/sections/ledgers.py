@@ -175,4 +175,4 @@ def memory_over_a_step(
         gap = f"{abs(question.scale(ledger.gap))} {'higher' if ledger.gap > 0 else 'lower'}"
         title = f"{pair.b.title} peaks {gap}, and that gap {kind}"
     sides = [(label, one.peak_step) for label, one in ((pair.a, a), (pair.b, b), *more)]
-    yield timeline_chart(sides, question.scale, title, pair.where)
+    yield timeline_chart(sides, question.scale, ledger.suspects(), title, pair.where)

@@ -1,13 +1,13 @@
 """The reported figures, marked as quoted, beside ours; and how the set-ups differ."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from stepdiff.analyze.evidence import Evidence, NotTested
 from stepdiff.analyze.findings import Findings
 from stepdiff.analyze.time.difference import summarize
 from stepdiff.analyze.units import Deviation, Share
-from stepdiff.case.model import Quote
+from stepdiff.case.model import Quote, Upstream
 from stepdiff.report.blocks import Blocks, Bullets, Paragraph, Table
 from stepdiff.report.labels import place
 from stepdiff.report.sections.accuracy import reference_in
@@ -22,7 +22,6 @@ class Figure(NamedTuple):
 
 def _step_figure(name: str, field: str) -> Figure:
     def ours(runs: Evidence, arm: str) -> float:
-        runs.time_change(runs.candidate)  # the sides must have shared rounds
         if field == "median_ms":
             return runs.step(arm)
         return float(getattr(summarize([s.step_ms for s in runs.step_times(arm)]), field))
@@ -57,14 +56,41 @@ _FIGURES = {
     "memory": _memory_figure("memory (ours: peak allocated)", "max_allocated_bytes"),
     "max_loss_deviation": Figure("loss deviation", lambda x: str(Deviation(x)), _loss_deviation),
 }
+_MAIN_FIGURES = _FIGURES.keys() - {"mean_ms", "min_ms", "max_ms"}
+
+
+def side_by_side(findings: Findings) -> Blocks:
+    """Set the main reported figures beside ours. A report that gives no number has no table."""
+    reported = findings.case.upstream
+    quotes = [q for q in reported.quotes if q.figure in _MAIN_FIGURES] if reported else []
+    if reported and any(isinstance(quote.baseline, float | int) for quote in quotes):
+        yield _table(findings, reported, quotes)
+
+
+def quoted_change(findings: Findings, figure: str) -> Share | None:
+    """Return the reported change between the sides, unless other versions were asked for."""
+    reported = None if findings.request.moves_a_version else findings.case.upstream
+    quotes = (q for q in reported.quotes if q.figure == figure and not q.arms) if reported else ()
+    return next((_change(quote.baseline, quote.candidate) for quote in quotes), None)
 
 
 def upstream(findings: Findings) -> Blocks:
     if not (reported := findings.case.upstream):
         return
-    yield Table(
+    yield _table(findings, reported, reported.quotes)
+    if findings.request.moves_a_version:
+        yield Paragraph("The case's notes on its set-up are left out: they are of other versions.")
+    else:
+        yield Bullets(list(map(prose, reported.differences)), "Our set-up also differs in this")
+
+
+def _table(findings: Findings, reported: Upstream, quotes: Sequence[Quote]) -> Table:
+    rows = [_row(findings, quote) for quote in quotes]
+    for row, above in reversed(list(zip(rows[1:], rows, strict=False))):
+        row[-1] = "the same" if row[-1] and row[-1] == above[-1] else row[-1]
+    return Table(
         ["Baseline to candidate", "Quoted", "Quoted change", "Ours", "Our change", "Ours is from"],
-        [_row(findings, quote) for quote in reported.quotes],
+        rows,
         note=words(
             "Quoted figures are from {}{}, and were not measured here. Memory is rank 0's, and a GB"
             " is 10⁹ bytes.",
@@ -72,21 +98,20 @@ def upstream(findings: Findings) -> Blocks:
             reported.setup and words(" ({})", prose(reported.setup)),
         ),
     )
-    if findings.request.moves_a_version:
-        yield Paragraph("The case's notes on its set-up are left out: they are of other versions.")
-    else:
-        yield Bullets(list(map(prose, reported.differences)), "Our set-up also differs in this")
 
 
 def _row(findings: Findings, quote: Quote) -> list[object]:
     figure = _FIGURES.get(quote.figure)
     if not figure:
         quoted = _cells(quote.baseline, quote.candidate, "{:g}".format)
-        return [prose(quote.figure), *quoted, None, None, None]
+        return [prose(quote.label or quote.figure), *quoted, None, None, None]
     quoted = _cells(quote.baseline, quote.candidate, figure.show)
+    a, b = quote.arms or (findings.case.baseline.name, findings.case.candidate.name)
 
     def ours(runs: Evidence) -> tuple[float, float]:
-        return figure.ours(runs, runs.baseline), figure.ours(runs, runs.candidate)
+        if quote.figure.endswith("_ms"):
+            runs.time_change(b, a)  # the two must have shared rounds
+        return figure.ours(runs, a), figure.ours(runs, b)
 
     runs = next(iter(findings.having(ours)), None)
     own: list[str | None] = _cells(*ours(runs), figure.show) if runs else [None, None]
@@ -95,16 +120,20 @@ def _row(findings: Findings, quote: Quote) -> list[object]:
     elif runs and not runs.on_gpu:
         own[0] = None
     if runs and quote.figure == "median_ms":
-        own[1] = str(runs.time_change(runs.candidate))
-    return [figure.name, *quoted, *own, runs and place(runs.set)]
+        own[1] = str(runs.time_change(b, a))
+    return [prose(quote.label or figure.name), *quoted, *own, runs and place(runs.set)]
+
+
+def _change(a: float | str | None, b: float | str | None) -> Share | None:
+    are_numbers = isinstance(a, float | int) and isinstance(b, float | int) and a
+    return Share(float(b or 0) / float(a or 1) - 1) if are_numbers else None
 
 
 def _cells(
     a: float | str | None, b: float | str | None, show: Callable[[float], str]
 ) -> list[str | None]:
-    numbers = isinstance(a, float | int) and isinstance(b, float | int) and a
+    change = _change(a, b)
     words = [x if isinstance(x, str) else show(x) for x in (a, b) if x is not None]
-    if numbers and " " in words[0]:
+    if change is not None and " " in words[0]:
         words[0] = words[0].partition(" ")[0]  # the unit once is enough
-    change = Share(float(b or 0) / float(a or 1) - 1).signed if numbers else None
-    return [" to ".join(words) or NOTHING, change]
+    return [" to ".join(words) or NOTHING, None if change is None else change.signed]
