@@ -29,9 +29,9 @@ from stepdiff.case.load import load_case
 from stepdiff.case.request import EXPLAIN_MINUTES
 from stepdiff.measure.sources.lines import lines_run
 from stepdiff.records.bisection import Measure
-from stepdiff.workflows.arm_versions import ArmVersions
-from stepdiff.workflows.explain import Inquiry, explain_case
-from stepdiff.workflows.explain.edits import edits_between
+from stepdiff.search.edits.edits import edits_between
+from stepdiff.search.explain import Inquiry, explain_case
+from stepdiff.search.trial_runner import TrialRunner
 
 HERE = Path(__file__).resolve().parent
 PLANTED, REAL = HERE / "diagnosis_case", HERE / "history_case"
@@ -109,7 +109,7 @@ def make_history(entry: Entry, case: Case, repository: Path, data: Path) -> set[
     bad = replace(good, name="bad", patches=(entry.patch,) if entry.patch else (), notes_lines=True)
     if entry.fix:
         bad = replace(bad, megatron=entry.parent)
-    versions = ArmVersions(PROJECT, case, good, REQUEST, "", data)
+    versions = TrialRunner(PROJECT, case, good, REQUEST, "", data)
     versions.settle_on("status", good)
     trees = versions.overlay(good), versions.overlay(bad)
     true_sites = {str(edit.site) for edit in edits_between(*trees)}

@@ -18,11 +18,13 @@ MAY_IMPORT = {
     "read": {*SHARED, "case"},
     "analyze": {*SHARED, "case", "read"},
     "report": ANALYSIS,
-    "workflows": {*ANALYSIS, "measure"},
-    "cli": {*ANALYSIS, "measure", "workflows"},
+    "search": {*SHARED, "case", "read", "analyze", "measure"},
+    "workflows": {*ANALYSIS, "measure", "search"},
+    "cli": {*ANALYSIS, "measure", "search", "workflows"},
 }
 # What the runner asks of the probe, and the files in which the probe answers.
 CONTRACT = {("measure", f"stepdiff.probe.{name}") for name in ("plan", "usage", "outputs.scratch")}
+CONTRACT.add(("search", "stepdiff.workflows.measure"))  # trials are made as a case's own runs are
 
 
 def imports(part):

@@ -34,7 +34,7 @@ def run(arguments: argparse.Namespace) -> int:
     # Here, so that --help does not wait for numpy.
     from stepdiff.report.bisection import answer, bisection_blocks
     from stepdiff.report.formats.terminal import to_terminal
-    from stepdiff.workflows.bisect import Search, bisect_case
+    from stepdiff.search.bisect import Search, bisect_case
 
     if not 2 <= arguments.max_rounds <= MAX_ROUNDS:
         raise InputError(f"--max-rounds is {arguments.max_rounds}; allowed: 2 to {MAX_ROUNDS}")

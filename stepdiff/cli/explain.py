@@ -38,7 +38,7 @@ def run(arguments: Namespace) -> int:
     from stepdiff.report.culprit import answer_blocks
     from stepdiff.report.formats.json import to_json
     from stepdiff.report.formats.terminal import to_terminal
-    from stepdiff.workflows.explain import Inquiry, explain_case
+    from stepdiff.search.explain import Inquiry, explain_case
 
     project, request = find_project(), request_from(arguments)
     case = one_case(project, request, "explain")

@@ -23,7 +23,7 @@ class Investigation:
     def measure(self) -> None:
         """Makes the runs that this machine still lacks, and looks for the causes that are open."""
         # These need the `run` extra.
-        from stepdiff.workflows.explain.unasked import explain_if_open
+        from stepdiff.workflows.auto_explain import explain_if_open
         from stepdiff.workflows.measure import measure_case, notices_of, plan_case
 
         request = self.request

@@ -8,7 +8,7 @@ from stepdiff.case.recipe import sides_digest
 from stepdiff.records.culprit import Culprit, Proof, save_culprit
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import Source, load_runs
-from stepdiff.workflows.explain import unasked
+from stepdiff.workflows import auto_explain
 from stepdiff.workflows.keep import keep_runs
 
 SITE, DIFF = "mini/config.py:defaults", "--- a/mini/config.py\n-keep = True\n+keep = False\n"
@@ -78,8 +78,10 @@ def test_it_is_no_headline_where_the_leading_runs_show_no_gap(lab):
 def asked(lab, monkeypatch):
     def ask(**parameters):
         inquiries, runs = [], load_runs(lab.project.local / "toy")
-        monkeypatch.setattr(unasked, "explain_case", lambda *given: inquiries.append(given[2]))
-        unasked.explain_if_open(lab.project, lab.findings().case, parse_request(**parameters), runs)
+        monkeypatch.setattr(auto_explain, "explain_case", lambda *given: inquiries.append(given[2]))
+        auto_explain.explain_if_open(
+            lab.project, lab.findings().case, parse_request(**parameters), runs
+        )
         return [(one.on, one.minutes) for one in inquiries]
 
     return ask
@@ -120,7 +122,7 @@ def test_a_search_that_is_refused_leaves_a_notice(lab, monkeypatch):
         raise InputError("/home/someone: no room")
 
     lab.big({"old": 0, "new": 500}, local=True)
-    monkeypatch.setattr(unasked, "explain_case", refuse)
+    monkeypatch.setattr(auto_explain, "explain_case", refuse)
     found, runs = lab.findings(), load_runs(lab.project.local / "toy")
-    (notice,) = unasked.explain_if_open(lab.project, found.case, found.request, runs)
+    (notice,) = auto_explain.explain_if_open(lab.project, found.case, found.request, runs)
     assert "stopped" in notice and "someone" not in notice

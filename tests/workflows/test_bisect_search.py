@@ -13,7 +13,7 @@ from stepdiff.analyze.time.difference import paired_difference
 from stepdiff.measure.sources.history import Revision
 from stepdiff.records.bisection import Version
 from stepdiff.records.errors import InputError
-from stepdiff.workflows.bisect.search import (
+from stepdiff.search.commits.boundary import (
     MOST_TRIES_AMONG_SKIPPED,
     failure_kind,
     find_boundary,
@@ -21,7 +21,7 @@ from stepdiff.workflows.bisect.search import (
     nearer_end,
     time_until_decided,
 )
-from stepdiff.workflows.bisect.trials import MemoryTrials, TimeTrials
+from stepdiff.search.commits.trials import MemoryTrials, TimeTrials
 
 
 def search(count, culprit, broken=(), first=0):

@@ -1,4 +1,4 @@
-from stepdiff.workflows.bisect.source_diff import SHORT_DIFF_LINES, source_change
+from stepdiff.search.commits.source_diff import SHORT_DIFF_LINES, source_change
 
 SOURCE = """\
 SIZE = 1

@@ -4,7 +4,7 @@ import pytest
 from lab import Lab
 
 from stepdiff.records.run import Rank, load_runs
-from stepdiff.workflows.explain.gauges import LeakGauge
+from stepdiff.search.gauges import LeakGauge
 
 HELD = 10**9
 

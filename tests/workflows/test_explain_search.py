@@ -15,13 +15,13 @@ from lab import SLOW_SITE, Lab
 from stepdiff.analyze.time.difference import paired_difference
 from stepdiff.case import Arm
 from stepdiff.records.run import load_runs
-from stepdiff.workflows.explain.clock import TimeGauge
-from stepdiff.workflows.explain.differences import Differences
-from stepdiff.workflows.explain.edits import A, B, File, file_edits, mixed, undoing_patch
-from stepdiff.workflows.explain.gauges import Gauge
-from stepdiff.workflows.explain.guide import Clues
-from stepdiff.workflows.explain.narrow import Crash, Narrowing
-from stepdiff.workflows.explain.search import Search
+from stepdiff.search.clock import TimeGauge
+from stepdiff.search.edits.differences import Differences
+from stepdiff.search.edits.edits import A, B, File, file_edits, mixed, undoing_patch
+from stepdiff.search.gauges import Gauge
+from stepdiff.search.search import Search
+from stepdiff.search.suspects.narrow import Crash, Narrowing
+from stepdiff.search.suspects.order import Clues
 
 OLD = '''\
 import os

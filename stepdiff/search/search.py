@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from stepdiff.measure.progress import say
 from stepdiff.records.bisection import Version
 from stepdiff.records.culprit import Proof
-from stepdiff.workflows.arm_versions import OutOfTime
-from stepdiff.workflows.explain.commits import step_that_opens_the_gap
-from stepdiff.workflows.explain.differences import Differences
-from stepdiff.workflows.explain.edits import A, B
-from stepdiff.workflows.explain.gauges import LEAST_TO_CONFIRM, Gauge
-from stepdiff.workflows.explain.guide import Guide, made_by
-from stepdiff.workflows.explain.narrow import Crash, Moved, Narrowing, reversed_needs
+from stepdiff.search.commits.between_sides import step_that_opens_the_gap
+from stepdiff.search.edits.differences import Differences
+from stepdiff.search.edits.edits import A, B
+from stepdiff.search.gauges import LEAST_TO_CONFIRM, Gauge
+from stepdiff.search.suspects.narrow import Crash, Moved, Narrowing, reversed_needs
+from stepdiff.search.suspects.order import Guide, made_by
+from stepdiff.search.trial_runner import OutOfTime
 
 MOST_PLACES = 12  # functions and settings; more than that is a bundle, and no culprit
 _MOST_TRIALS_TO_ADD = 8

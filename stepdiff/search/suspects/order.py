@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 from stepdiff.records.run import StoredRun
 from stepdiff.records.site import Site
-from stepdiff.workflows.bisect.source_diff import functions_named
-from stepdiff.workflows.explain.coverage import Coverage, turned_tests, words_in
-from stepdiff.workflows.explain.differences import Differences
-from stepdiff.workflows.explain.edits import A, B, Edit
-from stepdiff.workflows.explain.narrow import Crash, Moved
-from stepdiff.workflows.explain.statements import Definition, Import, parameters
-from stepdiff.workflows.explain.ties import Ties
+from stepdiff.search.commits.source_diff import functions_named
+from stepdiff.search.edits.dependencies import Ties
+from stepdiff.search.edits.differences import Differences
+from stepdiff.search.edits.edits import A, B, Edit
+from stepdiff.search.edits.statements import Definition, Import, parameters
+from stepdiff.search.suspects.coverage import Coverage, turned_tests, words_in
+from stepdiff.search.suspects.narrow import Crash, Moved
 
 Spread = Mapping[int, float]
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from stepdiff.measure.sources.history import History, Line, Revision
 from stepdiff.records.bisection import Likeness
-from stepdiff.workflows.bisect.search import find_boundary
+from stepdiff.search.commits.boundary import find_boundary
 
 Judge = Callable[[Revision], Likeness]
 

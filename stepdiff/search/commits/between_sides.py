@@ -12,11 +12,11 @@ from stepdiff.measure.progress import say
 from stepdiff.measure.sources.history import History, Line, Revision, release_line
 from stepdiff.records.bisection import Likeness, Version
 from stepdiff.records.errors import InputError
-from stepdiff.workflows.arm_versions import name_at
-from stepdiff.workflows.bisect.search import nearer_end
-from stepdiff.workflows.bisect.walk import boundary_in
-from stepdiff.workflows.explain.edits import A, B, Edit, edits_between
-from stepdiff.workflows.explain.gauges import Gauge
+from stepdiff.search.commits.boundary import nearer_end
+from stepdiff.search.commits.walk import boundary_in
+from stepdiff.search.edits.edits import A, B, Edit, edits_between
+from stepdiff.search.gauges import Gauge
+from stepdiff.search.trial_runner import name_at
 
 
 class Step(NamedTuple):

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from stepdiff.measure.sources.lines import lines_run
 from stepdiff.records.run import StoredRun
-from stepdiff.workflows.explain.edits import Passage
-from stepdiff.workflows.explain.statements import parsed
+from stepdiff.search.edits.edits import Passage
+from stepdiff.search.edits.statements import parsed
 
 _WORD = re.compile(r"[A-Za-z_]\w+")
 _FLAG = re.compile(r"--[\w-]+")

@@ -20,11 +20,11 @@ from stepdiff.records.errors import InputError
 from stepdiff.records.questions import NEEDS
 from stepdiff.records.secrets import holds_secret, learn
 from stepdiff.records.stored import save_record
-from stepdiff.workflows.arm_versions import ArmVersions
-from stepdiff.workflows.bisect.blame import blame
-from stepdiff.workflows.bisect.source_diff import source_change
-from stepdiff.workflows.bisect.trials import TRIALS
-from stepdiff.workflows.bisect.walk import boundary_in
+from stepdiff.search.commits.blame import blame
+from stepdiff.search.commits.source_diff import source_change
+from stepdiff.search.commits.trials import TRIALS
+from stepdiff.search.commits.walk import boundary_in
+from stepdiff.search.trial_runner import TrialRunner
 
 MOST_OF_THE_GAP = 0.75
 
@@ -61,7 +61,7 @@ def bisect_case(
         raise InputError(f"cannot list the versions from {ends}: {error}") from error
     if len(line.points) < 2:
         raise InputError("nothing to bisect: --good and --bad are the same version")
-    versions = ArmVersions(project, case, arm, request, search.setting, data)
+    versions = TrialRunner(project, case, arm, request, search.setting, data)
     job = versions.settle_on(search.on, line.points[0])
     say(f"bisecting {len(line.points)} versions in the {job.world.name} world ({job.setting.name})")
 
@@ -119,7 +119,7 @@ def _arm(case: Case, name: str) -> Arm:
 
 
 def _across(
-    versions: ArmVersions, search: Search, before: Revision, after: Revision, rounds: int
+    versions: TrialRunner, search: Search, before: Revision, after: Revision, rounds: int
 ) -> Comparison:
     """The search compared each with the good end. Now they are set against each other."""
     needs = NEEDS[search.on]
@@ -128,7 +128,7 @@ def _across(
 
 
 def _other_faults(
-    versions: ArmVersions, line: list[Revision], before: Revision, after: Revision
+    versions: TrialRunner, line: list[Revision], before: Revision, after: Revision
 ) -> Iterator[str]:
     """The first version to differ from the good end need not have all of the bad end's faults."""
     good, bad = line[0], line[-1]

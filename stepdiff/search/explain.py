@@ -30,19 +30,19 @@ from stepdiff.records.digest import digest
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import Status, StoredRun
 from stepdiff.records.secrets import holds_secret
-from stepdiff.workflows.arm_versions import ArmVersions, OutOfTime
-from stepdiff.workflows.bisect.trials import RAN_ITS_CODE, status_in_search
-from stepdiff.workflows.explain.clock import TimeGauge
-from stepdiff.workflows.explain.differences import Differences
-from stepdiff.workflows.explain.edits import undoing_patch
-from stepdiff.workflows.explain.gauges import (
+from stepdiff.search.clock import TimeGauge
+from stepdiff.search.commits.trials import RAN_ITS_CODE, status_in_search
+from stepdiff.search.edits.differences import Differences
+from stepdiff.search.edits.edits import undoing_patch
+from stepdiff.search.gauges import (
     AccuracyGauge,
     Gauge,
     LeakGauge,
     MemoryGauge,
     StatusGauge,
 )
-from stepdiff.workflows.explain.search import MOST_PLACES, Search
+from stepdiff.search.search import MOST_PLACES, Search
+from stepdiff.search.trial_runner import OutOfTime, TrialRunner
 from stepdiff.workflows.measure import Selection, checked_plan, measure_plan
 
 _OF_THE_MINUTES_TO_CHECK = 1 / 3
@@ -79,7 +79,7 @@ def explain_case(
     refuse_several_nodes("explain")
     deadline = time.monotonic() + 60 * inquiry.minutes
     setting, offline = inquiry.setting, inquiry.offline
-    versions = ArmVersions(project, case, case.candidate, request, setting, data, offline)
+    versions = TrialRunner(project, case, case.candidate, request, setting, data, offline)
     job = versions.settle_on(inquiry.on, case.candidate)
     a, b = (_in_setting(arm, case, job) for arm in (case.baseline, case.candidate))
     say(f"checking {inquiry.on} in the {job.world.name} world ({job.setting.name})")

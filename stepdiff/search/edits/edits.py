@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stepdiff.records.site import Site
-from stepdiff.workflows.bisect.source_diff import changed_files
-from stepdiff.workflows.explain.statements import (
+from stepdiff.search.commits.source_diff import changed_files
+from stepdiff.search.edits.statements import (
     Definition,
     Function,
     Part,

@@ -7,9 +7,9 @@ from functools import cache
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from stepdiff.workflows.explain.coverage import Coverage, words_in
-from stepdiff.workflows.explain.edits import A, B, Edit, Passage
-from stepdiff.workflows.explain.statements import Definition, Function, Import, dumped, parameters
+from stepdiff.search.edits.edits import A, B, Edit, Passage
+from stepdiff.search.edits.statements import Definition, Function, Import, dumped, parameters
+from stepdiff.search.suspects.coverage import Coverage, words_in
 
 _OWN_SCOPE = ast.Lambda | ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 

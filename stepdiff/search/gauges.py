@@ -18,12 +18,12 @@ from stepdiff.records.bisection import Measure
 from stepdiff.records.culprit import Proof
 from stepdiff.records.questions import NEEDS
 from stepdiff.records.run import Purpose, Status, StoredRun
-from stepdiff.workflows.arm_versions import ArmVersions
-from stepdiff.workflows.bisect.search import failure_kind
-from stepdiff.workflows.bisect.trials import status_in_search
-from stepdiff.workflows.explain.coverage import words_in
-from stepdiff.workflows.explain.edits import A, B
-from stepdiff.workflows.explain.guide import Clues
+from stepdiff.search.commits.boundary import failure_kind
+from stepdiff.search.commits.trials import status_in_search
+from stepdiff.search.edits.edits import A, B
+from stepdiff.search.suspects.coverage import words_in
+from stepdiff.search.suspects.order import Clues
+from stepdiff.search.trial_runner import TrialRunner
 
 LEAST_TO_CONFIRM = 0.25  # of the gap
 _TELLING_ROWS = 5
@@ -37,7 +37,7 @@ class Gauge:
     runs_of_a_proof: ClassVar[int] = 3
     notes: ClassVar[tuple[str, ...]] = ()  # on how to read its proofs
 
-    def __init__(self, versions: ArmVersions, a: Arm, b: Arm) -> None:
+    def __init__(self, versions: TrialRunner, a: Arm, b: Arm) -> None:
         self.versions, self.arms = versions, (a, b)
         self.purpose: Purpose = NEEDS[self.on].ledger
         self.trials = 0

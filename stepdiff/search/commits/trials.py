@@ -14,14 +14,14 @@ from stepdiff.records.bisection import Likeness, Measure, Trial
 from stepdiff.records.errors import InputError
 from stepdiff.records.questions import NEEDS
 from stepdiff.records.run import Run, Status
-from stepdiff.workflows.arm_versions import ArmVersions
-from stepdiff.workflows.bisect.search import (
+from stepdiff.search.commits.boundary import (
     failure_kind,
     is_decided,
     judged,
     nearer_end,
     time_until_decided,
 )
+from stepdiff.search.trial_runner import TrialRunner
 
 SMALLEST_MEMORY_GAP = 0.005
 RAN_ITS_CODE = (
@@ -38,7 +38,7 @@ class Trials:
 
     on: ClassVar[Measure]
 
-    def __init__(self, versions: ArmVersions, good: Revision, bad: Revision, rounds: int) -> None:
+    def __init__(self, versions: TrialRunner, good: Revision, bad: Revision, rounds: int) -> None:
         self._versions, self._good, self._most_rounds = versions, good, rounds
         self._gap: float | None = None  # the bad end's change, once that is measured
         versions.overlay(bad)

@@ -13,11 +13,11 @@ from stepdiff.case import Arm
 from stepdiff.measure.progress import say
 from stepdiff.records.culprit import Proof
 from stepdiff.records.run import StoredRun
-from stepdiff.workflows.arm_versions import ArmVersions, OutOfTime
-from stepdiff.workflows.bisect.search import is_decided, judged
-from stepdiff.workflows.explain.edits import A, B
-from stepdiff.workflows.explain.gauges import LEAST_TO_CONFIRM, Gauge, clues_in
-from stepdiff.workflows.explain.guide import Clues
+from stepdiff.search.commits.boundary import is_decided, judged
+from stepdiff.search.edits.edits import A, B
+from stepdiff.search.gauges import LEAST_TO_CONFIRM, Gauge, clues_in
+from stepdiff.search.suspects.order import Clues
+from stepdiff.search.trial_runner import OutOfTime, TrialRunner
 
 Timed = Sequence[Sequence[StoredRun]]  # of the two sides
 Timings = Callable[[bool], Timed]  # the case's own; if asked, with the further rounds that it takes
@@ -33,7 +33,7 @@ _SEEN_IN_PROFILES = 0.3  # of the gap, for the search to go by them
 class TimeGauge(Gauge):
     on, enough, runs_of_a_proof = "time", 0.3, 20
 
-    def __init__(self, versions: ArmVersions, a: Arm, b: Arm, timings: Timings) -> None:
+    def __init__(self, versions: TrialRunner, a: Arm, b: Arm, timings: Timings) -> None:
         super().__init__(versions, a, b)
         self._timings = timings
         self.by_profiles = False

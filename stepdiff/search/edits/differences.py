@@ -9,17 +9,17 @@ from stepdiff.case import Arm, Setting
 from stepdiff.measure.sources.overlays import store_edits
 from stepdiff.records.culprit import Changed
 from stepdiff.records.digest import digest
-from stepdiff.workflows.arm_versions import ArmVersions
-from stepdiff.workflows.explain.edits import A, B, Edit, File, edits_between, mixed
-from stepdiff.workflows.explain.narrow import Moved
-from stepdiff.workflows.explain.settings import settings_between, with_settings
+from stepdiff.search.edits.edits import A, B, Edit, File, edits_between, mixed
+from stepdiff.search.edits.settings import settings_between, with_settings
+from stepdiff.search.suspects.narrow import Moved
+from stepdiff.search.trial_runner import TrialRunner
 
 
 class Differences:
     """Changes go by number: the edits first, then the settings."""
 
     def __init__(
-        self, versions: ArmVersions, setting: Setting, a: Arm, b: Arm, cache: Path
+        self, versions: TrialRunner, setting: Setting, a: Arm, b: Arm, cache: Path
     ) -> None:
         self.arms, self._cache = (a, b), cache
         self.settings = list(settings_between(setting, a, b))

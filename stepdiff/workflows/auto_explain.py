@@ -14,7 +14,7 @@ from stepdiff.records.errors import InputError
 from stepdiff.records.run import StoredRun
 from stepdiff.report.sections.culprit import of_the_gap
 from stepdiff.report.sections.explanation import written
-from stepdiff.workflows.explain import Inquiry, explain_case
+from stepdiff.search.explain import Inquiry, explain_case
 
 
 def explain_if_open(
