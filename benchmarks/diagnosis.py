@@ -2,6 +2,7 @@
 
     python benchmarks/diagnosis.py [NAME ...]
 
+The entries of diagnosis_case/releases.toml are two neighbouring releases, just as they are.
 It needs the `cpu` environment, PyPI and Megatron-LM's history. An entry takes up to 15 minutes.
 The planted ones also run on a GPU. These are the lists that are scored there:
 
@@ -16,7 +17,7 @@ import shutil
 import subprocess
 import time
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from email import message_from_string
 from pathlib import Path
 from typing import NamedTuple
@@ -47,6 +48,9 @@ class Entry(NamedTuple):
     args: str = ""
     is_worse: bool = True
     since: str = ""  # the release before, whose changes hide the plant in place of harmless edits
+    good: str = ""  # with `bad`, two releases
+    bad: str = ""
+    sites: Sequence[str] = ()  # that the regression between those releases edits
 
 
 def main() -> None:
@@ -64,8 +68,9 @@ def entries() -> dict[str, Entry]:
     found = {p.stem: Entry(message_from_string(p.read_text())["Quantity"], p) for p in patches}
     found["gradients-kept-since-0.20.1"] = found["gradients-kept"]._replace(since="0.20.1")
     found |= {f"nothing-{on}": Entry(on, is_worse=False) for on in ("memory", "time", "accuracy")}
-    real = tomllib.loads((REAL / "regressions.toml").read_text())
-    return found | {name: Entry(**table) for name, table in real.items()}
+    for file in (REAL / "regressions.toml", PLANTED / "releases.toml"):
+        found |= {name: Entry(**table) for name, table in tomllib.loads(file.read_text()).items()}
+    return found
 
 
 def score(entry: Entry, work: Path) -> Score:
@@ -74,15 +79,18 @@ def score(entry: Entry, work: Path) -> Score:
         replace(arm, args=tuple(entry.args.split())) for arm in (case.baseline, case.candidate)
     ]
     case = replace(case, arms={arm.name: arm for arm in sides})
-    true_sites = make_history(entry, case, repository, work / "lines")
-    arms = {arm.name: replace(arm, megatron=f"{repository}@{arm.name}") for arm in sides}
+    true_sites = set(entry.sites) or make_history(entry, case, repository, work / "lines")
+    arms = {
+        arm.name: replace(arm, megatron=release or f"{repository}@{arm.name}")
+        for arm, release in zip(sides, (entry.good, entry.bad), strict=True)
+    }
     if entry.since and entry.patch:
         a, b = replace(sides[0], megatron=entry.since), replace(sides[1], patches=(entry.patch,))
         arms = {a.name: a, b.name: b}
     inquiry, started = Inquiry(on=entry.on, minutes=EXPLAIN_MINUTES), time.monotonic()
     explained = explain_case(PROJECT, replace(case, arms=arms), inquiry, REQUEST, work / "runs")
     seconds, found = time.monotonic() - started, explained.culprit
-    if explained.patch:
+    if explained.patch and not entry.sites:
         git(repository, "apply", "--check", explained.patch)
     is_right = bool(entry.is_worse and found.sites and set(found.sites) <= true_sites)
     if found.confirmed:
