@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from stepdiff.measure.reaper import Nursery
+from stepdiff.measure.launching.reaper import Nursery
 
 # For the hundreds of processes that the tests launch.
 _paths = [str(Path(__file__).with_name("quick_start")), os.environ.get("PYTHONPATH")]

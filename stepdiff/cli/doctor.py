@@ -9,7 +9,7 @@ from stepdiff.case import find_project, requested_cases
 from stepdiff.cli.options import request_from, selection_from
 from stepdiff.cli.output import print_json, print_text
 from stepdiff.cli.run import add_arguments as add_run_arguments
-from stepdiff.measure.estimate import duration_words
+from stepdiff.measure.scheduling.estimate import duration_words
 from stepdiff.records.errors import InputError
 from stepdiff.workflows.doctor import Outlook, StageOutlook, examine
 

@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from stepdiff.case.model import FULL, IN_MEGATRON, Arm, Case, Depth, Setting
 from stepdiff.case.recipe import arm_args, arm_env, runs_in
-from stepdiff.measure.environment import speed_variables
-from stepdiff.measure.machine import Machine
-from stepdiff.measure.probe_digest import probe_digest
+from stepdiff.measure.host.machine import Machine
+from stepdiff.measure.launching.environment import speed_variables
+from stepdiff.measure.reuse.probe_digest import probe_digest
 from stepdiff.measure.sources.overlays import Overlay
 from stepdiff.measure.worlds import Stage
 from stepdiff.records.digest import digest

@@ -12,8 +12,8 @@ from stepdiff.measure.checks.hardware import hardware_obstacle, hardware_warning
 from stepdiff.measure.checks.problem import Effect, Problem
 from stepdiff.measure.checks.software import bridge_obstacle, missing_software, software_warnings
 from stepdiff.measure.checks.variables import variable_obstacle, variable_warnings
+from stepdiff.measure.host.machine import Machine
 from stepdiff.measure.jobs import Job, arms_of, purposes_of
-from stepdiff.measure.machine import Machine
 from stepdiff.measure.sources.fetch import Sources, Unavailable
 from stepdiff.measure.sources.overlays import overlay_for
 from stepdiff.measure.worlds import Stage, stages_in, usual_world_names

@@ -9,15 +9,15 @@ from msgspec.structs import replace
 from tqdm import tqdm
 
 from stepdiff.measure.cluster.coordinator import Coordinator
-from stepdiff.measure.disturbance import GpuWatch
 from stepdiff.measure.folders import Unfinished, locked
+from stepdiff.measure.host.disturbance import GpuWatch
+from stepdiff.measure.host.machine import usable_cores
+from stepdiff.measure.host.shared_devices import with_true_devices
 from stepdiff.measure.jobs import Job
-from stepdiff.measure.launch import Launch
-from stepdiff.measure.machine import usable_cores
-from stepdiff.measure.outcome import conclude, headline, unlaunched_run
+from stepdiff.measure.launching.launch import Launch
+from stepdiff.measure.launching.outcome import conclude, headline, unlaunched_run
 from stepdiff.measure.progress import advance, progress_bar, say
-from stepdiff.measure.schedule import Batch, starting_together
-from stepdiff.measure.shared_devices import with_true_devices
+from stepdiff.measure.scheduling.batches import Batch, starting_together
 from stepdiff.records.run import Run, StoredRun, save_run
 
 LOST = ".lost"  # in the data folder: runs that a node's loss cut short, which are made again

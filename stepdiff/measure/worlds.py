@@ -5,7 +5,7 @@ from collections.abc import Collection
 from msgspec import Struct
 
 from stepdiff.case.model import FULL, Case, Depth, Setting
-from stepdiff.measure.machine import Machine
+from stepdiff.measure.host.machine import Machine
 from stepdiff.records.errors import InputError
 from stepdiff.records.world import USUAL_WORLDS, World, WorldName
 

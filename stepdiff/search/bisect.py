@@ -10,8 +10,8 @@ from stepdiff.analyze.comparison import Comparison
 from stepdiff.case import Arm, Case, Project, Request
 from stepdiff.case.versions import is_release, public_name
 from stepdiff.measure.cluster.membership import refuse_several_nodes
+from stepdiff.measure.launching.reaper import Nursery
 from stepdiff.measure.progress import say
-from stepdiff.measure.reaper import Nursery
 from stepdiff.measure.sources.git_and_uv import ToolError
 from stepdiff.measure.sources.history import History, Revision, release_line
 from stepdiff.records.bisection import Bisection, Measure, Trial

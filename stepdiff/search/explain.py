@@ -14,8 +14,8 @@ from stepdiff.case import Arm, Case, Project, Request
 from stepdiff.case.recipe import arm_megatron, sides_digest
 from stepdiff.measure.cluster.membership import refuse_several_nodes
 from stepdiff.measure.jobs import Job
+from stepdiff.measure.launching.reaper import Nursery
 from stepdiff.measure.progress import say
-from stepdiff.measure.reaper import Nursery
 from stepdiff.records.bisection import Measure
 from stepdiff.records.culprit import (
     FOLDER,

@@ -12,9 +12,9 @@ from stepdiff.analyze.comparison import Comparison
 from stepdiff.analyze.side import side_of_runs
 from stepdiff.case import Arm, Case, Project, Request
 from stepdiff.case.recipe import runs_in
-from stepdiff.measure.backlog import Backlog
 from stepdiff.measure.jobs import Job
-from stepdiff.measure.reuse import Reusable, set_aside
+from stepdiff.measure.reuse.stored_runs import Reusable, set_aside
+from stepdiff.measure.scheduling.backlog import Backlog
 from stepdiff.measure.sources.bridge import versions_served
 from stepdiff.measure.sources.history import Revision
 from stepdiff.records.bisection import FOLDER, Measure

@@ -11,7 +11,7 @@ from stepdiff.analyze.time.difference import SAME_WITHIN, TimeDifference, time_d
 from stepdiff.case.request import MAX_ROUNDS
 from stepdiff.measure.jobs import Job
 from stepdiff.measure.progress import say
-from stepdiff.measure.schedule import Batch
+from stepdiff.measure.scheduling.batches import Batch
 from stepdiff.records.run import Run, StoredRun
 
 FEWEST_STEPS = 8

@@ -6,13 +6,13 @@ from pathlib import Path
 from msgspec import Struct
 
 from stepdiff.case import Case, Project, Request
-from stepdiff.measure.backlog import Backlog
 from stepdiff.measure.checks.problem import Problem
 from stepdiff.measure.checks.software import kernel_warnings
 from stepdiff.measure.cluster.membership import cluster_from
+from stepdiff.measure.host.machine import Machine, this_machine
 from stepdiff.measure.jobs import Job
-from stepdiff.measure.machine import Machine, this_machine
 from stepdiff.measure.planning import Selection, make_plan
+from stepdiff.measure.scheduling.backlog import Backlog
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import Hardware
 

@@ -10,19 +10,19 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stepdiff.case import Case, Project, Request
-from stepdiff.measure.backlog import Backlog
 from stepdiff.measure.checks.problem import Problem
 from stepdiff.measure.cluster.coordinator import Coordinator, coordinator_for, refusing_together
 from stepdiff.measure.cluster.membership import cluster_from
-from stepdiff.measure.estimate import duration_words
+from stepdiff.measure.host.machine import this_machine
 from stepdiff.measure.jobs import Job
-from stepdiff.measure.machine import this_machine
+from stepdiff.measure.launching.reaper import Nursery
 from stepdiff.measure.planning import CasePlan, Selection, make_plan
 from stepdiff.measure.progress import say
-from stepdiff.measure.reaper import Nursery
-from stepdiff.measure.reuse import reuse_note, set_aside
+from stepdiff.measure.reuse.stored_runs import reuse_note, set_aside
 from stepdiff.measure.runner import run_batches
-from stepdiff.measure.schedule import batches_for
+from stepdiff.measure.scheduling.backlog import Backlog
+from stepdiff.measure.scheduling.batches import batches_for
+from stepdiff.measure.scheduling.estimate import duration_words
 from stepdiff.records.errors import InputError
 from stepdiff.records.reuse import last_reused, note_reuse
 from stepdiff.records.run import StoredRun

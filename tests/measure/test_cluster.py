@@ -11,7 +11,7 @@ from toy import make_project, show_gpus
 from stepdiff.case import parse_request, requested_cases
 from stepdiff.measure.cluster import meeting
 from stepdiff.measure.cluster.membership import Cluster, cluster_from
-from stepdiff.measure.launch import torchrun_command
+from stepdiff.measure.launching.launch import torchrun_command
 from stepdiff.records.errors import InputError
 from stepdiff.workflows.measure import plan_case
 

@@ -6,7 +6,8 @@ import pytest
 from toy import commit, core_source, make_project, use_upstream
 
 from stepdiff.cli import main
-from stepdiff.measure import disturbance, launch, machine
+from stepdiff.measure.host import disturbance, machine
+from stepdiff.measure.launching import launch
 from stepdiff.records.run import load_runs
 
 SCRIPT = """\

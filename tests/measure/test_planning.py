@@ -10,9 +10,9 @@ import pytest
 from toy import commit, core_source, make_project, show_gpus, use_upstream
 
 from stepdiff.case import Project, current_runs, parse_request, requested_cases
-from stepdiff.measure.launch import probe_plan, torchrun_command
-from stepdiff.measure.outcome import unlaunched_run
-from stepdiff.measure.schedule import batches_for
+from stepdiff.measure.launching.launch import probe_plan, torchrun_command
+from stepdiff.measure.launching.outcome import unlaunched_run
+from stepdiff.measure.scheduling.batches import batches_for
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import StoredRun
 from stepdiff.workflows.measure import Selection, plan_case

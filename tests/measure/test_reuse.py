@@ -13,7 +13,9 @@ from toy import make_project
 
 from stepdiff.case import Request, current_runs, load_case
 from stepdiff.case.own_files import released_script_digest
-from stepdiff.measure import launch, machine, probe_digest
+from stepdiff.measure.host import machine
+from stepdiff.measure.launching import launch
+from stepdiff.measure.reuse import probe_digest
 from stepdiff.records.run import load_runs, save_run
 from stepdiff.records.world import USUAL_WORLDS
 from stepdiff.workflows.keep import keep_runs

@@ -17,7 +17,8 @@ from toy import TRAIN, commit, core_source, make_project, use_upstream
 
 from stepdiff.case import Request, requested_cases
 from stepdiff.cli import main
-from stepdiff.measure import launch, runner
+from stepdiff.measure import runner
+from stepdiff.measure.launching import launch
 from stepdiff.records.run import load_runs
 from stepdiff.workflows.measure import measure_case
 

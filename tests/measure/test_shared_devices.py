@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from toy import make_project, show_gpus
 
 from stepdiff.cli import main
-from stepdiff.measure.shared_devices import with_true_devices
+from stepdiff.measure.host.shared_devices import with_true_devices
 from stepdiff.records.run import Hardware, Rank, Run, load_runs
 
 ON_ONE_GPU = """\

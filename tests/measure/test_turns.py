@@ -7,7 +7,9 @@ import pytest
 from toy import make_project
 
 from stepdiff.cli import main
-from stepdiff.measure import launch, machine, runner
+from stepdiff.measure import runner
+from stepdiff.measure.host import machine
+from stepdiff.measure.launching import launch
 from stepdiff.records.run import load_runs
 
 # The script of the case is this stand-in. It notes in `events` when it records and saves.

@@ -15,12 +15,12 @@ from toy import commit, core_source, make_project, publish_wheel, show_gpus, use
 from stepdiff.case import Project, Request, load_case
 from stepdiff.case.recipe import is_run_of
 from stepdiff.cli import main
-from stepdiff.measure import machine
 from stepdiff.measure.checks import hardware
-from stepdiff.measure.environment import process_environment
-from stepdiff.measure.outcome import unlaunched_run
+from stepdiff.measure.host import machine
+from stepdiff.measure.launching.environment import process_environment
+from stepdiff.measure.launching.outcome import unlaunched_run
 from stepdiff.measure.planning import Selection
-from stepdiff.measure.sources import helpers
+from stepdiff.measure.sources import dataset_library
 from stepdiff.megatron_facts.bridge import IMPORTED_BY_TRAINING, PINNED_BRIDGE
 from stepdiff.workflows.measure import plan_case
 
@@ -205,12 +205,12 @@ def test_bridges_needs_are_those_that_the_environment_pins():
 
 
 def test_a_git_refs_helpers_are_compiled_once_for_this_python(doctor, upstream, tmp_path):
-    commit(upstream[0], {helpers.SOURCE: "#include <patchlevel.h>\n"})
+    commit(upstream[0], {dataset_library.SOURCE: "#include <patchlevel.h>\n"})
     assert doctor()[1] == []
-    built = first_job(tmp_path).overlay.folder / helpers.LIBRARY
+    built = first_job(tmp_path).overlay.folder / dataset_library.LIBRARY
     commit(upstream[0], {CORE: core_source(2)})
-    assert (first_job(tmp_path).overlay.folder / helpers.LIBRARY).samefile(built)
-    commit(upstream[0], {helpers.SOURCE: "not C++"})
+    assert (first_job(tmp_path).overlay.folder / dataset_library.LIBRARY).samefile(built)
+    commit(upstream[0], {dataset_library.SOURCE: "not C++"})
     assert doctor()[1][0].startswith("warning: the dataset helpers of Megatron main")
 
 

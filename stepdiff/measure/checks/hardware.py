@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from stepdiff.measure.checks.problem import Problem
-from stepdiff.measure.disturbance import cores_needed, gpu_use, lack_of_cores
+from stepdiff.measure.host.disturbance import cores_needed, gpu_use, lack_of_cores
+from stepdiff.measure.host.machine import Machine
 from stepdiff.measure.jobs import Job
-from stepdiff.measure.machine import Machine
 from stepdiff.measure.worlds import Stage
 
 SHARED_MEMORY = Path("/dev/shm")

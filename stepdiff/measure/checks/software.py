@@ -12,9 +12,9 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from stepdiff.measure.checks.problem import Problem
-from stepdiff.measure.installed import location_of, satisfies, torch_cuda, unmet
+from stepdiff.measure.host.installed import location_of, satisfies, torch_cuda, unmet
 from stepdiff.measure.jobs import Job
-from stepdiff.measure.sources.helpers import lacks_helpers
+from stepdiff.measure.sources.dataset_library import lacks_helpers
 from stepdiff.measure.worlds import Stage
 from stepdiff.megatron_facts.bridge import (
     PINNED_BRIDGE,

@@ -19,12 +19,12 @@ from stepdiff.case import Project
 from stepdiff.measure.cluster import meeting
 from stepdiff.measure.cluster.meeting import Meeting, NodeLost, meeting_in
 from stepdiff.measure.cluster.membership import Cluster, own_names
-from stepdiff.measure.disturbance import GpuWatch
-from stepdiff.measure.environment import speed_variables
 from stepdiff.measure.folders import is_visible, names_in
+from stepdiff.measure.host.disturbance import GpuWatch
 from stepdiff.measure.jobs import Job
-from stepdiff.measure.launch import Launch
-from stepdiff.measure.outcome import conclude, headline
+from stepdiff.measure.launching.environment import speed_variables
+from stepdiff.measure.launching.launch import Launch
+from stepdiff.measure.launching.outcome import conclude, headline
 from stepdiff.measure.progress import say
 from stepdiff.probe.outputs.scratch import STOPPED
 from stepdiff.records.errors import InputError

@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 
 from stepdiff.case.model import Case, Setting
 from stepdiff.case.recipe import arm_megatron, runs_in
-from stepdiff.measure.installed import installed_version, installed_versions, unmet
+from stepdiff.measure.host.installed import installed_version, installed_versions, unmet
 from stepdiff.measure.sources.fetch import Fetched, Sources, scripts_ref
 from stepdiff.megatron_facts import bridge as facts
 from stepdiff.megatron_facts.layout import BRIDGE, BRIDGE_MODULE, MEGATRON

@@ -16,6 +16,7 @@ from stepdiff.case import versions
 from stepdiff.case.model import IN_MEGATRON, Case, Setting
 from stepdiff.measure.progress import say
 from stepdiff.measure.sources.cache import CONTENTS_FILE, build_once
+from stepdiff.measure.sources.dataset_library import SOURCE, compile_helpers, lacks_helpers
 from stepdiff.measure.sources.git_and_uv import (
     ToolError,
     already_applied,
@@ -24,7 +25,6 @@ from stepdiff.measure.sources.git_and_uv import (
     install_without_dependencies,
     resolve,
 )
-from stepdiff.measure.sources.helpers import SOURCE, compile_helpers, lacks_helpers
 from stepdiff.measure.sources.repository import Repository, is_fixed
 from stepdiff.megatron_facts.layout import DATASET_HELPERS, MEGATRON, RELEASE_TAG, Package
 from stepdiff.records.digest import digest, digest_files

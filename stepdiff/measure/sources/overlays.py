@@ -10,9 +10,9 @@ from stepdiff.case.model import IN_MEGATRON, Arm, Case, Setting
 from stepdiff.case.recipe import arm_megatron, patch_diff, patch_sha256
 from stepdiff.measure.sources.bridge import bridge_for, needs_of
 from stepdiff.measure.sources.cache import build_once
+from stepdiff.measure.sources.dataset_library import mark_as_compiled
 from stepdiff.measure.sources.fetch import Sources, link_tree, scripts_ref
 from stepdiff.measure.sources.git_and_uv import already_applied, apply_diff
-from stepdiff.measure.sources.helpers import mark_as_compiled
 from stepdiff.megatron_facts.layout import MEGATRON
 from stepdiff.records.digest import digest
 from stepdiff.records.errors import InputError

@@ -9,7 +9,7 @@ import shutil
 import sysconfig
 from pathlib import Path
 
-from stepdiff.measure.installed import location_of
+from stepdiff.measure.host.installed import location_of
 from stepdiff.measure.sources.git_and_uv import ToolError, call
 from stepdiff.megatron_facts.layout import DATASET_HELPERS
 

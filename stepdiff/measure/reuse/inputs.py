@@ -17,10 +17,10 @@ import msgspec
 from msgspec import Struct
 
 from stepdiff.case.own_files import own_files_among
-from stepdiff.measure.contents import FILE, Contents
-from stepdiff.measure.environment import is_of_the_session, native_variables
 from stepdiff.measure.jobs import Job
-from stepdiff.measure.probe_digest import PROBE
+from stepdiff.measure.launching.environment import is_of_the_session, native_variables
+from stepdiff.measure.reuse.contents import FILE, Contents
+from stepdiff.measure.reuse.probe_digest import PROBE
 from stepdiff.probe.usage import (
     LISTED,
     LISTING,

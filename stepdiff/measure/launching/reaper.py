@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from stepdiff.measure import supervisor
+from stepdiff.measure.launching import supervisor
 
 
 class Nursery:

@@ -15,7 +15,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stepdiff.measure.cluster.membership import Cluster, cluster_from
-from stepdiff.measure.installed import installed_version
+from stepdiff.measure.host.installed import installed_version
 from stepdiff.records.run import Hardware
 from stepdiff.records.world import World
 

@@ -9,7 +9,7 @@ from stepdiff.records.questions import FINGERPRINTED
 from stepdiff.records.run import Purpose
 from stepdiff.records.world import World
 
-PROBE = Path(__file__).parents[1] / "probe"
+PROBE = Path(__file__).parents[2] / "probe"
 
 
 def probe_digest(world: World, purpose: Purpose) -> str:

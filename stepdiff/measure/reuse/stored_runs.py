@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from stepdiff.case.model import Case
-from stepdiff.measure.inputs import InputStore
 from stepdiff.measure.jobs import Job
+from stepdiff.measure.reuse.inputs import InputStore
 from stepdiff.probe.outputs.scratch import STOPPED
 from stepdiff.records.run import Run, Status, StoredRun, load_runs
 

@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from stepdiff.case.model import FULL
-from stepdiff.measure.environment import process_environment
 from stepdiff.measure.jobs import Job
-from stepdiff.measure.reaper import Reaper
+from stepdiff.measure.launching.environment import process_environment
+from stepdiff.measure.launching.reaper import Reaper
 from stepdiff.probe.outputs.scratch import SCRATCH_IN
 from stepdiff.probe.plan import GO, READY, SAVING, VARIABLE, Plan
 

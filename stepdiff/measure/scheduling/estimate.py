@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from statistics import median
 
 from stepdiff.measure.jobs import Job
-from stepdiff.measure.schedule import Batch
+from stepdiff.measure.scheduling.batches import Batch
 from stepdiff.records.run import Run
 
 # Without a like run to go by. Nearly all of it is start-up.

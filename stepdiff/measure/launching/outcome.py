@@ -11,12 +11,12 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stepdiff.measure.disturbance import as_disturbed, lack_of_cores
-from stepdiff.measure.environment import speed_variables
-from stepdiff.measure.inputs import InputStore
+from stepdiff.measure.host.disturbance import as_disturbed, lack_of_cores
 from stepdiff.measure.jobs import Job
-from stepdiff.measure.launch import Launch
-from stepdiff.measure.scrub import Scrubber
+from stepdiff.measure.launching.environment import speed_variables
+from stepdiff.measure.launching.launch import Launch
+from stepdiff.measure.launching.scrub import Scrubber
+from stepdiff.measure.reuse.inputs import InputStore
 from stepdiff.probe.outputs.scratch import delete_scratch, read_notes
 from stepdiff.probe.plan import FACTS, GO, READY, SAVING
 from stepdiff.records.run import Rank, Run, Status

@@ -4,10 +4,10 @@ import contextlib
 from pathlib import Path
 
 from stepdiff.case import Case, Project
-from stepdiff.measure.estimate import estimated_seconds
 from stepdiff.measure.jobs import Job
-from stepdiff.measure.reuse import Reusable, doubted_failures
-from stepdiff.measure.schedule import Batch, batches_for
+from stepdiff.measure.reuse.stored_runs import Reusable, doubted_failures
+from stepdiff.measure.scheduling.batches import Batch, batches_for
+from stepdiff.measure.scheduling.estimate import estimated_seconds
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import Run, load_runs
 

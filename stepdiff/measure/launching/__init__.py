@@ -1,0 +1,1 @@
+"""Starts one training process, ends it, and turns what it left into a run."""
