@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from results import Score, scores_of
 from trace_diff import ranks_of
 
-from stepdiff.analyze.findings import Findings
+from stepdiff.analyze.case_results.findings import Findings
 from stepdiff.analyze.time.question import TimeQuestion
 from stepdiff.case import Project, Request
 from stepdiff.case.load import load_case

@@ -21,7 +21,7 @@ __all__ = ["InputError", "compare", "explore", "investigate", "notebook", "read_
 def read_file(path: str | PathLike[str]) -> dict[str, Any]:
     """A log, trace, snapshot or launch script, as `stepdiff read --json` gives it."""
     from stepdiff.read import kind
-    from stepdiff.report.one_file import reading_json
+    from stepdiff.report.read_output import reading_json
 
     return _as_printed(reading_json(kind.read_file(Path(path))))
 

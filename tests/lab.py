@@ -6,7 +6,7 @@ from functools import cache
 from allocator import MIB, Allocator
 from traces import busy, training
 
-from stepdiff.analyze.findings import Findings
+from stepdiff.analyze.case_results.findings import Findings
 from stepdiff.case import Project, arm_args, parse_request, requested_cases
 from stepdiff.case.recipe import patch_sha256
 from stepdiff.records.run import Hardware, Patch, Rank, Run, Source, save_run

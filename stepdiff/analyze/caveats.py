@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from stepdiff.analyze.accuracy.difference import log_interval
-from stepdiff.analyze.config import same_value, setting
 from stepdiff.analyze.question import Caveat
 from stepdiff.analyze.series import Series
+from stepdiff.analyze.settings.difference import same_value, setting
 from stepdiff.analyze.side import Side
 from stepdiff.analyze.status.question import how_far
 from stepdiff.analyze.time.difference import timed

@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 from stepdiff.analyze.accuracy.question import AccuracyQuestion
 from stepdiff.analyze.caveats import about_each_side, unlike_sides, unlike_work
 from stepdiff.analyze.collectives import CollectivesQuestion
-from stepdiff.analyze.config import ConfigRow, config_difference
-from stepdiff.analyze.known_causes import Suspect, suspects
 from stepdiff.analyze.memory.question import MemoryQuestion
 from stepdiff.analyze.question import Caveat, Question
+from stepdiff.analyze.settings.difference import ConfigRow, config_difference
+from stepdiff.analyze.settings.known_causes import Suspect, suspects
 from stepdiff.analyze.side import Side
 from stepdiff.analyze.status.question import StatusQuestion
 from stepdiff.analyze.time.question import TimeQuestion

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from stepdiff.analyze.run_sets import RunSet
+from stepdiff.analyze.case_results.run_sets import RunSet
 from stepdiff.case import Case
 from stepdiff.case.own_files import ran_todays_files, released_script_digest
 from stepdiff.case.recipe import sides_digest

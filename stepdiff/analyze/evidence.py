@@ -15,11 +15,11 @@ from typing import NoReturn, ParamSpec, Self, TypeVar, cast
 
 from stepdiff.analyze.accuracy import difference
 from stepdiff.analyze.accuracy.question import AccuracyQuestion
+from stepdiff.analyze.case_results.run_sets import RunSet
 from stepdiff.analyze.comparison import Comparison
 from stepdiff.analyze.memory.difference import last_reading
 from stepdiff.analyze.memory.ledger import MemoryLedger
 from stepdiff.analyze.question import Question
-from stepdiff.analyze.run_sets import RunSet
 from stepdiff.analyze.series import Series
 from stepdiff.analyze.side import Side, side_of_runs
 from stepdiff.analyze.time.difference import timed

@@ -27,8 +27,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     # Here, so that --help does not wait for numpy.
+    from stepdiff.analyze.case_results.findings import Findings
     from stepdiff.analyze.comparison import Comparison
-    from stepdiff.analyze.findings import Findings
     from stepdiff.report.blocks import Bullets
     from stepdiff.report.labels import where
     from stepdiff.report.summary import summary

@@ -15,7 +15,7 @@ def run(arguments: Namespace) -> int:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from stepdiff.cli.output import print_json, print_text
     from stepdiff.read.kind import read_file
-    from stepdiff.report.one_file import reading_json, reading_text
+    from stepdiff.report.read_output import reading_json, reading_text
 
     record = read_file(arguments.file)
     if arguments.json:

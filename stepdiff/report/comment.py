@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
+from stepdiff.analyze.case_results.findings import Findings
 from stepdiff.analyze.comparison import Comparison
-from stepdiff.analyze.config import WITH_DEFAULTS
-from stepdiff.analyze.findings import Findings
 from stepdiff.analyze.interventions import added_patches, confirmed_sites, fixes
+from stepdiff.analyze.settings.difference import WITH_DEFAULTS
 from stepdiff.report import summary
 from stepdiff.report.blocks import Blocks, Bullets, Paragraph
 from stepdiff.report.labels import place

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from stepdiff.analyze.findings import Findings
+from stepdiff.analyze.case_results.findings import Findings
 from stepdiff.records.errors import InputError
 from stepdiff.report.blocks import Block, Blocks, Heading, Paragraph, Table, small, under
 from stepdiff.report.commands import in_project

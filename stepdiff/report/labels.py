@@ -2,9 +2,9 @@
 
 from typing import Literal, NamedTuple
 
+from stepdiff.analyze.case_results.findings import Findings
+from stepdiff.analyze.case_results.run_sets import RunSet
 from stepdiff.analyze.evidence import Evidence
-from stepdiff.analyze.findings import Findings
-from stepdiff.analyze.run_sets import RunSet
 from stepdiff.case.model import FULL
 from stepdiff.records.run import Role
 from stepdiff.records.world import World

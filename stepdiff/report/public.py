@@ -4,8 +4,8 @@ import re
 
 from msgspec.structs import replace
 
-from stepdiff.analyze.config import ConfigRow, canonical
 from stepdiff.analyze.question import Caveat
+from stepdiff.analyze.settings.difference import ConfigRow, canonical
 from stepdiff.megatron_facts.setting_names import is_known_to_matter, is_tuning_variable
 from stepdiff.records.launch import Value
 from stepdiff.records.secrets import redact

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from stepdiff.analyze.bearing import most_telling
 from stepdiff.analyze.comparison import Comparison
-from stepdiff.analyze.config import ConfigRow, not_compared
 from stepdiff.analyze.question import Question
+from stepdiff.analyze.settings.difference import ConfigRow, not_compared
+from stepdiff.analyze.settings.relevance import most_telling
 from stepdiff.records.launch import Value
 from stepdiff.report.blocks import Blocks, Bullets, Paragraph, Table
 from stepdiff.report.ledger_table import ledger_table

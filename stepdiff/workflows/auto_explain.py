@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from stepdiff.analyze.case_results.findings import Findings
 from stepdiff.analyze.evidence import Evidence, attempt
-from stepdiff.analyze.findings import Findings
 from stepdiff.analyze.interventions import confirmed_sites
 from stepdiff.case import Case, Project, Request
 from stepdiff.measure.progress import say

@@ -3,7 +3,7 @@
 from functools import cached_property
 from pathlib import Path
 
-from stepdiff.analyze.findings import Findings
+from stepdiff.analyze.case_results.findings import Findings
 from stepdiff.case import Project, Request, requested_cases
 from stepdiff.records.errors import InputError
 from stepdiff.report.blocks import Block, Paragraph, under

@@ -10,7 +10,7 @@ from typing import Any
 
 import psutil
 
-from stepdiff.analyze.findings import Findings
+from stepdiff.analyze.case_results.findings import Findings
 from stepdiff.case import Project, Request, find_project, parse_request
 from stepdiff.case.request import VERSION_PARAMETERS, NotText
 from stepdiff.measure.progress import say

@@ -6,9 +6,9 @@ from allocator import MIB
 from lab import BIG_SITE, SLOW_SITE, Lab, recording
 from traces import Recording, talking_rank
 
+from stepdiff.analyze.case_results.sweeps import sweep_points
 from stepdiff.analyze.evidence import NotTested
 from stepdiff.analyze.interventions import call_change, confirmed_sites, effects
-from stepdiff.analyze.sweeps import sweep_points
 from stepdiff.analyze.time.ranks import rank_times, straggler
 from stepdiff.analyze.units import Scale, Share
 

@@ -1,7 +1,7 @@
 import pytest
 from logs import training_log, write
 
-from stepdiff.analyze.known_causes import suspects
+from stepdiff.analyze.settings.known_causes import suspects
 from stepdiff.records.launch import parse_flags
 from stepdiff.workflows.compare import compare
 

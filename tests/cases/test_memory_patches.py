@@ -7,7 +7,7 @@ import pytest
 from ranks import on_ranks
 from releases import patched
 
-from stepdiff.analyze.findings import Findings
+from stepdiff.analyze.case_results.findings import Findings
 from stepdiff.case import Project, parse_request, requested_cases
 from stepdiff.report.sections.explanation import written
 

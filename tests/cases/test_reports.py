@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from stepdiff.analyze.findings import Findings
+from stepdiff.analyze.case_results.findings import Findings
+from stepdiff.analyze.case_results.sweeps import sweep_points
 from stepdiff.analyze.interventions import confirmed_sites, fixes
-from stepdiff.analyze.sweeps import sweep_points
 from stepdiff.case import Project, parse_request, requested_cases
 from stepdiff.records.run import load_runs
 from stepdiff.report.sections.fix import effect_in_words

@@ -12,7 +12,7 @@ import pytest
 from processes import is_gone, wait_until
 from toy import make_project
 
-from stepdiff.analyze.findings import Findings
+from stepdiff.analyze.case_results.findings import Findings
 from stepdiff.analyze.time.ranks import rank_times, straggler
 from stepdiff.case import Request, requested_cases
 from stepdiff.cli import main

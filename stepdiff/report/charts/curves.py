@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from stepdiff.analyze.case_results.sweeps import SweepPoint
 from stepdiff.analyze.series import Series
-from stepdiff.analyze.sweeps import SweepPoint
 from stepdiff.report.charts.canvas import DASHES, canvas, chart, curves, key, percent, wrapped
 from stepdiff.report.labels import Label
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from itertools import chain
 
 from stepdiff.analyze.accuracy.question import AccuracyQuestion
+from stepdiff.analyze.case_results.findings import Findings
 from stepdiff.analyze.evidence import Evidence, attempt
-from stepdiff.analyze.findings import Findings
 from stepdiff.analyze.units import Deviation
 from stepdiff.report.blocks import Blocks, Bullets, Figure, Paragraph, Table
 from stepdiff.report.charts.curves import loss_chart

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import get_args
 
+from stepdiff.analyze.case_results.findings import Findings
 from stepdiff.analyze.evidence import Evidence, attempt
-from stepdiff.analyze.findings import Findings
 from stepdiff.case.load import CONTROL
 from stepdiff.records.world import Quantity
 from stepdiff.report.blocks import Blocks, Bullets, Paragraph

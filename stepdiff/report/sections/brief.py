@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from stepdiff.analyze.case_results.findings import Findings
 from stepdiff.analyze.comparison import Comparison
 from stepdiff.analyze.evidence import Evidence, attempt
-from stepdiff.analyze.findings import Findings
 from stepdiff.analyze.interventions import fixes
 from stepdiff.analyze.memory.question import MemoryQuestion
 from stepdiff.analyze.units import Share

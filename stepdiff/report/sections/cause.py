@@ -1,7 +1,7 @@
 """A case's two ledgers, from each set of runs that has something to add."""
 
+from stepdiff.analyze.case_results.findings import Findings
 from stepdiff.analyze.evidence import Evidence
-from stepdiff.analyze.findings import Findings
 from stepdiff.analyze.interventions import confirmed_sites
 from stepdiff.case.load import CONTROL
 from stepdiff.report.blocks import Blocks

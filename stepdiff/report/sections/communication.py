@@ -1,7 +1,7 @@
 """What the collectives carry, and how long they take."""
 
+from stepdiff.analyze.case_results.findings import Findings
 from stepdiff.analyze.collectives import BYTES, CollectiveRow, CollectivesQuestion
-from stepdiff.analyze.findings import Findings
 from stepdiff.analyze.time.lateness import LABELS
 from stepdiff.analyze.time.question import TimeQuestion
 from stepdiff.analyze.units import Share

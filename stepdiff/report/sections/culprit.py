@@ -1,7 +1,7 @@
 """What `stepdiff explain` found for a case: its headline, unless the case tells its own."""
 
+from stepdiff.analyze.case_results.findings import Findings
 from stepdiff.analyze.culprits import StoredCulprit
-from stepdiff.analyze.findings import Findings
 from stepdiff.records.culprit import patch_beside
 from stepdiff.report.blocks import Blocks, Code, Fold, Paragraph
 from stepdiff.report.commands import apply_command

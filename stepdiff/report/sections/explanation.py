@@ -12,9 +12,9 @@ from jinja2.meta import find_undeclared_variables
 from jinja2.sandbox import SandboxedEnvironment
 from markupsafe import Markup
 
+from stepdiff.analyze.case_results.claims import Claim, Passage
+from stepdiff.analyze.case_results.findings import Findings
 from stepdiff.analyze.evidence import Evidence, NotTested
-from stepdiff.analyze.explanation import Claim, Passage
-from stepdiff.analyze.findings import Findings
 from stepdiff.analyze.interventions import confirmed_sites
 from stepdiff.records.errors import InputError
 from stepdiff.report.blocks import Blocks, Fold, Markdown, Paragraph, Table, small

@@ -2,9 +2,9 @@
 
 from itertools import cycle, pairwise
 
+from stepdiff.analyze.case_results.findings import Findings
+from stepdiff.analyze.case_results.sweeps import SweepPoint, sweep_arms, sweep_points
 from stepdiff.analyze.evidence import Evidence
-from stepdiff.analyze.findings import Findings
-from stepdiff.analyze.sweeps import SweepPoint, sweep_arms, sweep_points
 from stepdiff.analyze.units import Share
 from stepdiff.report.bisection import bisection_blocks
 from stepdiff.report.blocks import Blocks, Fold, Table

@@ -1,7 +1,7 @@
 """What each intervention did, beside what the ledger predicted."""
 
+from stepdiff.analyze.case_results.findings import Findings
 from stepdiff.analyze.evidence import Evidence, attempt
-from stepdiff.analyze.findings import Findings
 from stepdiff.analyze.interventions import Effect, call_change, effects, interventions, shown_in
 from stepdiff.report.blocks import Blocks, Bullets, Paragraph, Table
 from stepdiff.report.labels import title, where

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from stepdiff.analyze.case_results.findings import Findings
 from stepdiff.analyze.evidence import Evidence, attempt
-from stepdiff.analyze.findings import Findings
 from stepdiff.analyze.units import Share
 from stepdiff.report.blocks import Blocks, Bullets, Figure, Fold, Paragraph, Table
 from stepdiff.report.charts.memory import peaks_chart

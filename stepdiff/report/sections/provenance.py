@@ -4,9 +4,9 @@ import shlex
 from collections import Counter
 from collections.abc import Iterator
 
-from stepdiff.analyze.config import imported_versions
-from stepdiff.analyze.findings import Findings
-from stepdiff.analyze.run_sets import RunSet
+from stepdiff.analyze.case_results.findings import Findings
+from stepdiff.analyze.case_results.run_sets import RunSet
+from stepdiff.analyze.settings.difference import imported_versions
 from stepdiff.case import Case
 from stepdiff.records.run import Run, Source
 from stepdiff.report.blocks import Blocks, Bullets, Code, Fold, Paragraph, Table

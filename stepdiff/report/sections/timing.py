@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
+from stepdiff.analyze.case_results.findings import Findings
 from stepdiff.analyze.evidence import Evidence, attempt
-from stepdiff.analyze.findings import Findings
 from stepdiff.analyze.time.difference import SAME_WITHIN, summarize, timed
 from stepdiff.analyze.time.question import TimeQuestion
 from stepdiff.analyze.time.ranks import rank_times, straggler

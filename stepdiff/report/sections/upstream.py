@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from stepdiff.analyze.case_results.findings import Findings
 from stepdiff.analyze.evidence import Evidence, NotTested
-from stepdiff.analyze.findings import Findings
 from stepdiff.analyze.time.difference import summarize
 from stepdiff.analyze.units import Deviation, Share
 from stepdiff.case.model import Quote, Upstream

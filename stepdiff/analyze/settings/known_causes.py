@@ -6,7 +6,7 @@ from functools import partial
 
 from msgspec import Struct
 
-from stepdiff.analyze.config import Settings, setting
+from stepdiff.analyze.settings.difference import Settings, setting
 from stepdiff.megatron_facts.known_causes import WORKED_OUT, Clue, KnownCause, known_causes
 
 

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import get_args
 
+from stepdiff.analyze.case_results.claims import Explanation, check_explanation
+from stepdiff.analyze.case_results.run_sets import sort_into_sets
 from stepdiff.analyze.comparison import Comparison
 from stepdiff.analyze.culprits import StoredCulprit, current_culprits
 from stepdiff.analyze.evidence import Evidence, attempt
-from stepdiff.analyze.explanation import Explanation, check_explanation
 from stepdiff.analyze.question import Question
-from stepdiff.analyze.run_sets import sort_into_sets
 from stepdiff.case import Arm, Case, Project, Request, Setting, current_runs
 from stepdiff.case.model import FULL
 from stepdiff.records.bisection import load_bisections

@@ -1,7 +1,7 @@
 """Which of many differing settings are shown."""
 
-from stepdiff.analyze.bearing import most_telling
-from stepdiff.analyze.config import ConfigRow
+from stepdiff.analyze.settings.difference import ConfigRow
+from stepdiff.analyze.settings.relevance import most_telling
 
 
 def test_a_class_that_one_version_lacks_does_not_bury_a_changed_default():

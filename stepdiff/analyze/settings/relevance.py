@@ -3,7 +3,7 @@
 import re
 from enum import IntEnum
 
-from stepdiff.analyze.config import WITH_DEFAULTS, ConfigRow
+from stepdiff.analyze.settings.difference import WITH_DEFAULTS, ConfigRow
 from stepdiff.megatron_facts.setting_names import is_known_to_matter, is_label, is_training_package
 
 _UNSET = (None, "", "None", "False", "null", "false", "[]", "{}")

@@ -1,0 +1,1 @@
+"""What all the stored runs of one case say: their sets, the claims and the sweeps."""
