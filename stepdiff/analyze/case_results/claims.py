@@ -71,6 +71,11 @@ class Explanation(Struct, frozen=True):
     claims: list[Claim]
     passages: list[Passage]  # the first is the answer, on which all the others depend
 
+    @property
+    def has_an_answer(self) -> bool:
+        """Whether every claim of the first passage holds."""
+        return bool(self.passages) and self.passages[0].supported
+
 
 def check_explanation(folder: Path, evidence: Sequence[Evidence]) -> Explanation:
     source = folder / CLAIMS_FILE
