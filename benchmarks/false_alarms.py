@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stepdiff.analyze.time.difference import FIRST_LOOK, RISK, paired_difference
+from stepdiff.analyze.sequential import FEWEST_ROUNDS, RISK
+from stepdiff.analyze.time.difference import paired_difference
 
 SERIES, MOST_ROUNDS, STEPS = 2000, 40, 19
 
@@ -37,7 +38,7 @@ def series(machine: Machine, luck: Luck, slower_by: float, open_ended: bool) -> 
     shape = (2, MOST_ROUNDS, STEPS)
     steps = 100 * np.exp(machine.offsets(luck, shape[:2])[..., None] + luck.normal(0, 0.02, shape))
     a, b = steps * np.where(luck.random(shape) < machine.stalls, 3, 1)
-    for rounds in range(FIRST_LOOK, MOST_ROUNDS + 1):
+    for rounds in range(FEWEST_ROUNDS, MOST_ROUNDS + 1):
         found = paired_difference(list(a[:rounds]), list(b[:rounds] * (1 + slower_by)), open_ended)
         if found.verdict != "unsure":
             break

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from stepdiff.analyze.caveats import nan_steps, unlike_work
 from stepdiff.analyze.comparison import Comparison
+from stepdiff.analyze.question import Question
 from stepdiff.analyze.series import may_show
 from stepdiff.analyze.side import Side
 
@@ -23,7 +24,9 @@ def gate(comparison: Comparison, limit: float | None, same_numbers: bool) -> Gat
     costs = [] if limit is None else [comparison.time, comparison.memory]
     asked = [comparison.status, *costs, *[comparison.accuracy] * same_numbers]
     most = math.inf if limit is None else limit
-    by_question = {question.name: list(question.gate_failures(most)) for question in asked}
+    # A step that includes start-up is shown for want of a better one, but fails no build.
+    judged = [q for q in asked if not (q is comparison.time and comparison.time.is_of_start_up)]
+    by_question = {question.name: _failures(question, most) for question in judged}
     # The numbers may come from other runs than the rest, such as those with real ranks.
     accuracy = comparison.accuracy
     nans_in_a = _has_nans(comparison.a) or _has_nans(accuracy.a)
@@ -34,11 +37,14 @@ def gate(comparison: Comparison, limit: float | None, same_numbers: bool) -> Gat
 
     def doubts() -> Iterator[str]:
         for question in asked:
-            yield from question.gate_doubts(most)
+            yield from question.covered.gaps
+        for question in judged:
+            yield from (one.if_unsure for one in question.metrics if one.may_exceed(most))
+        time = comparison.time.difference if comparison.time in judged else None
+        if time and time.mean_change > most and not comparison.time.metrics[0].may_exceed(most):
+            yield f"the mean step is {time.mean_change:.1%} higher, through a few slow steps"
         if same_numbers and not comparison.accuracy.difference:
             yield "the sides have no numbers to compare"
-        elif same_numbers and comparison.accuracy.direction == "unsure":
-            yield "the numbers differ, and may or may not be within rounding"
         if nans_in_b:
             yield "both sides have NaN losses"
         if not comparison.a.is_arm:  # a case's arms differ as its author meant them to
@@ -46,9 +52,18 @@ def gate(comparison: Comparison, limit: float | None, same_numbers: bool) -> Gat
                 f"the {words} differs" for words, _, _ in unlike_work(comparison.a, comparison.b)
             )
 
-    judged = [question.name for question in asked if question.can_be_judged]
     failed = [name for name, some in by_question.items() if some]
-    return Gate(limit, failures, failed, [] if failures else list(dict.fromkeys(doubts())), judged)
+    undecided = [] if failures else list(dict.fromkeys(doubts()))
+    return Gate(limit, failures, failed, undecided, [q.name for q in judged if q.difference])
+
+
+def _failures(question: Question, limit: float) -> list[str]:
+    """Return why B is over the limit. Of the peaks of many ranks, only the first is named."""
+    reasons: dict[str, str] = {}
+    for metric in question.metrics:
+        if metric.exceeds(limit):
+            reasons.setdefault(metric.key.partition(" on ")[0], metric.if_worse)
+    return list(reasons.values())
 
 
 def _has_nans(side: Side) -> bool:

@@ -5,7 +5,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from stepdiff.analyze.evidence import Evidence, attempt
-from stepdiff.analyze.question import MOSTLY, Direction
+from stepdiff.analyze.metric import Direction
+from stepdiff.analyze.question import MOSTLY
 from stepdiff.analyze.units import Amount, Scale, Share
 from stepdiff.case import Arm
 from stepdiff.records.launch import parse_flags

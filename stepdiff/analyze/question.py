@@ -1,14 +1,14 @@
 """What every question can tell of two sides. Each lives in a folder of its own."""
 
 from collections.abc import Collection, Iterator
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from stepdiff.analyze.ledger import Ledger
+from stepdiff.analyze.metric import Coverage, Direction, Metric
 from stepdiff.analyze.side import Side
 from stepdiff.analyze.units import Scale, Share
 from stepdiff.records.site import Site
 
-Direction = Literal["up", "down", "none", "unsure"]
 TELLING_ROWS = 3  # of a ledger, for matching known causes
 MOSTLY = 0.5  # of a row must go, for an intervention to have undone it
 
@@ -53,13 +53,32 @@ class Question:
         return None
 
     @property
-    def direction(self) -> Direction | None:
-        """Of B's cost."""
-        return None
+    def metrics(self) -> list[Metric]:
+        """Return every number by which B can be worse, the main one first."""
+        return []
+
+    def metric(self, key: str) -> Metric | None:
+        """Return the metric with this key, whether or not B is worse by it."""
+        return next((metric for metric in self.metrics if metric.key == key), None)
+
+    @property
+    def worst(self) -> Metric | None:
+        """Return the first metric by which B is worse, if there is one."""
+        return next((metric for metric in self.metrics if metric.is_worse), None)
 
     @property
     def is_worse(self) -> bool:
-        return self.direction == "up"
+        return self.worst is not None
+
+    @property
+    def direction(self) -> Direction | None:
+        """Return the direction of the main metric, which `change` and the ledger are of."""
+        return self.metrics[0].direction if self.difference and self.metrics else None
+
+    @property
+    def covered(self) -> Coverage:
+        """Return what was compared to answer this question, and what was not."""
+        return Coverage()
 
     @property
     def change(self) -> Share:
@@ -111,19 +130,6 @@ class Question:
 
     def to_explain(self) -> Iterator[str]:
         """What to collect for a ledger."""
-        yield from ()
-
-    @property
-    def can_be_judged(self) -> bool:
-        """Whether the sides have figures that the gate can rest on."""
-        return bool(self.difference)
-
-    def gate_failures(self, limit: float) -> Iterator[str]:
-        """Why B does not pass, where 0.05 allows it 5% more than A."""
-        yield from ()
-
-    def gate_doubts(self, limit: float) -> Iterator[str]:
-        """Why B, if it does not fail, is not shown to pass."""
         yield from ()
 
     def symptom(self, sign: int) -> Collection[str] | None:

@@ -11,7 +11,8 @@ from typing import Any
 from msgspec.structs import asdict
 
 from stepdiff.analyze.ledger import Column, Ledger, Row, Stacks, remainder
-from stepdiff.analyze.question import Direction, Question
+from stepdiff.analyze.metric import Direction
+from stepdiff.analyze.question import Question
 from stepdiff.analyze.series import Series
 from stepdiff.analyze.time.question import TimeQuestion
 from stepdiff.analyze.units import Scale

@@ -51,7 +51,7 @@ def run(arguments: Namespace) -> int:
     comparison = findings.comparison_of()
     # B may fail in one world alone, as with real ranks, and that need not be the one that leads.
     statuses = [comparison.status, *(one.compare().status for one in findings.evidence)]
-    worst = next((one for one in statuses if one.b_fails_more), comparison.status)
+    worst = next((one for one in statuses if one.is_worse), comparison.status)
     answered = [*comparison.questions, worst]
     comparison = Comparison(comparison.a, comparison.b, answered, case.question)
 

@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 
 from stepdiff.analyze.comparison import Comparison
+from stepdiff.analyze.sequential import USUAL_ROUNDS
 from stepdiff.analyze.side import side_of_runs
 from stepdiff.analyze.time.blame import named_despite_the_clock
-from stepdiff.analyze.time.difference import FIRST_LOOK, TimeDifference
+from stepdiff.analyze.time.difference import TimeDifference
 from stepdiff.analyze.time.ledger import TimeLedger, time_ledger
 from stepdiff.analyze.time.question import TimeQuestion
 from stepdiff.case import Arm
@@ -24,8 +25,8 @@ Timings = Callable[[bool], Timed]  # the case's own; if asked, with the further 
 Enough = Callable[[TimeDifference], bool]
 
 _ROUNDS_OF_A_TRIAL = range(3, 7)
-_ROUNDS_OF_A_VERDICT = range(FIRST_LOOK, 31)
-_ROUNDS_OF_A_SECOND_OPINION = range(FIRST_LOOK, 13)
+_ROUNDS_OF_A_VERDICT = range(USUAL_ROUNDS, 31)
+_ROUNDS_OF_A_SECOND_OPINION = range(USUAL_ROUNDS, 13)
 _MORE_CALLS = 1.5  # times as many, for a site to be judged by its calls alone
 _SEEN_IN_PROFILES = 0.3  # of the gap, for the search to go by them
 

@@ -65,13 +65,13 @@ def test_a_fault_is_found_where_it_was_planted(runs, both, fault, place, relativ
     assert (found["verdict"], asked.direction) == ("differs", "up")
     assert tuple(found["first_difference"][key] for key in PLACE) == place
     assert relative in (None, pytest.approx(found["first_difference"]["relative"], rel=0.1))
-    assert len(list(asked.gate_failures(0.05))) == 1
+    assert asked.is_worse
 
 
 def test_a_set_up_call_of_the_optimizer_on_one_side_shifts_no_step(runs):
     asked = runs.ask("", "set-up")
     assert asked.as_json()["first_difference"] is None
-    assert not list(asked.gate_failures(0.05))
+    assert not asked.is_worse
 
 
 def test_the_experts_of_a_grouped_module_share_a_floor():
@@ -102,7 +102,7 @@ def test_rounding_is_located_and_not_blamed(runs, both):
     found = asked.as_json()
     assert (found["verdict"], found["first_difference"]) == ("rounding", None)
     assert found["bits_first_differ"]["module"] == "blocks.0.norm"
-    assert not list(asked.gate_failures(0)) and not asked.blamed()
+    assert not asked.is_worse and not asked.blamed()
 
 
 def test_a_token_that_rounding_sends_elsewhere_is_no_fault(runs):

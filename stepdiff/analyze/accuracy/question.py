@@ -11,7 +11,8 @@ from stepdiff.analyze.accuracy.difference import Deviation, deviation
 from stepdiff.analyze.accuracy.gaps import Gap
 from stepdiff.analyze.accuracy.numbers import Numbers, Verdict, tensor_name
 from stepdiff.analyze.accuracy.runs import fingerprinted
-from stepdiff.analyze.question import Caveat, Direction, Question, Reading
+from stepdiff.analyze.metric import Direction, Metric
+from stepdiff.analyze.question import Caveat, Question, Reading
 from stepdiff.records.fingerprints import Role
 
 _DIRECTIONS: dict[Verdict, Direction] = {"differs": "up", "unsure": "unsure"}
@@ -117,9 +118,27 @@ class AccuracyQuestion(Question):
                 " needs ranks with different data takes real ranks."
             )
 
-    def gate_failures(self, limit: float) -> Iterator[str]:
-        if self.answer == "differs":
-            yield next(self.verdict()).rstrip(".").replace("The ", "the ", 1)
+    @cached_property
+    def metrics(self) -> list[Metric]:
+        """Return the numbers' difference. Its change is 0 if rounding explains it."""
+        if not self.direction:
+            return []
+        differs = self.direction == "up"
+        size = float(self.change) if differs else 0
+        told = next(self.verdict()) if differs else ""
+        numbers = Metric(
+            key="numbers",
+            a=0,
+            b=size,
+            change=size,
+            least_effect=0,
+            interval={"up": (math.ulp(0), math.inf), "unsure": (0, math.inf)}.get(self.direction),
+            covered=self.covered,
+            if_worse=told.rstrip(".").replace("The ", "the ", 1),
+            if_unsure="the numbers differ, and may or may not be within rounding",
+            takes_limit=False,
+        )
+        return [numbers]
 
     def symptom(self, sign: int) -> Collection[str] | None:
         side = self.b if sign > 0 else self.a

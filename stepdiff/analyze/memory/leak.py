@@ -23,6 +23,7 @@ class Growth(NamedTuple):
     bytes_a_step: float  # 0 unless it leaks
     first: tuple[int, int]
     last: tuple[int, int]
+    steady_rate: float  # in bytes a step, even if that is too little to be called a leak
     holder: str = ""  # the path that gains most of it
 
     @property
@@ -38,7 +39,11 @@ class Growth(NamedTuple):
 
 def growth(curves: Iterable[Curve]) -> Growth | None:
     """That of the rank that leaks most. None if no rank has readings enough to tell."""
-    return max(map(_growth, curves), key=lambda one: (one.bytes_a_step, one.last[0]), default=None)
+    return max(
+        map(_growth, curves),
+        key=lambda one: (one.bytes_a_step, one.last[0], one.steady_rate),
+        default=None,
+    )
 
 
 def curves_in_log(readings: Iterable[MemoryReading]) -> Iterator[Curve]:
@@ -90,4 +95,6 @@ def _growth(curve: Curve) -> Growth:
     falls = sum(y < x for (_, x), (_, y) in pairwise(curve))
     first, last = curve[0], curve[-1]
     leaks = rate * (last[0] - first[0]) > LEAKS_BEYOND * first[1]
-    return Growth(rate if leaks and falls <= MOST_FALLS * len(curve) else 0, first, last)
+    return Growth(
+        rate if leaks and falls <= MOST_FALLS * len(curve) else 0, first, last, max(rate, 0)
+    )

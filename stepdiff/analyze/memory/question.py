@@ -1,24 +1,21 @@
 """Is B bigger?"""
 
+import math
 from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import Any, Self
+
+from msgspec.structs import replace
 
 from stepdiff.analyze.memory.difference import (
     SAME_PEAK_WITHIN,
     MemoryDifference,
 )
+from stepdiff.analyze.memory.leak import LEAKS_BEYOND
 from stepdiff.analyze.memory.ledger import MemoryLedger
-from stepdiff.analyze.memory.peaks import Peaks
-from stepdiff.analyze.question import (
-    MOSTLY,
-    TELLING_ROWS,
-    Caveat,
-    Direction,
-    Prediction,
-    Question,
-    Reading,
-)
+from stepdiff.analyze.memory.peaks import RESERVED_JUMP, Peaks
+from stepdiff.analyze.metric import Coverage, Metric
+from stepdiff.analyze.question import MOSTLY, TELLING_ROWS, Caveat, Prediction, Question, Reading
 from stepdiff.analyze.side import UNKNOWN_RANK
 from stepdiff.analyze.status.question import status_of
 from stepdiff.analyze.units import Scale, Share
@@ -26,6 +23,7 @@ from stepdiff.megatron_facts.flags import TO_GET_A_SNAPSHOT, TO_GET_MEMORY
 from stepdiff.records.run import Status
 
 LEAKS_FASTER = 2  # times A's leak, if it has one too, is worse
+PEAK, RESERVED, LEAK = "peak", "reserved", "leak"  # keys of its metrics, beside "peak on rank N"
 
 
 class MemoryQuestion(Question):
@@ -52,20 +50,63 @@ class MemoryQuestion(Question):
         assert self.difference
         return self.difference
 
-    @property
-    def direction(self) -> Direction | None:
-        if not self.difference:
-            return None
-        return "none" if abs(self.change) <= SAME_PEAK_WITHIN else "up" if self.gap > 0 else "down"
+    @cached_property
+    def metrics(self) -> list[Metric]:
+        """Return the fullest rank's peak, each rank's peak, reserved memory and the leak rate."""
+        return [*self._peak_metrics(), *self._leak_metrics()]
 
-    @property
-    def is_worse(self) -> bool:
-        return super().is_worse or self.leaks_more
+    def _peak_metrics(self) -> Iterator[Metric]:
+        def peak(key: str, name: str, pair: MemoryDifference) -> Metric:
+            return Metric(
+                key=key,
+                a=pair.a_bytes,
+                b=pair.b_bytes,
+                change=pair.change,
+                least_effect=SAME_PEAK_WITHIN,
+                covered=self.covered,
+                if_worse=f"{name} is {pair.change:.1%} higher",
+            )
+
+        if not self.difference:
+            return
+        yield peak(PEAK, self._peak, self.difference)
+        for rank, pair in sorted(self.peaks.ranks.items(), key=lambda one: -one[1].change):
+            whose = "a rank" if rank == UNKNOWN_RANK else f"rank {rank}"
+            yield peak(f"{PEAK} on {whose}", f"peak memory on {whose}", pair)
+        if self.peaks.reserved and not self.ratios_only:
+            reserved = peak(RESERVED, "reserved memory", self.peaks.reserved)
+            yield replace(reserved, change=self.peaks.reserved_jump, least_effect=RESERVED_JUMP)
+
+    def _leak_metrics(self) -> Iterator[Metric]:
+        """Yield the leak rate. Its change is B's growth over the steps that were seen."""
+        a, b = self.peaks.growth
+        if not b:
+            return
+        change, interval = 0.0, None
+        why = f"{self.b.name} leaks memory, so a longer run would pass the limit"
+        if b.bytes_a_step > LEAKS_FASTER * (a.bytes_a_step if a else 0):
+            change = b.share
+            interval = (change if a else 0, math.inf)
+        elif a and a.bytes_a_step > LEAKS_FASTER * b.bytes_a_step:
+            change = -a.share
+        if not a:
+            why = f"{self.b.name} may leak memory, and {self.a.name} has too few readings to tell"
+        yield Metric(
+            key=LEAK,
+            a=a.steady_rate if a else 0,
+            b=b.steady_rate,
+            change=change,
+            least_effect=LEAKS_BEYOND,
+            interval=interval,
+            covered=self.covered,
+            if_worse=f"memory leaks: {b}",
+            if_unsure=why,
+            smallest_change=change,
+        )
 
     @property
     def leaks_more(self) -> bool:
-        a, b = self.peaks.growth
-        return bool(a and b and b.bytes_a_step > LEAKS_FASTER * a.bytes_a_step)
+        return bool((leak := self.metric(LEAK)) and leak.is_worse)
 
     @property
     def change(self) -> Share:
@@ -193,23 +234,12 @@ class MemoryQuestion(Question):
         if (self.direction in ("up", "down") or ran_out) and not self.peaks.snapshot_ranks:
             yield TO_GET_A_SNAPSHOT
 
-    def gate_failures(self, limit: float) -> Iterator[str]:
-        if self.difference and self.change > limit:
-            yield f"{self._peak} is {self.change:.1%} higher"
-        elif grown := [rank for rank, pair in self.peaks.ranks.items() if pair.change > limit]:
-            rank = max(grown, key=lambda rank: self.peaks.ranks[rank].change)
-            whose = "a rank" if rank == UNKNOWN_RANK else f"rank {rank}"
-            yield f"peak memory on {whose} is {self.peaks.ranks[rank].change:.1%} higher"
-        if self.peaks.reserved_jump > limit:
-            yield f"reserved memory is {self.peaks.reserved_jump:.1%} higher"
-        a, b = self.peaks.growth
-        if self.leaks_more or (not a and b and b.bytes_a_step and b.share > limit):
-            yield f"memory leaks: {b}"
+    @cached_property
+    def covered(self) -> Coverage:
+        return Coverage(gaps=tuple(self._gaps()))
 
-    def gate_doubts(self, limit: float) -> Iterator[str]:
-        memory, (a, b) = self.difference, self.peaks.growth
-        if b and b.bytes_a_step and not a:
-            yield f"{self.b.name} may leak memory, and {self.a.name} has too few readings to tell"
+    def _gaps(self) -> Iterator[str]:
+        memory = self.difference
         if unmatched := self.peaks.unmatched(self.b):
             yield unmatched
         if (

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from stepdiff.analyze.metric import Coverage, Metric
 from stepdiff.analyze.question import Caveat, Question
 from stepdiff.analyze.series import Series, log_paths
 from stepdiff.analyze.side import Side
@@ -41,15 +42,27 @@ class StatusQuestion(Question):
             other = " other" * bool(_failed(self.a) or _failed(self.b))
             yield f"Every{other} log stops{how_far(cut)}."
 
-    @property
-    def b_fails_more(self) -> bool:
-        return _failure_rate(self.b) > _failure_rate(self.a)
+    @cached_property
+    def metrics(self) -> list[Metric]:
+        """Return the share of the runs that failed."""
+        a, b = _failure_rate(self.a), _failure_rate(self.b)
+        failures = Metric(
+            key="failure rate",
+            a=a,
+            b=b,
+            change=b - a,
+            least_effect=0,
+            covered=self.covered,
+            if_worse=f"{_some(_failed(self.b), self.b)} of {self.b.name} {_how(self.b)}",
+            takes_limit=False,
+        )
+        return [failures]
 
-    def gate_failures(self, limit: float) -> Iterator[str]:
-        if self.b_fails_more:
-            yield f"{_some(_failed(self.b), self.b)} of {self.b.name} {_how(self.b)}"
+    @cached_property
+    def covered(self) -> Coverage:
+        return Coverage(gaps=tuple(self._gaps()))
 
-    def gate_doubts(self, limit: float) -> Iterator[str]:
+    def _gaps(self) -> Iterator[str]:
         if 0 < _failure_rate(self.b) <= _failure_rate(self.a):
             yield "runs of both sides failed"
         for one in self._stopped_short(self.b)[:1]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from stepdiff.analyze.question import Direction
+from stepdiff.analyze.metric import Direction
 from stepdiff.analyze.time.difference import SAME_WITHIN
 from stepdiff.analyze.time.ledger import TimeLedger, TimeRow
 from stepdiff.analyze.units import Scale

@@ -9,6 +9,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from msgspec import Struct
 
+from stepdiff.analyze.metric import Direction, Interval, direction_of
+from stepdiff.analyze.sequential import RISK, risk_of_look
 from stepdiff.analyze.series import Series
 from stepdiff.records.log import Floats
 from stepdiff.records.run import Run
@@ -17,16 +19,18 @@ SAME_WITHIN = 0.02
 SINGLE_RUN_BEYOND = 0.10
 MOST_WARM_UP_STEPS = 3  # after the first, which is never timed
 LONGEST_ROUND = timedelta(hours=12)
-RISK = 0.05  # that an interval misses the truth
-# Where rounds are added until there is a verdict, every look at them is a chance of a false alarm.
-# These keep all the looks together within RISK: see benchmarks/false_alarms.py.
-FIRST_LOOK, RISK_AT_FIRST_LOOK, RISK_FALLS_AS = 5, 0.015, 1.5
 RISK_FOR_SLOW_STEPS = 0.2  # of the risk: they are a second chance of a false alarm
 
 Steps = Sequence[float] | Floats  # one process's step times in ms
 Verdict = Literal["slower", "faster", "same", "unsure"]
 Method = Literal["paired", "welch", "single"]
-Interval = tuple[float, float]
+
+VERDICTS: dict[Direction, Verdict] = {
+    "up": "slower",
+    "down": "faster",
+    "none": "same",
+    "unsure": "unsure",
+}
 
 
 class StepSummary(Struct, frozen=True):
@@ -55,14 +59,14 @@ class Gap(NamedTuple):
         return self.interval_ms[0] / self.a_ms, self.interval_ms[1] / self.a_ms
 
     @property
+    def bounds(self) -> Interval:
+        """Return the change's interval, or for a single run a margin that stands in for it."""
+        single = self.change - SINGLE_RUN_BEYOND, self.change + SINGLE_RUN_BEYOND
+        return self.change_interval or single
+
+    @property
     def verdict(self) -> Verdict:
-        if self.change_interval is None:
-            is_clear = abs(self.change) > SINGLE_RUN_BEYOND
-        elif max(map(abs, self.change_interval)) <= SAME_WITHIN:
-            return "same"
-        else:
-            is_clear = math.prod(self.change_interval) > 0
-        return "unsure" if not is_clear else "slower" if self.change > 0 else "faster"
+        return VERDICTS[direction_of(self.bounds, SAME_WITHIN)]
 
 
 class TimeDifference(Struct, frozen=True):
@@ -79,6 +83,7 @@ class TimeDifference(Struct, frozen=True):
     mean_interval_ms: Interval | None
     mean_change: float
     decided_by: Literal["median", "mean"]
+    settled_means: Gap  # without the slow steps that open a run
 
     @property
     def medians(self) -> Gap:
@@ -114,8 +119,7 @@ def paired_difference(
 ) -> TimeDifference:
     """Student's t on the log of each round's ratio. a[i] and b[i] ran in round i.
     `open_ended` rounds were to go on until there was a verdict."""
-    looks = max(len(a) / FIRST_LOOK, 1)
-    risk = RISK_AT_FIRST_LOOK / looks**RISK_FALLS_AS if open_ended else RISK
+    risk = risk_of_look(len(a)) if open_ended else RISK
 
     def gap(a_ms: list[float], b_ms: list[float], share: float) -> Gap:
         ratios = [math.log(y / x) for x, y in zip(a_ms, b_ms, strict=True)]
@@ -196,7 +200,8 @@ def _difference(
 
     medians, means = gap(*of_runs("median"), 1), gap(*of_runs("mean"), 1)
     drags = of_runs("drag")
-    drag, by_mean = gap(*drags, RISK_FOR_SLOW_STEPS), gap(*of_runs("settled_mean"), 1).verdict
+    drag, settled = gap(*drags, RISK_FOR_SLOW_STEPS), gap(*of_runs("settled_mean"), 1)
+    by_mean = settled.verdict
     usual_drag = median(drags[1]) / median(drags[0]) - 1  # one stalled run does not move it
     verdict, is_by_mean = medians.verdict, False
     if abs(usual_drag) > max(SAME_WITHIN, abs(medians.change) if by_mean == verdict else 0):
@@ -218,6 +223,7 @@ def _difference(
         mean_interval_ms=means.interval_ms,
         mean_change=means.change,
         decided_by="mean" if is_by_mean else "median",
+        settled_means=settled,
     )
 
 

@@ -1,29 +1,24 @@
 """Is B slower?"""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Iterator
 from functools import cached_property
 from statistics import geometric_mean
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
-from stepdiff.analyze.question import (
-    MOSTLY,
-    TELLING_ROWS,
-    Caveat,
-    Direction,
-    Prediction,
-    Question,
-    Reading,
-)
+from stepdiff.analyze.metric import UNBOUNDED, Coverage, Metric
+from stepdiff.analyze.question import MOSTLY, TELLING_ROWS, Caveat, Prediction, Question, Reading
 from stepdiff.analyze.shared_steps import SharedSteps, shared_steps
 from stepdiff.analyze.time.alignment import profiles
 from stepdiff.analyze.time.blame import blame
 from stepdiff.analyze.time.difference import (
     SAME_WITHIN,
     SINGLE_RUN_BEYOND,
+    VERDICTS,
     TimeDifference,
     shared_rounds,
     time_difference,
@@ -35,7 +30,7 @@ from stepdiff.analyze.unusual_steps import has_unusual_steps
 from stepdiff.megatron_facts.flags import TO_GET_A_TRACE, TO_GET_A_VERDICT, TO_GET_STEP_TIMES
 
 COLUMNS_AGREE_WITHIN = 0.002
-_DIRECTIONS: dict[str, Direction] = {"slower": "up", "faster": "down", "same": "none"}
+MEDIAN_STEP, MEAN_STEP = "median step", "mean step"  # the keys of its metrics
 
 
 class TimeQuestion(Question):
@@ -51,11 +46,78 @@ class TimeQuestion(Question):
         return steps._replace(batches=None) if self.a.is_arm else steps  # as its author meant
 
     @cached_property
-    def difference(self) -> TimeDifference | None:
+    def _measured(self) -> TimeDifference | None:
         a, b = self.steps[:2]
         # We run arms in rounds, so two that share none were never meant to be compared.
-        time = None if self.a.is_arm and not shared_rounds(a, b) else time_difference(a, b)
-        return replace(time, verdict="unsure") if time and self.steps.batches else time
+        return None if self.a.is_arm and not shared_rounds(a, b) else time_difference(a, b)
+
+    @cached_property
+    def difference(self) -> TimeDifference | None:
+        time = self._measured
+        return time and replace(time, verdict=VERDICTS[self.metrics[0].direction])
+
+    @cached_property
+    def metrics(self) -> list[Metric]:
+        """Return the median step, or the mean step where the slow steps decide."""
+        time = self._measured
+        deciding = time and self.metric(MEAN_STEP if time.decided_by == "mean" else MEDIAN_STEP)
+        return [deciding] if deciding else []
+
+    def metric(self, key: str) -> Metric | None:
+        """Return the median or the mean step, whichever of them decides here."""
+        if not (time := self._measured) or key not in (MEDIAN_STEP, MEAN_STEP):
+            return None
+        by_mean = key == MEAN_STEP
+        gap = time.settled_means if by_mean else time.medians
+        a, b = self._by_run(by_mean)
+        against = a if time.method == "paired" else [gap.a_ms] * len(b)
+        least_ratio = min(y / x for x, y in zip(against, b, strict=True))
+        batch_a, batch_b = self.steps.batches or (1, 1)
+        metric = Metric(
+            key=key,
+            a=gap.a_ms,
+            b=gap.b_ms,
+            change=gap.change,
+            least_effect=SAME_WITHIN,
+            interval=gap.bounds,
+            covered=self.covered,
+            if_worse=f"step time is {gap.change:.1%} higher",
+            if_unsure=f"step time may be up to {gap.bounds[1]:.1%} higher"
+            if gap.interval_ms
+            else f"step time changes by {Share(gap.change).signed}, and one run cannot bound that",
+            smallest_change=min(least_ratio / max(batch_b / batch_a, 1) - 1, gap.change),
+        )
+        return self._with_doubts(metric, time)
+
+    def _with_doubts(self, metric: Metric, time: TimeDifference) -> Metric:
+        """Widen the metric's interval by whatever its own runs' scatter does not show."""
+        low, high = metric.bounds
+        if self.steps.batches:
+            return replace(metric, interval=UNBOUNDED, if_unsure="the global batch size differs")
+        if self.a.is_arm and time.method == "single":
+            interval, why = UNBOUNDED, "one round of timings decides nothing"
+        elif (noise := self._control_noise(metric.key, time)) > max(
+            SAME_WITHIN, abs(metric.change) / 2
+        ):
+            interval = min(low, -noise), max(high, noise)
+            why = f"the control, which is {self.a.name} run again, differs about as much"
+        elif metric.key == MEAN_STEP and time.decided_by == "mean" and time.verdict == "unsure":
+            return replace(metric, interval=(min(low, 0), max(high, 0)))
+        else:
+            return metric
+        return replace(metric, interval=interval, if_unsure=why, smallest_change=-math.inf)
+
+    def _control_noise(self, key: str, time: TimeDifference) -> float:
+        """Return how far the control's step is from A's, though their code is the same."""
+        control = self.a.control
+        found = control and control is not self.b and TimeQuestion(self.a, control)._measured
+        if not found:
+            return 0
+        gap = found.settled_means if key == MEAN_STEP else found.medians
+        if gap.interval_ms and gap.verdict in ("slower", "faster"):
+            return abs(gap.change)
+        # The sides may have had more rounds than the control, and chance shrinks with those.
+        return abs(gap.change) * math.sqrt(min(found.runs_a / time.runs_a, 1))
 
     def _by_run(self, by_mean: bool) -> tuple[list[float], list[float]]:
         """Each run's step, or each shared round's."""
@@ -88,10 +150,6 @@ class TimeQuestion(Question):
     def _time(self) -> TimeDifference:
         assert self.difference
         return self.difference
-
-    @property
-    def direction(self) -> Direction | None:
-        return _DIRECTIONS.get(self._time.verdict, "unsure") if self.difference else None
 
     @property
     def change(self) -> Share:
@@ -215,46 +273,29 @@ class TimeQuestion(Question):
             yield TO_GET_A_TRACE
 
     @property
-    def can_be_judged(self) -> bool:
-        is_start_up = any(series.start_up_only for series in self.steps.a + self.steps.b)
-        return bool(self.difference) and not is_start_up
+    def is_of_start_up(self) -> bool:
+        return any(series.start_up_only for series in self.steps.a + self.steps.b)
 
-    def gate_failures(self, limit: float) -> Iterator[str]:
-        """A rise that noise could explain does not fail a build, unless every run shows it."""
-        if not self.can_be_judged:
-            return
-        time = self._time
-        batch_a, batch_b = self.steps.batches or (1, 1)
-        most = (1 + limit) * max(batch_b / batch_a, 1)
-        a, b = self._by_run(self.is_by_mean)
-        against = a if time.method == "paired" else [time.deciding.a_ms] * len(b)
-        every_run = all(y > most * x for x, y in zip(against, b, strict=True))
-        if every_run or (1 + self.change > most and (not self.interval or self.interval[0] > 0)):
-            yield f"step time is {self.change:.1%} higher"
+    @cached_property
+    def covered(self) -> Coverage:
+        return Coverage(gaps=tuple(self._gaps()))
 
-    def gate_doubts(self, limit: float) -> Iterator[str]:
-        if not (time := self.difference):
+    def _gaps(self) -> Iterator[str]:
+        if not self._measured:
             if self._disturbance:
                 yield f"step time was not judged, as {self._disturbance}"
             elif timed(self.a.series) or timed(self.b.series):
                 yield "the sides have no like step times"
             elif any(has_unusual_steps(one.log) for one in self.a.series + self.b.series):
                 yield "every step was skipped or profiled"
-            return
-        if not self.can_be_judged:
+        elif self.is_of_start_up:
             yield "a side's only step time includes start-up"
-            return
-        if self.steps.batches:
-            yield "the global batch size differs"
-            return
-        if self.steps.apart:
+        elif self.steps.apart and not self.steps.batches:
             yield "the sides were timed at different iterations"
-        if not self.interval and self.change + SINGLE_RUN_BEYOND > limit:
-            yield f"step time changes by {self.change.signed}, and one run cannot bound that"
-        elif self.interval and self.interval[1] > limit:
-            yield f"step time may be up to {self.interval[1]:.1%} higher"
-        elif time.mean_change > limit and not self.is_by_mean:
-            yield f"the mean step is {time.mean_change:.1%} higher, through a few slow steps"
+
+    def as_json(self) -> Any:
+        time = self.difference
+        return time and {key: one for key, one in asdict(time).items() if key != "settled_means"}
 
     def symptom(self, sign: int) -> Collection[str] | None:
         if self.direction == "none" or (self.change if self.difference else 1) * sign <= 0:
