@@ -10,9 +10,9 @@ import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 from torch.distributed import all_gather_into_tensor, reduce_scatter_tensor
 
-from stepdiff.probe.collectives import CollectiveCounter
+from stepdiff.probe.facts.collectives import CollectiveCounter
 from stepdiff.probe.fake_peers import check, filling
-from stepdiff.probe.operators import operators
+from stepdiff.probe.hooks.operators import operators
 from stepdiff.probe.plan import Plan
 
 

@@ -9,8 +9,8 @@ from torch.distributed import all_gather_into_tensor, all_reduce, reduce_scatter
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
-from stepdiff.probe.collectives import CollectiveCounter
-from stepdiff.probe.operators import operators
+from stepdiff.probe.facts.collectives import CollectiveCounter
+from stepdiff.probe.hooks.operators import operators
 from stepdiff.probe.plan import Plan
 
 

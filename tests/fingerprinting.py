@@ -74,7 +74,8 @@ if __name__ == "__main__":
     import faulty
     import torch._dynamo  # an optimizer's first step would import it in every run
 
-    from stepdiff.probe import fake_peers, fingerprints, no_gpu
+    from stepdiff.probe import fake_peers, fingerprints
+    from stepdiff.probe.devices import no_gpu
     from stepdiff.probe.plan import Plan
 
     for line in sys.stdin:

@@ -7,8 +7,8 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from stepdiff.probe import profile
 from stepdiff.probe.plan import Plan
+from stepdiff.probe.timing import profile
 
 LATE_S = 1
 

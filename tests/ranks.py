@@ -50,7 +50,8 @@ def _rank(function, rank, count, folder):
 
 
 def without_a_gpu(count, peers, folder):
-    from stepdiff.probe import fake_peers, no_gpu, workarounds
+    from stepdiff.probe import fake_peers, workarounds
+    from stepdiff.probe.devices import no_gpu
     from stepdiff.probe.plan import Plan
 
     plan = Plan(folder=folder, devices="none", peers=peers, ranks=count, steps=0)

@@ -7,20 +7,21 @@ import sys
 import traceback
 from pathlib import Path
 
-from stepdiff.probe import lines, outputs, usage, workarounds
-from stepdiff.probe.megatron_parts import hide_foreign_options
+from stepdiff.probe import outputs, usage, workarounds
+from stepdiff.probe.facts import lines
+from stepdiff.probe.facts.step_observer import StepObserver
 from stepdiff.probe.plan import Plan, plan_from_environment
-from stepdiff.probe.step_observer import StepObserver
+from stepdiff.probe.workarounds.megatron_parts import hide_foreign_options
 
 
 def set_up_world(plan: Plan) -> None:
     # Imported only where used, so that a node with real ranks never loads a stand-in.
     if plan.devices == "none":
-        from stepdiff.probe import no_gpu
+        from stepdiff.probe.devices import no_gpu
 
         no_gpu.install(plan)
     if plan.devices == "shared":
-        from stepdiff.probe import shared_gpu
+        from stepdiff.probe.devices import shared_gpu
 
         shared_gpu.install(plan)
     if plan.peers == "fake":
@@ -29,7 +30,7 @@ def set_up_world(plan: Plan) -> None:
         fake_peers.install(plan)
     workarounds.install(plan)
     if plan.full_args:
-        from stepdiff.probe import full_arguments
+        from stepdiff.probe.workarounds import full_arguments
 
         full_arguments.install(plan)
 

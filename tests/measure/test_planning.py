@@ -92,7 +92,7 @@ before = [dict(vars(owner)) for owner in owners]
 plan = plan_from_environment()
 set_up_world(plan)
 assert not plan.stand_ins
-assert not any(f"stepdiff.probe.{m}" in sys.modules for m in ("no_gpu", "fake_peers", "shared_gpu"))
+assert not any(f"stepdiff.probe.{m}" in sys.modules for m in ("devices", "fake_peers"))
 assert all(vars(owner)[k] is v for owner, old in zip(owners, before) for k, v in old.items())
 """
     asked = {"STEPDIFF_PROBE": json.dumps(asdict(probe_plan(job, tmp_path, False)))}

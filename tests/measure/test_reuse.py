@@ -357,7 +357,7 @@ def test_a_child_with_a_clean_environment_and_its_own_session_is_ended(bench):
     ("file", "text", "is_same"),
     [
         ("steps.py", '"""Other words."""\ndef f(x: int) -> int:\n    return (x)  # why\n', True),
-        ("no_gpu.py", "STAND_IN = 2", True),
+        ("devices/no_gpu.py", "STAND_IN = 2", True),
         ("steps.py", "def f(x): return -x", False),
         ("new_part.py", "ANYTHING = 1", False),
     ],
@@ -366,5 +366,6 @@ def test_only_a_change_in_the_measuring_outdates_runs(tmp_path, monkeypatch, fil
     monkeypatch.setattr(probe_digest, "PROBE", tmp_path)
     (tmp_path / "steps.py").write_text("def f(x): return x")
     before = probe_digest.probe_digest(USUAL_WORLDS["node"], "timing")
+    (tmp_path / "devices").mkdir()
     (tmp_path / file).write_text(text)
     assert (probe_digest.probe_digest(USUAL_WORLDS["node"], "timing") == before) == is_same

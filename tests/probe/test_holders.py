@@ -41,7 +41,8 @@ from pathlib import Path
 import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
-from stepdiff.probe import memory, memory_holders, memory_on_cpu
+from stepdiff.probe.memory import holders as memory_holders, on_cpu as memory_on_cpu
+from stepdiff.probe.memory import snapshot as memory
 from stepdiff.probe.plan import Plan
 
 def train(folder, keeps):

@@ -68,7 +68,7 @@ def eventually(condition):
 
 
 def keeps_then_gives_up_its_turn(loader):
-    from stepdiff.probe.turns import Turns
+    from stepdiff.probe.timing.turns import Turns
 
     turns = Turns(Plan("", "none", "fake", 1, 5, interleaves=True))
 

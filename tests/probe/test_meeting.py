@@ -4,7 +4,7 @@ from datetime import timedelta
 import pytest
 import torch.distributed as dist
 
-from stepdiff.probe.meeting import wait_for_every_rank
+from stepdiff.probe.timing.store_barrier import wait_for_every_rank
 
 
 @pytest.fixture(autouse=True)

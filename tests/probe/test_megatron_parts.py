@@ -3,9 +3,9 @@ import sys
 
 import pytest
 
-from stepdiff.probe.megatron_parts import hide_foreign_options
+from stepdiff.probe.facts.provenance import imported_from_elsewhere
 from stepdiff.probe.plan import Plan
-from stepdiff.probe.provenance import imported_from_elsewhere
+from stepdiff.probe.workarounds.megatron_parts import hide_foreign_options
 
 
 @pytest.fixture

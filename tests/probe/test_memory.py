@@ -14,7 +14,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 from torch.distributed.tensor import DTensor, Shard, init_device_mesh
-from stepdiff.probe.memory import MemoryRecorder
+from stepdiff.probe.memory.snapshot import MemoryRecorder
 from stepdiff.probe.plan import Plan
 
 recorder = MemoryRecorder(Plan(sys.argv[1], "none", "fake", 1, 3))

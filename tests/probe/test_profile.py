@@ -16,7 +16,7 @@ def slow_hook(gradient):
 
 
 def profiled(folder, steps, hook=None):
-    from stepdiff.probe.profile import ProfileRecorder
+    from stepdiff.probe.timing.profile import ProfileRecorder
 
     recorder = ProfileRecorder(Plan(str(folder), "none", "fake", 1, steps, "profile"))
     recorder.start()
@@ -55,7 +55,7 @@ def test_too_few_steps_are_refused_before_the_script_starts(tmp_path):
 
 
 def test_a_wait_for_a_core_between_two_steps_is_not_taken_off_them(tmp_path, monkeypatch):
-    from stepdiff.probe import profile
+    from stepdiff.probe.timing import profile
 
     waited_ns = 0
 

@@ -10,7 +10,7 @@ RANKS = """
 import os, sys
 import torch, torch.distributed as dist
 from torch.distributed import _coalescing_manager as coalesced
-from stepdiff.probe import shared_gpu
+from stepdiff.probe.devices import shared_gpu
 from stepdiff.probe.plan import Plan
 
 child = os.fork()

@@ -2,7 +2,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from stepdiff.probe import steps
+from stepdiff.probe.hooks import steps
 
 
 @pytest.mark.parametrize(

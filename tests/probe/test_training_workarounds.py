@@ -8,7 +8,7 @@ import pytest
 
 pytest.importorskip("torch")
 
-from stepdiff.probe import imports
+from stepdiff.probe.hooks import imports
 from stepdiff.probe.plan import Plan
 from stepdiff.probe.workarounds import training
 

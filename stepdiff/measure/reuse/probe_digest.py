@@ -15,21 +15,24 @@ PROBE = Path(__file__).parents[2] / "probe"
 def probe_digest(world: World, purpose: Purpose) -> str:
     """A comment, an annotation, or a part that this run never loads, changes nothing."""
     is_loaded = {
-        "lines": False,  # it changes nothing that is measured
-        "no_gpu": world.devices == "none",
-        "shared_gpu": world.devices == "shared",
+        "facts/lines": False,  # it changes nothing that is measured
+        "devices/no_gpu": world.devices == "none",
+        "devices/shared_gpu": world.devices == "shared",
         "fake_peers": world.peers == "fake",
         "fingerprints": purpose in FINGERPRINTED,
-        "profile": purpose == "profile",
-        "collectives": purpose != "timing" or not world.valid_for("time"),
-        **dict.fromkeys(("memory", "memory_holders", "memory_walk"), purpose == "snapshot"),
-        "memory_on_cpu": purpose == "snapshot" and world.devices == "none",
+        "timing/profile": purpose == "profile",
+        "facts/collectives": purpose != "timing" or not world.valid_for("time"),
+        **dict.fromkeys(
+            ("memory/snapshot", "memory/holders", "memory/walk"), purpose == "snapshot"
+        ),
+        "memory/on_cpu": purpose == "snapshot" and world.devices == "none",
     }
+    unused = [PROBE / part for part, is_used in is_loaded.items() if not is_used]
     return digest(
         sorted(
             _code_digest(file.read_bytes())
             for file in PROBE.rglob("*.py")
-            if is_loaded.get(file.relative_to(PROBE).parts[0].removesuffix(".py"), True)
+            if not any(map(file.with_suffix("").is_relative_to, unused))
         )
     )
 

@@ -9,7 +9,7 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import FakeWork
 
 from stepdiff.probe.fake_peers.reductions import sum_reader
-from stepdiff.probe.operators import Kernel, Operator, operators
+from stepdiff.probe.hooks.operators import Kernel, Operator, operators
 
 Tensors = Sequence[torch.Tensor]
 DONE = FakeWork()

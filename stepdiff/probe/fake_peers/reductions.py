@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from stepdiff.probe.operators import BELOW, KEY, schemas_in
+from stepdiff.probe.hooks.operators import BELOW, KEY, schemas_in
 
 _SUM = int(dist.ReduceOp.SUM)
 _libraries: list[Any] = []  # an operator's override lasts as long as its library

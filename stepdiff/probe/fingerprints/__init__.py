@@ -9,8 +9,8 @@ from stepdiff.probe.fingerprints.modules import ModuleWatcher
 from stepdiff.probe.fingerprints.names import Names
 from stepdiff.probe.fingerprints.notes import Notes
 from stepdiff.probe.fingerprints.updates import UpdateWatcher
+from stepdiff.probe.hooks.steps import Steps
 from stepdiff.probe.plan import Plan
-from stepdiff.probe.steps import Steps
 
 
 def install(plan: Plan) -> None:

@@ -9,9 +9,9 @@ from torch.optim import Optimizer
 
 from stepdiff.probe.fingerprints.names import Names, Owner
 from stepdiff.probe.fingerprints.notes import Call, Notes
-from stepdiff.probe.graphs import graphs
-from stepdiff.probe.imports import after_import
-from stepdiff.probe.optimizer_calls import optimizer_calls
+from stepdiff.probe.hooks.graphs import graphs
+from stepdiff.probe.hooks.imports import after_import
+from stepdiff.probe.hooks.optimizer_calls import optimizer_calls
 
 
 class UpdateWatcher:

@@ -5,7 +5,7 @@ Each takes over only where the real library cannot run, and is listed in the run
 
 import functools
 
-from stepdiff.probe.imports import after_import
+from stepdiff.probe.hooks.imports import after_import
 from stepdiff.probe.missing import grouped_gemm, hybrid_ep
 from stepdiff.probe.plan import Plan
 

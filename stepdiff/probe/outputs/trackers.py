@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from stepdiff.probe.imports import after_import
+from stepdiff.probe.hooks.imports import after_import
 from stepdiff.probe.outputs.scratch import Scratch
 from stepdiff.probe.outputs.wrapping import changing, wrap
 

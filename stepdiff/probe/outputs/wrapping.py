@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from stepdiff.probe.imports import after_import
+from stepdiff.probe.hooks.imports import after_import
 
 Around = Callable[..., Any]  # takes the original function, and then its arguments
 

@@ -1,6 +1,7 @@
 """What single upstream versions need in order to run here, each with its reason."""
 
-from stepdiff.probe import missing, token_budget
+from stepdiff.probe import missing
+from stepdiff.probe.facts import token_budget
 from stepdiff.probe.plan import Plan
 from stepdiff.probe.workarounds import core, small_model, training
 

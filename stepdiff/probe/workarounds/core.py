@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from stepdiff.probe.imports import after_import
+from stepdiff.probe.hooks.imports import after_import
 from stepdiff.probe.plan import Plan
 
 FSDP = "megatron.core.distributed.fsdp.src.megatron_fsdp"

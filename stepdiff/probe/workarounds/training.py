@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from stepdiff.probe.imports import after_import
+from stepdiff.probe.hooks.imports import after_import
 from stepdiff.probe.plan import Plan
 
 Workaround = Callable[..., None]  # takes the module and the plan

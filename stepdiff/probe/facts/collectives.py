@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from stepdiff.probe.operators import Kernel, Operator, operators, tensors_in
+from stepdiff.probe.hooks.operators import Kernel, Operator, operators, tensors_in
 from stepdiff.probe.plan import Plan
 
 FIRST_STEP, LAST_STEP = 3, 4  # the end of step 2 is the first that is seen
@@ -103,7 +103,7 @@ class CollectiveCounter:
 
 def _last_free_step(plan: Plan) -> int:
     if plan.purpose == "profile":
-        from stepdiff.probe.profile import first_profiled_step
+        from stepdiff.probe.timing.profile import first_profiled_step
 
         return first_profiled_step(plan) - 1
     return 0 if plan.purpose == "timing" and not plan.exact else plan.steps

@@ -10,15 +10,16 @@ from typing import Any, NoReturn, Protocol
 import torch
 import torch.distributed as dist
 
-from stepdiff.probe import full_precision, provenance, usage
-from stepdiff.probe.collectives import CollectiveCounter
-from stepdiff.probe.configuration import built_configuration
-from stepdiff.probe.graphs import graphs
-from stepdiff.probe.meeting import wait_for_every_rank
-from stepdiff.probe.memory_by_step import MemoryByStep
+from stepdiff.probe import usage
+from stepdiff.probe.facts import full_precision, provenance
+from stepdiff.probe.facts.collectives import CollectiveCounter
+from stepdiff.probe.facts.configuration import built_configuration
+from stepdiff.probe.hooks.graphs import graphs
+from stepdiff.probe.hooks.steps import Steps
+from stepdiff.probe.memory.by_step import MemoryByStep
 from stepdiff.probe.plan import FACTS, SAVING, Plan
-from stepdiff.probe.steps import Steps
-from stepdiff.probe.turns import Turns
+from stepdiff.probe.timing.store_barrier import wait_for_every_rank
+from stepdiff.probe.timing.turns import Turns
 
 
 class Recorder(Protocol):
@@ -30,11 +31,11 @@ class Recorder(Protocol):
 
 def _recorder_for(plan: Plan) -> Recorder | None:
     if plan.purpose == "snapshot":
-        from stepdiff.probe.memory import MemoryRecorder
+        from stepdiff.probe.memory.snapshot import MemoryRecorder
 
         return MemoryRecorder(plan)
     if plan.purpose == "profile":
-        from stepdiff.probe.profile import ProfileRecorder
+        from stepdiff.probe.timing.profile import ProfileRecorder
 
         return ProfileRecorder(plan)
     return None

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Hashable
 from typing import Any
 
-from stepdiff.probe.memory_walk import Walk
+from stepdiff.probe.memory.walk import Walk
 
 HIGHER = 1.01  # than the last walk, for another at a place that was not foreseen
 SPARE_WALKS = 3

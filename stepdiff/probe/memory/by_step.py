@@ -2,9 +2,9 @@
 
 import torch
 
-from stepdiff.probe.optimizer_calls import optimizer_calls
+from stepdiff.probe.hooks.optimizer_calls import optimizer_calls
+from stepdiff.probe.hooks.steps import Steps
 from stepdiff.probe.plan import Plan
-from stepdiff.probe.steps import Steps
 
 _COUNTERS = {
     "allocated_by_step": "allocated_bytes.all.current",

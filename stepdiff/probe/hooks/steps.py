@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from torch.optim import Optimizer
 
-from stepdiff.probe.optimizer_calls import optimizer_calls
+from stepdiff.probe.hooks.optimizer_calls import optimizer_calls
 
 
 class Steps:

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from stepdiff.probe.graphs import graphs
-from stepdiff.probe.imports import after_import
+from stepdiff.probe.hooks.graphs import graphs
+from stepdiff.probe.hooks.imports import after_import
 
 
 class GradNorms:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import torch
 
-from stepdiff.probe.megatron_parts import foreign_parts
 from stepdiff.probe.plan import Plan
+from stepdiff.probe.workarounds.megatron_parts import foreign_parts
 
 _DISTRIBUTIONS = {
     "transformer_engine": "transformer-engine",

@@ -14,8 +14,8 @@ import torch
 from torch._subclasses import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from stepdiff.probe.memory import Rose
-from stepdiff.probe.memory_walk import TENSOR
+from stepdiff.probe.memory.snapshot import Rose
+from stepdiff.probe.memory.walk import TENSOR
 from stepdiff.probe.plan import Plan
 
 Stack = list[dict[str, Any]]

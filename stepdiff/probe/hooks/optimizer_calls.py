@@ -16,7 +16,7 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from stepdiff.probe.graphs import graphs
+from stepdiff.probe.hooks.graphs import graphs
 
 Hook = Callable[[Optimizer], None]
 

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from stepdiff.probe.imports import after_import
+from stepdiff.probe.hooks.imports import after_import
 
 # Megatron's classes that run `cuda_graph_warmup_steps` eager steps, and capture in the next one.
 _CAPTURE_AFTER_WARM_UP = {

@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import FakeWork
 
-from stepdiff.probe.operators import Kernel, Operator, operators
+from stepdiff.probe.hooks.operators import Kernel, Operator, operators
 from stepdiff.probe.plan import Plan
 
 

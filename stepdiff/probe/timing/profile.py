@@ -13,9 +13,9 @@ import torch
 import torch.distributed as dist
 from torch.profiler import ProfilerActivity, profile, record_function
 
-from stepdiff.probe.garbage import mark_collections
-from stepdiff.probe.meeting import wait_for_every_rank
 from stepdiff.probe.plan import Plan
+from stepdiff.probe.timing.garbage import mark_collections
+from stepdiff.probe.timing.store_barrier import wait_for_every_rank
 
 PROFILED_STEPS = 3
 CALLS_PER_BATCH = 200

@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 import torch
 
-from stepdiff.probe.imports import after_import
+from stepdiff.probe.hooks.imports import after_import
 from stepdiff.probe.plan import Plan
 
 # Megatron's configuration looks for these kernels themselves, not for a version that has them.

@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
-from stepdiff.probe.memory_holders import Holders
-from stepdiff.probe.memory_walk import TENSOR
-from stepdiff.probe.optimizer_calls import optimizer_calls
+from stepdiff.probe.hooks.optimizer_calls import optimizer_calls
+from stepdiff.probe.memory.holders import Holders
+from stepdiff.probe.memory.walk import TENSOR
 from stepdiff.probe.plan import Plan
 
 Rose = Callable[[Hashable, int], None]  # takes the code after which memory rose, and the bytes
@@ -80,7 +80,7 @@ class MemoryRecorder:
     def __init__(self, plan: Plan) -> None:
         self.history: Any = CudaHistory()
         if plan.devices == "none":
-            from stepdiff.probe.memory_on_cpu import CpuHistory
+            from stepdiff.probe.memory.on_cpu import CpuHistory
 
             self.history = CpuHistory(plan)
         # Steps are marked by counts of events, which need no clock and allocate nothing.

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import torch
 
-from stepdiff.probe.loaders import Loaders
 from stepdiff.probe.plan import GO, READY, Plan
+from stepdiff.probe.timing.loaders import Loaders
 
 _POLL_S = 0.02
 

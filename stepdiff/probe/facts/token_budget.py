@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from stepdiff.probe.imports import after_import
+from stepdiff.probe.hooks.imports import after_import
 from stepdiff.probe.plan import Plan
 
 

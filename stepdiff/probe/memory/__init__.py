@@ -1,0 +1,1 @@
+"""Records the memory of a training process: its counters, its allocations and their holders."""
