@@ -29,6 +29,7 @@ from stepdiff.case import Case, Project, Request
 from stepdiff.case.load import load_case
 from stepdiff.case.request import EXPLAIN_MINUTES
 from stepdiff.measure.sources.lines import lines_run
+from stepdiff.megatron_facts.layout import MEGATRON
 from stepdiff.records.bisection import Measure
 from stepdiff.search.edits.edits import edits_between
 from stepdiff.search.explain import Inquiry, explain_case
@@ -81,11 +82,14 @@ def score(entry: Entry, work: Path) -> Score:
     case = replace(case, arms={arm.name: arm for arm in sides})
     true_sites = set(entry.sites) or make_history(entry, case, repository, work / "lines")
     arms = {
-        arm.name: replace(arm, megatron=release or f"{repository}@{arm.name}")
+        arm.name: arm.with_version(MEGATRON, release or f"{repository}@{arm.name}")
         for arm, release in zip(sides, (entry.good, entry.bad), strict=True)
     }
     if entry.since and entry.patch:
-        a, b = replace(sides[0], megatron=entry.since), replace(sides[1], patches=(entry.patch,))
+        a, b = (
+            sides[0].with_version(MEGATRON, entry.since),
+            replace(sides[1], patches=(entry.patch,)),
+        )
         arms = {a.name: a, b.name: b}
     inquiry, started = Inquiry(on=entry.on, minutes=EXPLAIN_MINUTES), time.monotonic()
     explained = explain_case(PROJECT, replace(case, arms=arms), inquiry, REQUEST, work / "runs")
@@ -113,10 +117,10 @@ def score(entry: Entry, work: Path) -> Score:
 
 def make_history(entry: Entry, case: Case, repository: Path, data: Path) -> set[str]:
     """Two commits, tagged as the arms are named. Returns the sites that the regression edits."""
-    good = replace(case.baseline, megatron=entry.fix or case.baseline.megatron)
+    good = case.baseline.with_version(MEGATRON, entry.fix or case.baseline.versions[MEGATRON])
     bad = replace(good, name="bad", patches=(entry.patch,) if entry.patch else (), notes_lines=True)
     if entry.fix:
-        bad = replace(bad, megatron=entry.parent)
+        bad = bad.with_version(MEGATRON, entry.parent)
     versions = TrialRunner(PROJECT, case, good, REQUEST, "", data)
     versions.settle_on("status", good)
     trees = versions.overlay(good), versions.overlay(bad)

@@ -125,7 +125,7 @@ def run_the_suite(result):
 
 
 def outcomes_with(patches, folder):
-    repository = Repository(MEGATRON.url, find_project(ROOT).cache)
+    repository = Repository(MEGATRON, find_project(ROOT).cache)
     wanted = repository.commit_of(COMMIT), SUITE, "tests/unit_tests/test_utilities.py"
     patched("0.21.0", patches, folder)
     git(repository.folder, "archive", "-o", folder / "tests.tar", *wanted)

@@ -8,6 +8,7 @@ from stepdiff.analyze.case_results.run_sets import RunSet
 from stepdiff.case import Case
 from stepdiff.case.own_files import ran_todays_files, released_script_digest
 from stepdiff.case.recipe import sides_digest
+from stepdiff.megatron_facts.layout import MEGATRON
 from stepdiff.records.bisection import FOLDER
 from stepdiff.records.culprit import Culprit, culprit_files, load_culprit, sources_of
 from stepdiff.records.run import RUN_FILE, load_run, ran_alike
@@ -39,7 +40,8 @@ def _is_current(stored: StoredCulprit, case: Case, sets: Sequence[RunSet]) -> bo
     own = [load_run(folder).run for folder in folders if (folder / RUN_FILE).is_file()]
     if not all(ran_todays_files(run, case) for run in own if run.used):
         return False
-    alike = [runs for runs in sets if case.settings[runs.setting].megatron == setting.megatron]
+    own_version = setting.versions.get(MEGATRON)
+    alike = [s for s in sets if case.settings[s.setting].versions.get(MEGATRON) == own_version]
     alike.sort(key=lambda runs: (runs.origin == "recorded", runs.setting != setting.name))
     sides = case.baseline.name, case.candidate.name
     for runs in alike[:1]:

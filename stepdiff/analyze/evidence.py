@@ -27,9 +27,10 @@ from stepdiff.analyze.time.ledger import TimeLedger, TimeSide, calls_by_site, ti
 from stepdiff.analyze.units import Amount, Change, Deviation, Scale, Share
 from stepdiff.case import Arm, Case, arm_args
 from stepdiff.case.load import CONTROL
-from stepdiff.case.recipe import arm_megatron
+from stepdiff.case.recipe import arm_versions
 from stepdiff.case.versions import public_name
 from stepdiff.megatron_facts.expected_bytes import ExpectedBytes, expected_for_run
+from stepdiff.megatron_facts.layout import MEGATRON
 from stepdiff.records.errors import InputError
 from stepdiff.records.log import MemoryReading
 from stepdiff.records.run import Purpose, Rank, Run
@@ -139,7 +140,8 @@ class Evidence:
         return sum(patch.state == "does not apply" for patch in patches)
 
     def version(self, arm: str) -> str:
-        return public_name(arm_megatron(self.case.settings[self.set.setting], self.arm(arm)))
+        versions = arm_versions(self.case.settings[self.set.setting], self.arm(arm))
+        return public_name(versions.get(MEGATRON, ""))
 
     def args(self, arm: str) -> list[str]:
         return arm_args(self.case.settings[self.set.setting], self.arm(arm))

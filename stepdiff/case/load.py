@@ -13,10 +13,12 @@ from stepdiff.case.recipe import drop_flags
 from stepdiff.case.schema import ArmTable, CaseTable, SettingTable, Variables, Words
 from stepdiff.case.toml import read_toml
 from stepdiff.case.versions import anchored
+from stepdiff.megatron_facts.layout import BRIDGE, MEGATRON
 from stepdiff.megatron_facts.model_shape import ModelShape
 from stepdiff.records.errors import InputError
 from stepdiff.records.questions import NEEDS, Needs
 from stepdiff.records.run import Role
+from stepdiff.records.tree import Tree
 
 CASE_FILE = "case.toml"
 CONTROL = "control"
@@ -97,8 +99,7 @@ class _Loader:
             needs=table.needs,
             gib=table.gib,
             arms=None,
-            megatron=None,
-            bridge=None,
+            versions={},
             depth="quick",
             note="",
             check_full_args=True,
@@ -133,8 +134,8 @@ class _Loader:
             arms=table.arms,
             timed=table.timed,
             quick=table.quick,
-            megatron=anchored(table.megatron, self.folder) if table.megatron else parent.megatron,
-            bridge=anchored(table.bridge, self.folder) if table.bridge else parent.bridge,
+            versions=parent.versions
+            | self.versions({MEGATRON: table.megatron, BRIDGE: table.bridge}),
             depth=table.depth,
             note=table.note,
             check_full_args=checks and not table.script,
@@ -164,14 +165,15 @@ class _Loader:
         self.check_known(f"{key}.settings", table.settings or (), self.settings)
         if table.follows and not parent:
             self.fail(f"{key}.follows", f"a {role} follows no other arm")
-        base = parent or Arm(name=name, role=role, label=name, megatron=self.table.megatron)
+        shared = self.versions({MEGATRON: self.table.megatron})
+        base = parent or Arm(name=name, role=role, label=name, versions=shared)
         without = self.words(f"{key}.without", table.without)
         usual = self.needs.others if parent else self.needs.sides
         self.arms[name] = Arm(
             name=name,
             role=role,
             label=table.label or name,
-            megatron=anchored(table.megatron or base.megatron, self.folder),
+            versions=base.versions | self.versions({MEGATRON: table.megatron}),
             args=(*drop_flags(base.args, without), *self.words(f"{key}.args", table.args)),
             without=(*base.without, *without),
             env=base.env | _as_text(table.env),
@@ -191,7 +193,6 @@ class _Loader:
                 name=sweep,
                 role="intervention",
                 label=table.label or f"{{version}} {sweep}",
-                megatron="",
                 args=self.words(f"sweeps.{sweep}.args", table.args),
                 depth="full",
                 settings=table.settings,
@@ -201,6 +202,9 @@ class _Loader:
                 name = f"{sweep}-{release}"
                 self.check_name(f"sweeps.{sweep}", name, taken=self.arms)
                 self.arms[name] = swept.at(release, name, self.needs.verdict)
+
+    def versions(self, written: dict[Tree, str | None]) -> dict[Tree, str]:
+        return {tree: anchored(text, self.folder) for tree, text in written.items() if text}
 
     def script(self, key: str, script: str) -> str:
         if not script.startswith(IN_MEGATRON) and not (self.folder / script).is_file():

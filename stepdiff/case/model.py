@@ -7,8 +7,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stepdiff.case.versions import public_name
+from stepdiff.megatron_facts.layout import MEGATRON
 from stepdiff.records.questions import Asked
 from stepdiff.records.run import Purpose, Role
+from stepdiff.records.tree import Tree
 from stepdiff.records.world import ModelSize
 
 Depth = Literal["quick", "full"]
@@ -34,8 +36,7 @@ class Setting(Struct, frozen=True, kw_only=True):
     needs: tuple[str, ...]  # modules that the machine must already have
     gib: float | None  # device memory that a rank takes at most; lets runs start together
     arms: tuple[str, ...] | None  # the only arms that run in this setting
-    megatron: str | None  # replaces every arm's version
-    bridge: str | None
+    versions: dict[Tree, str]  # these replace every arm's versions of the same trees
     depth: Depth
     note: str  # how it differs from the full setting, for the report
     check_full_args: bool = False  # without a GPU, Megatron also checks the full setting's
@@ -46,6 +47,16 @@ class Setting(Struct, frozen=True, kw_only=True):
     # The Megatron versions that decide every arm's Bridge. Empty means those of the two sides.
     bridge_serves: tuple[str, ...] = ()
 
+    @property
+    def script_tree(self) -> Tree | None:
+        """The tree that holds the script, or None if the script is the case's own."""
+        return MEGATRON if self.script.startswith(IN_MEGATRON) else None
+
+    @property
+    def script_path(self) -> str:
+        """The script's path from the top of `script_tree`, or else from the case's folder."""
+        return self.script.removeprefix(IN_MEGATRON)
+
 
 class Arm(Struct, frozen=True, kw_only=True):
     """One variant, with all that it inherits filled in."""
@@ -53,7 +64,8 @@ class Arm(Struct, frozen=True, kw_only=True):
     name: str
     role: Role
     label: str  # may hold {version}; see `title`
-    megatron: str  # a release, a git ref, URL@ref or a path; "" for the installed one
+    # Each is a release, a git ref, URL@ref or a path. A tree that is absent runs as installed.
+    versions: dict[Tree, str] = {}
     args: tuple[str, ...] = ()
     without: tuple[str, ...] = ()  # flags taken out of the setting's arguments
     env: dict[str, str] = {}
@@ -75,12 +87,20 @@ class Arm(Struct, frozen=True, kw_only=True):
 
     @property
     def version(self) -> str:
-        """`megatron` as it may be shown: with no path of this machine and no credentials."""
-        return public_name(self.megatron)
+        """Its version of Megatron as it may be shown, or "" for the installed one."""
+        return public_name(self.versions.get(MEGATRON, ""))
 
-    def at(self, version: str, name: str, purpose: Purpose) -> "Arm":
-        """Its arguments, variables, pins and patches on another Megatron, for one kind of run."""
-        return replace(self, name=name, megatron=version, follows=None, purposes=(purpose,))
+    def with_version(self, tree: Tree, version: str) -> "Arm":
+        """Return the arm at another version of one tree. "" means the installed one."""
+        versions = self.versions | {tree: version}
+        return replace(self, versions={one: named for one, named in versions.items() if named})
+
+    def for_run(self, name: str, purpose: Purpose) -> "Arm":
+        """Return a copy that follows no other arm, and makes only one kind of run."""
+        return replace(self, name=name, follows=None, purposes=(purpose,))
+
+    def at(self, version: str, name: str, purpose: Purpose, tree: Tree = MEGATRON) -> "Arm":
+        return self.with_version(tree, version).for_run(name, purpose)
 
     @property
     def timed(self) -> bool:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from stepdiff.case.model import CLAIMS_FILE, IN_MEGATRON, Case, Setting
+from stepdiff.case.model import CLAIMS_FILE, Case, Setting
 from stepdiff.records.digest import digest
 from stepdiff.records.run import Run
 from stepdiff.records.secrets import is_secret_name
@@ -43,7 +43,7 @@ def ran_todays_files(run: Run, case: Case) -> bool:
 
 def script_digest(case: Case, setting: Setting) -> str:
     """A digest of the script alone, and of where it starts."""
-    is_own = not setting.script.startswith(IN_MEGATRON)
+    is_own = not setting.script_tree
     content = _sha256(case.folder / setting.script) if is_own else ""
     return digest(Path(setting.script).name, os.path.normpath(setting.workdir), content)
 
@@ -51,7 +51,7 @@ def script_digest(case: Case, setting: Setting) -> str:
 def released_script_digest(case: Case, setting: Setting) -> str:
     """The hash by which earlier releases knew a script. It serves only to place their records."""
     home, hashes = _home(case, setting), {}
-    waiting = [] if setting.script.startswith(IN_MEGATRON) else list(home.glob("*.py"))
+    waiting = [] if setting.script_tree else list(home.glob("*.py"))
     imported: set[bytes] = set()
     while waiting:
         if (path := waiting.pop()) != case.folder / CLAIMS_FILE and (sha256 := _sha256(path)):
@@ -63,7 +63,7 @@ def released_script_digest(case: Case, setting: Setting) -> str:
 
 
 def _home(case: Case, setting: Setting) -> Path:
-    if setting.script.startswith(IN_MEGATRON):
+    if setting.script_tree:
         return case.folder.resolve()
     return (case.folder / setting.script).resolve().parent
 

@@ -9,10 +9,12 @@ from pathlib import Path
 from stepdiff.case.model import Arm, Case, Setting
 from stepdiff.case.own_files import ran_todays_files, script_digest
 from stepdiff.case.versions import public_name
+from stepdiff.megatron_facts.layout import BRIDGE, MEGATRON
 from stepdiff.records.digest import digest
 from stepdiff.records.reuse import last_reused
 from stepdiff.records.run import Run, StoredRun, ran_alike
 from stepdiff.records.secrets import could_be, without_credentials
+from stepdiff.records.tree import Tree
 
 _FLAG = re.compile(r"-[-A-Za-z]")
 _DIFF_START = re.compile(rb"^(diff --git |--- \S)", re.MULTILINE)
@@ -38,8 +40,8 @@ def arm_env(setting: Setting, arm: Arm) -> dict[str, str]:
     return setting.env | arm.env
 
 
-def arm_megatron(setting: Setting, arm: Arm) -> str:
-    return setting.megatron or arm.megatron
+def arm_versions(setting: Setting, arm: Arm) -> dict[Tree, str]:
+    return arm.versions | setting.versions
 
 
 def runs_in(setting: Setting, arm: Arm) -> bool:
@@ -67,15 +69,21 @@ def sides_digest(case: Case, setting: Setting, script: str = "") -> str:
     """
     sides = [
         [
-            public_name(arm_megatron(setting, arm)),
+            public_name(arm_versions(setting, arm).get(MEGATRON, "")),
             without_credentials([*arm_args(setting, arm), *arm.pins]),
             without_credentials(arm_env(setting, arm)),
             [patch_sha256(patch) for patch in arm.patches],
+            *sorted(
+                (tree.name, public_name(version, tree))
+                for tree, version in arm.versions.items()
+                if tree != MEGATRON and tree not in setting.versions
+            ),
         ]
         for arm in (case.baseline, case.candidate)
     ]
     script = script or script_digest(case, setting)
-    return digest(sides, script, setting.bridge and public_name(setting.bridge))
+    bridge = setting.versions.get(BRIDGE)
+    return digest(sides, script, bridge and public_name(bridge, BRIDGE))
 
 
 def is_run_of(run: Run, case: Case) -> bool:
@@ -84,20 +92,26 @@ def is_run_of(run: Run, case: Case) -> bool:
     if arm is None or setting is None:
         return False
     return (
-        could_be(run.megatron.requested, public_name(arm_megatron(setting, arm)))
+        _ran_versions(run, arm_versions(setting, arm))
         and could_be(run.args, arm_args(setting, arm))
         and could_be(run.env, arm_env(setting, arm))
         and could_be(run.pins, arm.pins)
         and [patch.sha256 for patch in run.patches] == [patch_sha256(p) for p in arm.patches]
-        and _has_bridge(run, setting.bridge)
     )
 
 
-def _has_bridge(run: Run, wanted: str | None) -> bool:
-    """One that nobody asked for was installed, or was supplied in place of one too old."""
-    if run.bridge and run.bridge.requested:
-        return could_be(run.bridge.requested, public_name(wanted or ""))
-    return wanted in (None, run.versions.get("megatron-bridge"))
+def _ran_versions(run: Run, versions: dict[Tree, str]) -> bool:
+    """Return whether the run had these versions, and asked for no others.
+
+    A run that asked for no version of a tree had the one that it imported.
+    """
+    asked = {name: source.requested for name, source in run.sources.items() if source.requested}
+    return asked.keys() <= {tree.name for tree in versions} and all(
+        could_be(asked[tree.name], public_name(version, tree))
+        if tree.name in asked
+        else version == run.versions.get(tree.distribution)
+        for tree, version in versions.items()
+    )
 
 
 def current_runs(runs: Iterable[StoredRun], case: Case) -> list[StoredRun]:

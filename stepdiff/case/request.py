@@ -11,7 +11,7 @@ from stepdiff.case.load import load_case
 from stepdiff.case.model import TIMING_MINUTES, Arm, Case, Depth
 from stepdiff.case.project import Project
 from stepdiff.case.versions import anchored
-from stepdiff.megatron_facts.layout import BRIDGE_MODULE
+from stepdiff.megatron_facts.layout import BRIDGE, BRIDGE_MODULE, MEGATRON
 from stepdiff.records.errors import InputError
 from stepdiff.records.secrets import learn
 
@@ -127,15 +127,14 @@ def _moved(case: Case, request: Request) -> Case:
     sides = {"baseline": request.baseline, "candidate": request.candidate}
     arms: dict[str, Arm] = {}
     for name, arm in case.arms.items():
-        if arm.sweep:  # a sweep is about its releases
-            version = arm.megatron
-        elif arm.follows and case.arms[arm.follows].megatron == arm.megatron:
-            version = arms[arm.follows].megatron
-        else:
-            version = request.version or sides.get(arm.role) or arm.megatron
-        arms[name] = replace(arm, megatron=version)
+        version = own = arm.versions.get(MEGATRON, "")
+        if arm.follows and case.arms[arm.follows].versions.get(MEGATRON, "") == own:
+            version = arms[arm.follows].versions.get(MEGATRON, "")
+        elif not arm.sweep:  # a sweep is about its releases
+            version = request.version or sides.get(arm.role) or own
+        arms[name] = arm.with_version(MEGATRON, version)
     settings = {
-        name: replace(setting, bridge=request.bridge_version)
+        name: replace(setting, versions=setting.versions | {BRIDGE: request.bridge_version})
         if request.bridge_version and BRIDGE_MODULE in setting.needs
         else setting
         for name, setting in case.settings.items()

@@ -4,10 +4,11 @@ import functools
 import re
 from pathlib import Path
 
-from stepdiff.megatron_facts.layout import PACKAGE_FOLDERS
+from stepdiff.megatron_facts.layout import MEGATRON
 from stepdiff.records.digest import digest_files
 from stepdiff.records.errors import InputError
 from stepdiff.records.secrets import redact
+from stepdiff.records.tree import Tree
 
 _RELEASE = re.compile(r"\d+\.\d+(\.\d+)*((rc|a|b|\.post|\.dev)\d+)?")
 
@@ -17,38 +18,41 @@ def is_release(version: str) -> bool:
 
 
 def is_checkout(version: str) -> bool:
-    """A path starts with /, . or ~, so that a branch is never mistaken for a folder."""
+    """Return whether the version is a path. Only one that starts with /, . or ~ counts, so that
+    a branch is never mistaken for a folder."""
     if not version.startswith(("/", ".", "~")):
         return False
     return "@" not in version or Path(version).expanduser().is_dir()
 
 
 def anchored(version: str, folder: Path) -> str:
-    """`version`, with a relative path made absolute from `folder`."""
+    """Return the version, with a relative path made absolute from `folder`."""
     if version.startswith((".", "~")):
         return str((folder / Path(version).expanduser()).resolve())
     return version
 
 
 def split_url(version: str) -> tuple[str, str]:
-    """The repository, or "" for upstream's, and the ref."""
+    """Split URL@ref. The URL is empty for a ref of the tree's own repository."""
     url, _, ref = version.rpartition("@")
     if re.fullmatch(r"[\w+]+://[^/]*", url):  # that @ ends the URL's credentials
         raise InputError(f"{version}: a URL needs @REF after it, such as @main")
     return url, ref
 
 
-def checkout_files(checkout: Path) -> list[Path]:
-    """The package and the entry scripts beside it, with any uncommitted edits."""
-    packages = [checkout / name for name in PACKAGE_FOLDERS if (checkout / name).is_dir()]
-    if not packages:
-        raise InputError(f"{checkout}: not a Megatron checkout, as it has no megatron/ folder")
-    files = [*packages[0].rglob("*"), *checkout.glob("*.py")]
+def checkout_files(tree: Tree, checkout: Path) -> list[Path]:
+    """List the files of the tree's package and its entry scripts, whether committed or not."""
+    if not (package := checkout / tree.package_in_repository).is_dir():
+        raise InputError(
+            f"{checkout}: not a {tree.name.title()} checkout, as it has no"
+            f" {tree.package_in_repository}/ folder"
+        )
+    files = [*package.rglob("*"), *checkout.glob("*.py")]
     return sorted(file for file in files if file.is_file() and "__pycache__" not in file.parts)
 
 
-def checkout_digest(checkout: Path) -> str:
-    files = checkout_files(checkout)
+def checkout_digest(tree: Tree, checkout: Path) -> str:
+    files = checkout_files(tree, checkout)
     return _digest_once(checkout, tuple((file, file.stat().st_mtime_ns) for file in files))
 
 
@@ -57,10 +61,13 @@ def _digest_once(checkout: Path, stamped: tuple[tuple[Path, int], ...]) -> str:
     return digest_files(checkout, [file for file, _ in stamped])
 
 
-def public_name(version: str) -> str:
-    """How a version is recorded and shown. A checkout's name changes with its contents."""
+def public_name(version: str, tree: Tree = MEGATRON) -> str:
+    """Return the version as it is recorded and shown, with no local path and no credentials.
+
+    A checkout's name changes with its contents.
+    """
     if is_checkout(version):
-        return f"local checkout {checkout_digest(Path(version))[:8]}"
+        return f"local checkout {checkout_digest(tree, Path(version))[:8]}"
     url, ref = split_url(version)
     if url.startswith(("/", "file:")):
         return f"{Path(url).name}@{ref}"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from stepdiff.case.model import FULL, IN_MEGATRON, Arm, Case, Depth, Setting
+from stepdiff.case.model import FULL, Arm, Case, Depth, Setting
 from stepdiff.case.recipe import arm_args, arm_env, runs_in
 from stepdiff.measure.host.machine import Machine
 from stepdiff.measure.launching.environment import speed_variables
@@ -64,10 +64,9 @@ class Job(Struct, frozen=True):
 
     @property
     def script(self) -> Path:
-        script = self.setting.script
-        if script.startswith(IN_MEGATRON):
-            return self.overlay.folder / script.removeprefix(IN_MEGATRON)
-        return (self.case.folder / script).resolve()
+        if self.setting.script_tree:
+            return self.overlay.folder / self.setting.script_path
+        return (self.case.folder / self.setting.script_path).resolve()
 
     @property
     def workdir(self) -> Path:
@@ -111,7 +110,10 @@ class Job(Struct, frozen=True):
             [self.arm.name, self.setting.name, self.purpose, self.world, self.setting.backend],
             [self._usual_steps, self.interleaves, self.args, self.env, speed_variables(self.env)],
             [self.full_args, self.case.settings[FULL].ranks] if self.full_args else [],
-            [self.overlay.folder.name, self.overlay.megatron.requested],
+            [
+                self.overlay.folder.name,
+                *(source.requested for source in self.overlay.sources.values()),
+            ],
             [self.setting.script, self.setting.workdir],
             probe_digest(self.world, self.purpose),
             [hardware, self.machine.software, *["long"] * self.is_long],

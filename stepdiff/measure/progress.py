@@ -1,6 +1,7 @@
-"""Progress, on the terminal itself: papermill hides what a cell prints."""
+"""Prints progress on the terminal itself, because papermill hides what a cell prints."""
 
 import io
+import os
 import sys
 
 from tqdm import tqdm
@@ -11,11 +12,14 @@ _FORMAT = "{desc} [{n}/{total}, about {remaining} left]"
 
 
 def say(message: str) -> None:
-    print(f"stepdiff: {redact(message)}", file=sys.__stderr__, flush=True)
+    # JupyterLab shows stderr as an error. Only a Jupyter server names its kernels' sessions.
+    in_jupyter = "JPY_SESSION_NAME" in os.environ and "ipykernel" in sys.modules
+    stream = sys.stdout if in_jupyter else sys.__stderr__
+    print(f"stepdiff: {redact(message)}", file=stream, flush=True)
 
 
 def progress_bar(title: str, total: int) -> tqdm:
-    """It draws nothing itself: a line for each step reads as well in a Slurm job's log."""
+    """Return a bar that draws nothing. `advance` prints a line a step, which suits a log too."""
     return tqdm(desc=title, total=total, bar_format=_FORMAT, smoothing=0, file=io.StringIO())
 
 

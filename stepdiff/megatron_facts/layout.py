@@ -1,19 +1,24 @@
 """Where Megatron's code is published, and how its files and functions are named."""
 
 import re
-from typing import NamedTuple
 
+from stepdiff.records.tree import Tree
 
-class Package(NamedTuple):
-    distribution: str
-    url: str
-
-
-MEGATRON = Package("megatron-core", "https://github.com/NVIDIA/Megatron-LM")
-BRIDGE = Package("megatron-bridge", "https://github.com/NVIDIA-NeMo/Megatron-Bridge")
+MEGATRON = Tree(
+    name="megatron",
+    distribution="megatron-core",
+    url="https://github.com/NVIDIA/Megatron-LM",
+    package="megatron",
+    tag_prefix="core_v",
+)
+BRIDGE = Tree(
+    name="bridge",
+    distribution="megatron-bridge",
+    url="https://github.com/NVIDIA-NeMo/Megatron-Bridge",
+    package="megatron/bridge",
+    source_root="src/",
+)
 BRIDGE_MODULE = "megatron.bridge"
-RELEASE_TAG = "core_v{}"
-PACKAGE_FOLDERS = ("megatron", "src/megatron")  # Megatron-LM's layout, and Bridge's
 DATASET_HELPERS = "megatron/core/datasets"  # has the one library that a checkout must compile
 ENTRY_SCRIPT = re.compile(r"(pretrain|train)_(gpt|bert|t5|mamba|hybrid|vlm|retro|ict|rl)\.py")
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from stepdiff.records.collectives import Counted
 from stepdiff.records.stored import load_record, save_record
@@ -39,7 +40,7 @@ class Status(StrEnum):
 
 
 class Source(Struct, frozen=True, omit_defaults=True):
-    """Where a package's code came from."""
+    """Where a tree's code came from."""
 
     requested: str = ""  # as the case or the user wrote it; "local checkout HASH" for a path
     release: str = ""
@@ -130,6 +131,7 @@ class Run(Struct, kw_only=True):
     environment: dict[str, str] = {}  # all the variables that affect speed or memory
     megatron: Source = Source()
     bridge: Source | None = None
+    other_trees: dict[str, Source] = {}
     patches: list[Patch] = []
     pins: list[str] = []
     versions: dict[str, str] = {}  # as imported: python, torch, cuda, nccl, megatron-core, ...
@@ -147,6 +149,18 @@ class Run(Struct, kw_only=True):
     @property
     def ok(self) -> bool:
         return self.status == Status.OK
+
+    @property
+    def sources(self) -> dict[str, Source]:
+        """Where the code of each tree in its overlay came from, by the tree's name."""
+        every = {"megatron": self.megatron, "bridge": self.bridge, **self.other_trees}
+        return {name: source for name, source in every.items() if source and source != Source()}
+
+    def with_sources(self, sources: dict[str, Source]) -> "Run":
+        """Return the run with these `sources`. Two trees have keys of their own in run.json."""
+        others = dict(sources)
+        megatron, bridge = others.pop("megatron", Source()), others.pop("bridge", None)
+        return replace(self, megatron=megatron, bridge=bridge, other_trees=others)
 
     @property
     def kind(self) -> str:

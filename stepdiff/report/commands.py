@@ -44,7 +44,7 @@ def _versions(request: Request) -> dict[str, str]:
     found = {}
     for name in VERSION_PARAMETERS:
         if version := getattr(request, name):
-            is_plain = public_name(version) == version == shlex.quote(version)
+            is_plain = not is_checkout(version) and public_name(version) == version
             asked = f"${{{name.upper()}:?its path or URL}}"
-            found[name] = version if is_plain and not is_checkout(version) else asked
+            found[name] = version if is_plain and version == shlex.quote(version) else asked
     return found

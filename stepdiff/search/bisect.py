@@ -14,6 +14,7 @@ from stepdiff.measure.launching.reaper import Nursery
 from stepdiff.measure.progress import say
 from stepdiff.measure.sources.git_and_uv import ToolError
 from stepdiff.measure.sources.history import History, Revision, release_line
+from stepdiff.megatron_facts.layout import MEGATRON
 from stepdiff.records.bisection import Bisection, Measure, Trial
 from stepdiff.records.digest import digest
 from stepdiff.records.errors import InputError
@@ -53,9 +54,9 @@ def bisect_case(
     learn(search)
     arm = _arm(case, search.arm)
     by_release = is_release(search.good) and is_release(search.bad) and not search.commits
-    history = None if by_release else History(search.good, search.bad, project.cache)
+    history = None if by_release else History(MEGATRON, search.good, search.bad, project.cache)
     try:
-        line = history.line() if history else release_line(search.good, search.bad)
+        line = history.line() if history else release_line(MEGATRON, search.good, search.bad)
     except ToolError as error:
         ends = " to ".join(map(public_name, (search.good, search.bad)))
         raise InputError(f"cannot list the versions from {ends}: {error}") from error

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from stepdiff.analyze.comparison import Comparison
 from stepdiff.case import Arm, Case, Project, Request
-from stepdiff.case.recipe import arm_megatron, sides_digest
+from stepdiff.case.recipe import arm_versions, sides_digest
 from stepdiff.measure.cluster.membership import refuse_several_nodes
 from stepdiff.measure.jobs import Job
 from stepdiff.measure.launching.reaper import Nursery
@@ -128,7 +128,7 @@ def explain_case(
 
 
 def _in_setting(arm: Arm, case: Case, job: Job) -> Arm:
-    return replace(arm, megatron=arm_megatron(case.settings[job.setting.name], arm))
+    return replace(arm, versions=arm_versions(case.settings[job.setting.name], arm))
 
 
 def _checked(gauge: Gauge) -> Gauge:

@@ -174,7 +174,7 @@ class ArmVersions:
     def _arm_at(self, point: Point) -> Arm:
         if isinstance(point, Arm):
             return point
-        return self._arm.at(point.megatron, name_at(self._arm, point), "timing")
+        return self._arm.at(point.requested, name_at(self._arm, point), "timing", point.tree)
 
     def _jobs(self, points: Sequence[Point], purpose: Purpose) -> list[Job]:
         if (key := (purpose, *(self._arm_at(point).name for point in points))) not in self._plans:
@@ -184,7 +184,7 @@ class ArmVersions:
     def _plan(self, points: Sequence[Point], purpose: Purpose) -> list[list[Job]]:
         arms = [
             replace(
-                arm.at(arm.megatron, arm.name, purpose),
+                arm.for_run(arm.name, purpose),
                 role=_ROLES[min(place, 1)],
                 depth="quick",
                 settings=None,
@@ -200,7 +200,9 @@ class ArmVersions:
                     arms=None,
                     timed=None,
                     quick=None,
-                    megatron=None,
+                    versions={
+                        t: v for t, v in setting.versions.items() if t not in arms[0].versions
+                    },
                     bridge_serves=versions_served(self._case, setting),
                 )
                 for name, setting in self._case.settings.items()

@@ -13,6 +13,7 @@ from stepdiff.measure.host.machine import Machine, this_machine
 from stepdiff.measure.jobs import Job
 from stepdiff.measure.planning import Selection, make_plan
 from stepdiff.measure.scheduling.backlog import Backlog
+from stepdiff.megatron_facts.layout import BRIDGE
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import Hardware
 
@@ -82,7 +83,7 @@ def _of_case(
 def _of_stage(jobs: list[Job], data: Path, remeasure: bool) -> StageOutlook:
     first = jobs[0]
     backlog = Backlog([jobs], first.case, data, remeasure)
-    bridges = (job.overlay.bridge for job in jobs)
+    bridges = (job.overlay.sources.get(BRIDGE) for job in jobs)
     return StageOutlook(
         world=first.world.name,
         setting=first.setting.name,

@@ -5,6 +5,7 @@ from toy import make_project
 
 from stepdiff.case import arm_args, load_case
 from stepdiff.case.recipe import drop_flags
+from stepdiff.megatron_facts.layout import MEGATRON
 from stepdiff.records.errors import InputError
 
 SIDES = """
@@ -22,7 +23,7 @@ def load(tmp_path, text):
 
 def test_five_lines_make_a_case_with_a_control(tmp_path):
     case = load(tmp_path, SCRIPT + SIDES)
-    assert [(arm.role, arm.megatron) for arm in case.arms.values()] == [
+    assert [(arm.role, arm.version) for arm in case.arms.values()] == [
         ("baseline", "0.14.0"),
         ("candidate", "0.16.0"),
         ("control", "0.14.0"),
@@ -47,7 +48,7 @@ def test_arms_and_settings_inherit(tmp_path):
     """
     case = load(tmp_path, SCRIPT + text)
     plain, full, small = case.arms["plain"], case.settings["full"], case.settings["small"]
-    assert (plain.follows, plain.megatron) == ("candidate", "0.16.0")
+    assert (plain.follows, plain.versions[MEGATRON]) == ("candidate", "0.16.0")
     assert plain.env == {"A": "1", "B": "x"}
     assert arm_args(full, plain) == ["--fsdp", "--name", "two words"]
     assert (

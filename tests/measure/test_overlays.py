@@ -9,6 +9,7 @@ from stepdiff.case import load_case
 from stepdiff.measure.sources.fetch import Sources
 from stepdiff.measure.sources.overlays import overlay_for
 from stepdiff.measure.sources.repository import Repository
+from stepdiff.megatron_facts.layout import BRIDGE, MEGATRON
 from stepdiff.records.errors import InputError
 
 CORE = "megatron/core/__init__.py"
@@ -45,19 +46,22 @@ def answer(overlay):
 
 def test_a_release_is_its_wheel(overlay):
     built = overlay("1.0")
-    assert (answer(built), built.megatron.release) == ("'wheel 1.0'", "1.0")
+    assert (answer(built), built.sources[MEGATRON].release) == ("'wheel 1.0'", "1.0")
 
 
 def test_a_release_with_a_script_is_its_tag(overlay, upstream):
     built = overlay("1.0", script="megatron:pretrain.py")
-    assert (answer(built), built.megatron.commit) == ("1", git(upstream, "rev-parse", "core_v1.0"))
+    assert (answer(built), built.sources[MEGATRON].commit) == (
+        "1",
+        git(upstream, "rev-parse", "core_v1.0"),
+    )
 
 
 def test_a_release_without_a_tag_borrows_its_script_and_says_so(overlay, upstream):
     built = overlay("3.0", script="megatron:pretrain.py")
     assert answer(built) == "'wheel 3.0'"
     assert (built.folder / "pretrain.py").read_text() == "# two\n"
-    assert built.megatron.entry_scripts_from == git(upstream, "rev-parse", "main")
+    assert built.sources[MEGATRON].entry_scripts_from == git(upstream, "rev-parse", "main")
 
 
 @pytest.mark.parametrize("is_local", [True, False])
@@ -74,7 +78,7 @@ def test_refs_forks_and_pull_requests(overlay, upstream, tmp_path, monkeypatch, 
     )
 
     assert answer(overlay("main")) == "2"
-    assert overlay(first[:9]).megatron.commit == first
+    assert overlay(first[:9]).sources[MEGATRON].commit == first
     assert answer(overlay(f"{fork.as_uri()}@main")) == "7"
     merged = overlay("main+pull/5/head")
     assert answer(merged) == "2" and (merged.folder / "megatron/core/pr.py").exists()
@@ -85,7 +89,7 @@ def test_refs_forks_and_pull_requests(overlay, upstream, tmp_path, monkeypatch, 
 def test_a_checkout_brings_its_edits_and_is_left_alone(overlay, upstream):
     (upstream / CORE).write_text(core_source(5))
     built = overlay(upstream, patch=answer_patch(5, 6))
-    assert answer(built) == "6" and built.megatron.edits
+    assert answer(built) == "6" and built.sources[MEGATRON].edits
     assert (upstream / CORE).read_text() == core_source(5)
     assert git(upstream, "status", "--porcelain") == f"M {CORE}"
 
@@ -116,20 +120,22 @@ def test_pins_and_bridge_join_the_overlay(overlay, tmp_path):
     publish_wheel(tmp_path / "index", "0.8", {"megatron/bridge/x.py": ""}, name="megatron-bridge")
     built = overlay("1.0", more='pins = ["engine==2.0"]\n[settings.b]\nbridge = "0.8"')
     assert all((built.folder / name).exists() for name in ("engine", "megatron/bridge", CORE))
-    assert built.bridge.release == "0.8"
+    assert built.sources[BRIDGE].release == "0.8"
 
 
 @pytest.mark.parametrize("offline", [True, False])
 def test_a_moved_cache_serves_with_no_repository_or_index(overlay, upstream, tmp_path, offline):
     ref = "main" if offline else git(upstream, "rev-parse", "--short", "main")
     wanted = [(ref, "train.py"), ("3.0", "megatron:pretrain.py"), ("1.0", "train.py")]
-    before = [overlay(version, script=script).megatron for version, script in wanted]
+    before = [overlay(version, script=script).sources[MEGATRON] for version, script in wanted]
     shutil.copytree(
         tmp_path / "project/cache", tmp_path / "project/moved", copy_function=shutil.copy
     )
     for gone in (tmp_path / "project/cache", upstream, tmp_path / "index"):
         shutil.rmtree(gone)
-    after = [overlay(v, script=s, cache="moved", offline=offline).megatron for v, s in wanted]
+    after = [
+        overlay(v, script=s, cache="moved", offline=offline).sources[MEGATRON] for v, s in wanted
+    ]
     assert after == before
 
 

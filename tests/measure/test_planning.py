@@ -13,6 +13,7 @@ from stepdiff.case import Project, current_runs, parse_request, requested_cases
 from stepdiff.measure.launching.launch import probe_plan, torchrun_command
 from stepdiff.measure.launching.outcome import unlaunched_run
 from stepdiff.measure.scheduling.batches import batches_for
+from stepdiff.megatron_facts.layout import MEGATRON
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import StoredRun
 from stepdiff.workflows.measure import Selection, plan_case
@@ -162,7 +163,7 @@ def test_only_what_a_new_commit_changed_is_measured_again(plan, tmp_path):
     ]
     stored = [StoredRun(run, tmp_path) for run in old + finished(batches)]
     current = [s.run for s in current_runs(stored, jobs[0].case) if s.run.arm == "candidate"]
-    assert [run.megatron for run in current] == [jobs[3].overlay.megatron] * 3
+    assert [run.megatron for run in current] == [jobs[3].overlay.sources[MEGATRON]] * 3
 
 
 def test_runs_from_other_hardware_are_not_reused(plan):

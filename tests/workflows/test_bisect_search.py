@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from stepdiff.analyze.memory.difference import MemoryDifference
 from stepdiff.analyze.time.difference import paired_difference
 from stepdiff.measure.sources.history import Revision
+from stepdiff.megatron_facts.layout import MEGATRON
 from stepdiff.records.bisection import Version
 from stepdiff.records.errors import InputError
 from stepdiff.search.commits.boundary import (
@@ -117,10 +118,10 @@ def test_equal_ends_are_seldom_taken_for_a_change():
 def test_seldom_slow_steps_are_followed_by_the_mean():
     steady, stalling = [100] * 20, [100, 100, 100, 100, 300] * 4
     steps = [steady, steady, stalling, stalling]
-    points = [Revision(at, Version(str(at))) for at in range(len(steps))]
+    points = [Revision(MEGATRON, at, Version(str(at))) for at in range(len(steps))]
 
     def compare(a, b, rounds):
-        sides = ([steps[point.megatron]] * rounds for point in (a, b))
+        sides = ([steps[point.requested]] * rounds for point in (a, b))
         return SimpleNamespace(time=SimpleNamespace(difference=paired_difference(*sides)))
 
     run = SimpleNamespace(run=SimpleNamespace(status="ok", error="", patches=[]))
@@ -141,14 +142,14 @@ def test_a_failure_is_known_by_its_words_and_not_its_numbers():
 
 def memory_trials(*outcomes):
     """An outcome is a version's peak, or how its run failed. The first and last are the ends."""
-    points = [Revision(outcome, Version(str(at))) for at, outcome in enumerate(outcomes)]
+    points = [Revision(MEGATRON, outcome, Version(str(at))) for at, outcome in enumerate(outcomes)]
 
     def run(point, purpose):
-        status = point.megatron if isinstance(point.megatron, str) else "ok"
+        status = point.requested if isinstance(point.requested, str) else "ok"
         return SimpleNamespace(run=SimpleNamespace(status=status, error="", patches=[]))
 
     def compare(a, b, purpose):
-        difference = MemoryDifference(a.megatron, b.megatron)
+        difference = MemoryDifference(a.requested, b.requested)
         return SimpleNamespace(memory=SimpleNamespace(difference=difference))
 
     versions = SimpleNamespace(overlay=lambda point: None, run=run, compare=compare)

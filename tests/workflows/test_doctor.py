@@ -21,6 +21,7 @@ from stepdiff.measure.launching.environment import process_environment
 from stepdiff.measure.launching.outcome import unlaunched_run
 from stepdiff.measure.planning import Selection
 from stepdiff.measure.sources import dataset_library
+from stepdiff.megatron_facts import layout
 from stepdiff.megatron_facts.bridge import IMPORTED_BY_TRAINING, PINNED_BRIDGE
 from stepdiff.workflows.measure import plan_case
 
@@ -181,9 +182,8 @@ def test_every_arm_gets_the_same_bridge(doctor, install, tmp_path):
     case = load_case(tmp_path / "cases/toy")
     for arms in [(), ("older",)]:
         (jobs,) = plan_case(Project(tmp_path), case, Request(), Selection(arms=arms))
-        assert {job.overlay.bridge and job.overlay.bridge.release for job in jobs} == {
-            PINNED_BRIDGE
-        }
+        bridges = [job.overlay.sources.get(layout.BRIDGE) for job in jobs]
+        assert {bridge and bridge.release for bridge in bridges} == {PINNED_BRIDGE}
 
     sides = 'megatron = "old"\n[arms.newer]\nmegatron = "main"'
     (stage,), (problem,) = doctor(BRIDGE, sides, "--baseline", "old")

@@ -14,6 +14,7 @@ from lab import SLOW_SITE, Lab
 
 from stepdiff.analyze.time.difference import paired_difference
 from stepdiff.case import Arm
+from stepdiff.megatron_facts.layout import MEGATRON
 from stepdiff.records.run import load_runs
 from stepdiff.search.clock import TimeGauge
 from stepdiff.search.edits.differences import Differences
@@ -156,15 +157,15 @@ class Executing(Gauge):
             (folder / name).mkdir()
             (folder / name / "m.py").write_text(source)
         versions = SimpleNamespace(
-            overlay=lambda arm: folder / arm.megatron, offline=True, deadline=math.inf
+            overlay=lambda arm: folder / arm.version, offline=True, deadline=math.inf
         )
         super().__init__(
-            versions, *(Arm(name=n, role="", label=n, megatron=n) for n in self.sources)
+            versions, *(Arm(name=n, role="", label=n, versions={MEGATRON: n}) for n in self.sources)
         )
         self.ends = [None, None]
 
     def cost(self, arm):
-        source, names = self.sources[arm.megatron], {}
+        source, names = self.sources[arm.version], {}
         if arm.edits:
             source = b64decode(json.loads((arm.edits / "edits.json").read_text())["m.py"])
         exec(source, names)

@@ -12,6 +12,7 @@ from toy import publish_wheel, use_upstream
 
 from stepdiff.case import Project, load_case
 from stepdiff.cli import main
+from stepdiff.megatron_facts.layout import MEGATRON
 from stepdiff.records.run import load_runs
 from stepdiff.workflows.new.files import project_files
 
@@ -110,7 +111,7 @@ def test_an_example_inside_a_megatron_checkout_runs_each_arms_own_script(home):
     assert " ".join(full.args[2:]) == "--save /ckpt --save-interval 5 --log-interval 1"
     assert full.env.pop("PYTHONPATH").split(":")[0] == f"{checkout}/extras"
     assert full.env == {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
-    assert (case.baseline.megatron, case.candidate.megatron) == ("0.16.0", checkout)
+    assert (case.baseline.version, case.candidate.versions[MEGATRON]) == ("0.16.0", checkout)
     assert not list(home.rglob("ran"))
 
 

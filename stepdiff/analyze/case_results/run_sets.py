@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from stepdiff.case import Case
 from stepdiff.case.model import FULL
+from stepdiff.megatron_facts.layout import MEGATRON
 from stepdiff.records.run import Purpose, Run, StoredRun
 from stepdiff.records.world import World
 
@@ -94,7 +95,8 @@ def _distance_from_the_real_thing(runs: RunSet, case: Case) -> tuple[int, ...]:
     return (
         runs.world.ratios_only,
         runs.world.scale == "reduced",
-        (setting.script, setting.args, setting.megatron) != (full.script, full.args, None),
+        (setting.script, setting.args, setting.versions.get(MEGATRON))
+        != (full.script, full.args, None),
         _WORLD_ORDER.index(runs.world.name),
         list(case.settings).index(runs.setting),
         runs.origin == "recorded",

@@ -34,19 +34,20 @@ def missing_software(stage: Stage) -> Problem | None:
 
 
 def bridge_obstacle(job: Job) -> Problem | None:
-    if not job.overlay.bridge and BRIDGE_MODULE not in job.setting.needs:
+    if BRIDGE not in job.overlay.sources and BRIDGE_MODULE not in job.setting.needs:
         return None
     if is_older_than_pinned(bridge := _bridge_of(job)) and needs_pinned_bridge(job.overlay.folder):
         return Problem(
-            f"Bridge {bridge} imports what Megatron {job.overlay.megatron.requested} lacks",
+            f"Bridge {bridge} imports what Megatron {job.overlay.requested(MEGATRON)} lacks",
             f"Name {PINNED_BRIDGE} or later with --bridge-version, which every arm then gets.",
         )
-    return None if job.overlay.bridge else _lacking(unmet([BRIDGE_MODULE]))
+    return None if BRIDGE in job.overlay.sources else _lacking(unmet([BRIDGE_MODULE]))
 
 
 def _bridge_of(job: Job) -> str:
-    installed = job.machine.software.get(BRIDGE.distribution, "")
-    return job.overlay.bridge.release if job.overlay.bridge else installed
+    if source := job.overlay.sources.get(BRIDGE):
+        return source.release
+    return job.machine.software.get(BRIDGE.distribution, "")
 
 
 def _lacking(names: list[str]) -> Problem | None:
@@ -70,7 +71,7 @@ def software_warnings(jobs: Sequence[Job]) -> Iterator[Problem]:
 
 
 def _about_overlay(job: Job) -> Iterator[Problem]:
-    name, torch = job.overlay.megatron.requested, job.machine.software.get("torch", "")
+    name, torch = job.overlay.requested(MEGATRON), job.machine.software.get("torch", "")
     for wheel in metadata.distributions(name=MEGATRON.distribution, path=[str(job.overlay.folder)]):
         for need in map(Requirement, wheel.requires or ()):
             is_torch = need.name == "torch" and not need.marker
@@ -90,7 +91,7 @@ def _about_bridge(jobs: Sequence[Job]) -> Iterator[Problem]:
         is_new = bridge and not is_older_than_pinned(bridge)
         if is_new and core_release(folder) and not needs_pinned_bridge(folder):
             yield Problem(
-                f"Bridge {bridge} is newer than Megatron {job.overlay.megatron.requested}, and may"
+                f"Bridge {bridge} is newer than Megatron {job.overlay.requested(MEGATRON)}, and may"
                 " import what that lacks",
                 "Name the Bridge of its time with --bridge-version.",
             )

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterator
 
-from stepdiff.case.model import IN_MEGATRON
 from stepdiff.measure.checks.problem import Problem
 from stepdiff.measure.jobs import Job
 from stepdiff.megatron_facts.variables import LOOP_MODULES, Conflict, conflicts
@@ -21,7 +20,7 @@ def variable_obstacle(job: Job) -> Problem | None:
 
 def _is_named(variable: str, job: Job) -> bool:
     """Whether the user's script, or a file beside it, spells the variable out."""
-    if job.setting.script.startswith(IN_MEGATRON):
+    if job.setting.script_tree:
         return False
     files = (file for file in job.script.parent.glob("*.py") if file.is_file())
     quoted = re.compile(rf"[\"']{variable}[\"']".encode())
@@ -36,7 +35,7 @@ def variable_warnings(job: Job) -> Iterator[Problem]:
 
 def _conflicts(job: Job) -> list[Conflict]:
     found = list(conflicts(job.args, os.environ | job.env))
-    if not found or job.setting.script.startswith(IN_MEGATRON):
+    if not found or job.setting.script_tree:
         return found
     script = job.script.read_bytes()
     return found if any(module in script for module in LOOP_MODULES) else []

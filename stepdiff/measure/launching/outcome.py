@@ -17,6 +17,7 @@ from stepdiff.measure.launching.environment import speed_variables
 from stepdiff.measure.launching.launch import Launch
 from stepdiff.measure.launching.scrub import Scrubber
 from stepdiff.measure.reuse.inputs import InputStore
+from stepdiff.megatron_facts.layout import MEGATRON
 from stepdiff.probe.outputs.scratch import delete_scratch, read_notes
 from stepdiff.probe.plan import FACTS, GO, READY, SAVING
 from stepdiff.records.run import Rank, Run, Status
@@ -67,15 +68,13 @@ def unlaunched_run(job: Job, round_id: int, status: Status) -> Run:
         args=job.args,
         env=job.env,
         environment=speed_variables(job.env),
-        megatron=job.overlay.megatron,
-        bridge=job.overlay.bridge,
         patches=job.overlay.patches,
         pins=list(job.arm.pins),
         hardware=job.machine.used_by(job.world),
         date=_stamp(datetime.now(UTC)),
         open_ended=job.open_ended,
         fingerprint=job.fingerprint,
-    )
+    ).with_sources({tree.name: source for tree, source in job.overlay.sources.items()})
 
 
 def headline(run: Run) -> str:
@@ -158,7 +157,7 @@ def _judge(launch: Launch, facts: list[Facts]) -> tuple[Status, str]:
         return Status.OUT_OF_MEMORY if "out of memory" in error else Status.CRASHED, error
     if len(facts) < job.machine.processes_of(job.world):
         return Status.CRASHED, "the script left without letting the probe finish"
-    if job.overlay.megatron.requested and "megatron-core" not in facts[0].versions:
+    if MEGATRON in job.overlay.sources and MEGATRON.distribution not in facts[0].versions:
         return (
             Status.WRONG_VERSION,
             "the arm names a Megatron version, but the script imported none",

@@ -1,4 +1,4 @@
-"""The Megatron-Bridge of an overlay, with those of its needs that this Python does not meet."""
+"""Supplies a Megatron-Bridge where the installed one will not do, and the packages it needs."""
 
 from importlib import metadata
 from pathlib import Path
@@ -8,7 +8,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from stepdiff.case.model import Case, Setting
-from stepdiff.case.recipe import arm_megatron, runs_in
+from stepdiff.case.recipe import arm_versions, runs_in
 from stepdiff.measure.host.installed import installed_version, installed_versions, unmet
 from stepdiff.measure.sources.fetch import Fetched, Sources, scripts_ref
 from stepdiff.megatron_facts import bridge as facts
@@ -19,19 +19,18 @@ def versions_served(case: Case, setting: Setting) -> tuple[str, ...]:
     """Return the Megatron versions that decide which Bridge the setting's arms all get."""
     arms = [arm for arm in case.arms.values() if runs_in(setting, arm)]
     sides = [arm for arm in arms if arm.role in ("baseline", "candidate")] or arms
-    return setting.bridge_serves or tuple(arm_megatron(setting, arm) for arm in sides)
+    own = (arm_versions(setting, arm).get(MEGATRON, "") for arm in sides)
+    return setting.bridge_serves or tuple(own)
 
 
-def bridge_for(case: Case, setting: Setting, sources: Sources) -> Fetched | None:
-    """Return the Bridge that the setting names, or the pinned one if this machine's will not do.
+def bridge_to_supply(case: Case, setting: Setting, sources: Sources) -> Fetched | None:
+    """Return the pinned Bridge if the setting needs one, and this machine's will not do.
 
     The answer does not depend on the arm, as a difference between arms could then be Bridge's.
     """
-    if setting.bridge:
-        return sources.fetch(BRIDGE, setting.bridge)
     if BRIDGE_MODULE not in setting.needs or not _lacks_only_bridge(setting):
         return None
-    scripts_from = scripts_ref(case, setting)
+    scripts_from = scripts_ref(case, setting, MEGATRON)
     served = (sources.fetch(MEGATRON, v, scripts_from) for v in versions_served(case, setting) if v)
     if not any(facts.needs_pinned_bridge(megatron.folder) for megatron in served):
         return None
@@ -40,13 +39,16 @@ def bridge_for(case: Case, setting: Setting, sources: Sources) -> Fetched | None
 
 
 def _lacks_only_bridge(setting: Setting) -> bool:
-    """A Python that lacks more is only preparing for another, whose Bridge it cannot see."""
+    """Return whether this Python has an old Bridge, or has all that is needed but Bridge.
+
+    A Python that lacks more is only preparing for another machine, whose Bridge it cannot see.
+    """
     is_too_old = facts.is_older_than_pinned(installed_version(BRIDGE.distribution))
     return is_too_old or unmet(setting.needs) == [BRIDGE_MODULE]
 
 
 def needs_of(bridge: Fetched, sources: Sources) -> list[Path]:
-    """A layer with what is missing here, or too old. All that will do is used as it is."""
+    """Return a layer with the packages that Bridge needs, and that are missing or too old here."""
     if not (wanted := _requirements(bridge.folder)):
         return []
     installed = {name: version.partition("+")[0] for name, version in installed_versions().items()}
@@ -60,7 +62,7 @@ def needs_of(bridge: Fetched, sources: Sources) -> list[Path]:
 
 
 def _requirements(folder: Path) -> list[str]:
-    """With a wheel's own bounds. A git ref or a checkout has none to read."""
+    """List the requirements of Bridge's wheel that training imports. A git ref declares none."""
     wheel = next(iter(metadata.distributions(path=[str(folder)])), None)
     if wheel is None:
         return []

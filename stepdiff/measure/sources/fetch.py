@@ -1,6 +1,7 @@
-"""Fetches one version of Megatron or Bridge into the cache, with a note of where it came from."""
+"""Fetches one version of a tree into the cache, with a note of where it came from."""
 
 import contextlib
+import os
 import re
 import shutil
 import sys
@@ -13,7 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stepdiff.case import versions
-from stepdiff.case.model import IN_MEGATRON, Case, Setting
+from stepdiff.case.model import Case, Setting
 from stepdiff.measure.progress import say
 from stepdiff.measure.sources.cache import CONTENTS_FILE, build_once
 from stepdiff.measure.sources.dataset_library import SOURCE, compile_helpers, lacks_helpers
@@ -25,13 +26,14 @@ from stepdiff.measure.sources.git_and_uv import (
     install_without_dependencies,
     resolve,
 )
-from stepdiff.measure.sources.repository import Repository, is_fixed
-from stepdiff.megatron_facts.layout import DATASET_HELPERS, MEGATRON, RELEASE_TAG, Package
+from stepdiff.measure.sources.repository import Repository
+from stepdiff.megatron_facts.layout import DATASET_HELPERS, MEGATRON
 from stepdiff.records.digest import digest, digest_files
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import Source
 from stepdiff.records.secrets import without_credentials
 from stepdiff.records.stored import written_whole
+from stepdiff.records.tree import Tree
 
 SOURCE_FILE = "source.json"
 _RESOLVED_FILE = "resolved.json"
@@ -52,6 +54,8 @@ class Fetched(Struct, frozen=True):
 
 
 class Sources:
+    """The cache of fetched code. Each of its folders is a layer that overlays are built from."""
+
     def __init__(self, cache: Path, offline: bool = False) -> None:
         self.cache = cache
         self.offline = offline
@@ -59,18 +63,21 @@ class Sources:
         self._uncompilable: set[str] = set()
         self._only_wheels: set[str] = set()  # releases whose tag cannot be had
 
-    def fetch(self, package: Package, version: str, scripts_from: str | None = None) -> Fetched:
-        """`scripts_from` asks for the entry scripts too, and names a ref that can lend them."""
-        name = versions.public_name(version)
+    def fetch(self, tree: Tree, version: str, scripts_from: str | None = None) -> Fetched:
+        """Fetch one version of a tree, unless it is cached.
+
+        With `scripts_from`, a release gets its entry scripts too: from its tag, or else that ref.
+        """
+        name = versions.public_name(version, tree)
         try:
             if versions.is_checkout(version):
-                folder = self._checkout(Path(version))
+                folder = self._checkout(tree, Path(version))
             elif versions.is_release(version):
-                folder = self._release(package, version, scripts_from)
+                folder = self._release(tree, version, scripts_from)
             else:
-                folder = self._ref(package, version)
+                folder = self._ref(tree, version)
         except InputError as error:
-            message = f"cannot get {package.distribution} {name}: {error}"
+            message = f"cannot get {tree.distribution} {name}: {error}"
             raise Unavailable(message, version) from error
         source = msgspec.json.decode((folder / SOURCE_FILE).read_bytes(), type=Source)
         return Fetched(folder, replace(source, requested=name))
@@ -89,7 +96,7 @@ class Sources:
     def resolved(
         self, requirements: Sequence[str], preferred: Mapping[str, str], without: Sequence[str]
     ) -> dict[str, str]:
-        """The answer is kept, so that it neither needs the network again nor moves."""
+        """Resolve requirements to versions. The answer is cached, so that it never moves."""
 
         def write(folder: Path) -> Source:
             versions = resolve(requirements, preferred, without)
@@ -104,8 +111,10 @@ class Sources:
         return msgspec.json.decode((folder / _RESOLVED_FILE).read_bytes(), type=dict[str, str])
 
     def helpers_for(self, megatron: Path) -> list[Path]:
-        """A layer with the compiled dataset helpers, if they lack and can be built. Many commits
-        share one. A script that reads no dataset of Megatron's runs without."""
+        """Return a layer with the compiled dataset helpers, if they are missing and can be built.
+
+        Many commits share one layer. A script that reads no dataset of Megatron's needs none.
+        """
         if not lacks_helpers(megatron):
             return []
         key = digest(digest_files(megatron, [megatron / SOURCE]), _python())
@@ -133,7 +142,7 @@ class Sources:
             return []
 
         def extract(folder: Path) -> Source:
-            repository, tag = Repository(MEGATRON.url, self.cache), RELEASE_TAG.format(release)
+            repository, tag = Repository(MEGATRON, self.cache), MEGATRON.tag_of(release)
             if not repository.has_tag(tag):
                 raise InputError(f"{repository.public_url} has no tag {tag}")
             with tempfile.TemporaryDirectory(dir=folder) as whole:
@@ -156,36 +165,37 @@ class Sources:
                 self._only_wheels.add(release)
         return []
 
-    def _release(self, package: Package, release: str, scripts_from: str | None) -> Path:
+    def _release(self, tree: Tree, release: str, scripts_from: str | None) -> Path:
         def unpack_wheel(folder: Path) -> Source:
-            install_without_dependencies([f"{package.distribution}=={release}"], folder)
+            install_without_dependencies([f"{tree.distribution}=={release}"], folder)
             return Source(release=release)
 
         def add_scripts(folder: Path) -> Source:
-            repository, tag = Repository(package.url, self.cache), RELEASE_TAG.format(release)
+            repository, tag = Repository(tree, self.cache), tree.tag_of(release)
             source = Source(release=release, url=repository.public_url)
             if not repository.has_tag(tag):
                 commit = self._commit_of(repository, scripts_from or "HEAD")
-                link_tree(self._release(package, release, None), folder)
+                link_tree(self._release(tree, release, None), folder)
                 repository.extract(commit, folder, package=False)
                 return replace(source, entry_scripts_from=commit)
             commit = self._commit_of(repository, tag)
             repository.extract(commit, folder)
+            _make_importable(tree, folder)
             with contextlib.suppress(ToolError):  # without a wheel, they are compiled
-                wheel = self._release(package, release, None)
+                wheel = self._release(tree, release, None)
                 for library in (wheel / DATASET_HELPERS).glob("*.so"):
                     shutil.copy(library, folder / DATASET_HELPERS)
             return replace(source, commit=commit)
 
-        key = [package.distribution, release, scripts_from, _python()]
-        name = f"{package.distribution} {release}"
+        key = [tree.distribution, release, scripts_from, _python()]
+        name = f"{tree.distribution} {release}"
         if scripts_from:
             return self._cached(f"the scripts of {name}", key, add_scripts)
         return self._cached(name, key, unpack_wheel)
 
-    def _ref(self, package: Package, version: str) -> Path:
+    def _ref(self, tree: Tree, version: str) -> Path:
         url, refs = versions.split_url(version)
-        repository = Repository(url or package.url, self.cache)
+        repository = Repository(tree, self.cache, url)
         commit, *merged = (self._commit_of(repository, ref) for ref in refs.split("+"))
 
         def extract(folder: Path) -> Source:
@@ -194,19 +204,21 @@ class Sources:
                 diff = repository.changes_of(head, since=commit)
                 if diff and not (apply_diff(diff, folder) or already_applied(diff, folder)):
                     raise InputError(f"{head[:10]} conflicts with {commit[:10]}")
+            _make_importable(tree, folder)
             return Source(url=repository.public_url, commit=commit, merged=tuple(merged))
 
-        key = [repository.identity, commit, merged]
-        return self._cached(f"{package.distribution} at {commit[:10]}", key, extract)
+        key = [repository.identity, tree.package, commit, merged]
+        return self._cached(f"{tree.distribution} at {commit[:10]}", key, extract)
 
-    def _checkout(self, checkout: Path) -> Path:
-        edits = versions.checkout_digest(checkout)
+    def _checkout(self, tree: Tree, checkout: Path) -> Path:
+        edits = versions.checkout_digest(tree, checkout)
 
         def copy(folder: Path) -> Source:
-            for file in versions.checkout_files(checkout):
+            for file in versions.checkout_files(tree, checkout):
                 target = folder / file.relative_to(checkout)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(file, target)
+            _make_importable(tree, folder)
             try:
                 commit = git(checkout, "rev-parse", "HEAD").decode().strip()
             except ToolError:  # an unpacked archive has none
@@ -228,13 +240,13 @@ class Sources:
         if self.offline:
             if not last:
                 raise InputError(f"{ref} is not in the cache; run `stepdiff prepare` while online")
-            if not is_fixed(ref, last):
+            if not repository.is_fixed(ref, last):
                 say(f"offline, so {ref} is taken to be where it last was, at {last[:10]}")
             return last
         try:
             commit = repository.commit_of(ref)
         except ToolError as error:
-            if last and is_fixed(ref, last):
+            if last and repository.is_fixed(ref, last):
                 return last
             remedy = f" Give --offline to use {last[:10]}, where it last was." if last else ""
             raise ToolError(
@@ -253,16 +265,20 @@ class Sources:
                 raise InputError(f"{name} is not in the cache; run `stepdiff prepare` while online")
             say(f"fetching {name}")
             source = fill(folder)
-            if (folder / "src/megatron").is_dir():  # Bridge's layout
-                (folder / "src/megatron").rename(folder / "megatron")
             (folder / SOURCE_FILE).write_bytes(msgspec.json.encode(source))
 
         return build_once(self.cache / "sources" / digest(key), build)
 
 
-def scripts_ref(case: Case, setting: Setting) -> str | None:
-    """Return `scripts_from` for `Sources.fetch`: None unless the script is one of Megatron's."""
-    return case.entry_scripts if setting.script.startswith(IN_MEGATRON) else None
+def scripts_ref(case: Case, setting: Setting, tree: Tree) -> str | None:
+    """Return `scripts_from` for `Sources.fetch`: None unless the script is one of the tree's."""
+    return case.entry_scripts if setting.script_tree == tree else None
+
+
+def _make_importable(tree: Tree, folder: Path) -> None:
+    """Move the package from where its repository keeps it to where a wheel has it."""
+    if tree.source_root:
+        os.renames(folder / tree.package_in_repository, folder / tree.package)
 
 
 def link_tree(source: Path, target: Path) -> None:

@@ -1,4 +1,4 @@
-"""The releases or commits that lie between two versions of Megatron."""
+"""The releases or commits that lie between two versions of a tree."""
 
 from pathlib import Path
 
@@ -6,73 +6,82 @@ from msgspec import Struct
 
 from stepdiff.case.versions import is_checkout, is_release, public_name, split_url
 from stepdiff.measure.sources.git_and_uv import ToolError, git, newest_release
-from stepdiff.measure.sources.repository import Commit, Repository, UnknownRef, is_fixed
-from stepdiff.megatron_facts.layout import MEGATRON, PACKAGE_FOLDERS, RELEASE_TAG
+from stepdiff.measure.sources.repository import Commit, Repository, UnknownRef
 from stepdiff.records.bisection import Version
 from stepdiff.records.errors import InputError
+from stepdiff.records.tree import Tree
 
 
 class Revision(Struct, frozen=True):
-    megatron: str  # as an arm takes it, so it may hold a path or credentials
+    """One version of a tree that a search can try."""
+
+    tree: Tree
+    requested: str  # as an arm takes it, so it may hold a path or credentials
     version: Version
     parents: tuple[str, ...] = ()
 
 
 class Line(Struct, frozen=True):
-    """From the good end to the bad one: back in time as far as `oldest`, then forwards."""
+    """The revisions from the good end to the bad one.
+
+    They go back in time as far as the index `oldest`, and then forwards.
+    """
 
     points: list[Revision]
     oldest: int
 
 
-def release_line(good: str, bad: str) -> Line:
-    good, bad = _published(good), _published(bad)
-    if releases := _releases(good, bad):
+def release_line(tree: Tree, good: str, bad: str) -> Line:
+    good, bad = _published(tree, good), _published(tree, bad)
+    if releases := _releases(tree, good, bad):
         return Line(releases, 0)
-    releases = _releases(bad, good)
+    releases = _releases(tree, bad, good)
     return Line(releases[::-1], len(releases) - 1)
 
 
-def _published(release: str) -> str:
+def _published(tree: Tree, release: str) -> str:
     try:
-        return newest_release(f"{MEGATRON.distribution}=={release}")
+        return newest_release(f"{tree.distribution}=={release}")
     except ToolError as error:
-        raise InputError(f"cannot get {MEGATRON.distribution} {release}: {error}") from error
+        raise InputError(f"cannot get {tree.distribution} {release}: {error}") from error
 
 
-def _releases(oldest: str, newest: str) -> list[Revision]:
-    """Empty if `oldest` is the newer one. uv has no list, but names the newest below a bound."""
+def _releases(tree: Tree, oldest: str, newest: str) -> list[Revision]:
+    """List the releases from `oldest` to `newest`, or none if those are the wrong way round.
+
+    uv cannot list releases, so it is asked again and again for the newest one below a bound.
+    """
     try:
-        newest_release(f"{MEGATRON.distribution}>={oldest},<={newest}")
+        newest_release(f"{tree.distribution}>={oldest},<={newest}")
     except ToolError as error:
         if "No solution found" in str(error) or "unsatisfiable" in str(error):
             return []
         raise
     names = [newest]
     while names[-1] != oldest:
-        names.append(newest_release(f"{MEGATRON.distribution}>={oldest},<{names[-1]}"))
-    page = f"https://pypi.org/project/{MEGATRON.distribution}"
-    return [Revision(name, Version(name, url=f"{page}/{name}/")) for name in reversed(names)]
+        names.append(newest_release(f"{tree.distribution}>={oldest},<{names[-1]}"))
+    page = f"https://pypi.org/project/{tree.distribution}"
+    return [Revision(tree, name, Version(name, url=f"{page}/{name}/")) for name in reversed(names)]
 
 
 class History:
-    """The commits of one repository: the one that an end names, or else upstream's."""
+    """The commits between two versions of a tree, in the fork that one names, or else upstream."""
 
-    def __init__(self, good: str, bad: str, cache: Path) -> None:
-        self._ends = good, bad
+    def __init__(self, tree: Tree, good: str, bad: str, cache: Path) -> None:
+        self._tree, self._ends = tree, (good, bad)
         self._cache = cache
-        self._url = _located(bad)[0] or _located(good)[0]
-        self._repository = Repository(self._url or MEGATRON.url, cache)
+        self._url = _located(tree, bad)[0] or _located(tree, good)[0]
+        self._repository = Repository(tree, cache, self._url)
 
     def line(self) -> Line:
         good, bad = map(self._commit_of, self._ends)
         base = self._repository.merge_base(good, bad)
-        back = [*self._descent(base, good), *_uncommitted(self._ends[0])]
-        forth = [*self._descent(base, bad), *_uncommitted(self._ends[1])]
+        back = [*self._descent(base, good), *_uncommitted(self._tree, self._ends[0])]
+        forth = [*self._descent(base, bad), *_uncommitted(self._tree, self._ends[1])]
         return Line([*reversed(back), *forth[1:]], len(back) - 1)
 
     def branch_merged(self, merge: Revision, beside: Revision) -> list[Revision]:
-        """What a merge brought to its parent `beside`, from where that branched off."""
+        """List the commits of the branch that was merged into `beside`, from where it began."""
         others = [parent for parent in merge.parents if parent != beside.version.commit]
         if len(merge.parents) != 2 or len(others) != 1:
             return []
@@ -83,14 +92,14 @@ class History:
         return self._descent(base, others[0])
 
     def _commit_of(self, version: str) -> str:
-        url, ref = _located(version)
+        url, ref = _located(self._tree, version)
         if url == self._url:
             return self._repository.commit_of(ref)
         try:  # a fork has upstream's commits, but seldom its tags or its latest main
-            commit = Repository(url or MEGATRON.url, self._cache).commit_of(ref)
+            commit = Repository(self._tree, self._cache, url).commit_of(ref)
         except (UnknownRef, ToolError) as error:
             # The fork's branch of that name is not upstream's.
-            if url or (isinstance(error, ToolError) and not is_fixed(ref)):
+            if url or (isinstance(error, ToolError) and not self._repository.is_fixed(ref)):
                 raise
             commit = ref
         return self._repository.commit_of(commit)
@@ -102,22 +111,25 @@ class History:
         home = self._repository.public_url.removesuffix(".git")
         page = f"{home}/commit/{commit.hash}" if home.startswith("https://github.com/") else ""
         return Revision(
+            self._tree,
             f"{self._url}@{commit.hash}" if self._url else commit.hash,
             Version(commit.hash[:10], commit.hash, commit.subject, commit.date, page),
             commit.parents,
         )
 
 
-def _located(version: str) -> tuple[str, str]:
-    """The repository, or "" for upstream's, and the ref."""
+def _located(tree: Tree, version: str) -> tuple[str, str]:
+    """Return the version's repository ("" for upstream's) and its ref there."""
     if is_checkout(version):
         return version, "HEAD"
-    return ("", RELEASE_TAG.format(version)) if is_release(version) else split_url(version)
+    return ("", tree.tag_of(version)) if is_release(version) else split_url(version)
 
 
-def _uncommitted(version: str) -> list[Revision]:
-    """A checkout's edits are one more step after its last commit."""
-    status = ["--no-optional-locks", "status", "--porcelain", "--", *PACKAGE_FOLDERS, ":(glob)*.py"]
+def _uncommitted(tree: Tree, version: str) -> list[Revision]:
+    """Return a checkout's uncommitted edits, if it has any, as one step after its last commit."""
+    files = tree.package_in_repository, ":(glob)*.py"
+    status = ["--no-optional-locks", "status", "--porcelain", "--", *files]
     if not (is_checkout(version) and git(Path(version), *status)):
         return []
-    return [Revision(version, Version(public_name(version), subject="uncommitted edits"))]
+    shown = Version(public_name(version, tree), subject="uncommitted edits")
+    return [Revision(tree, version, shown)]

@@ -15,12 +15,11 @@ from stepdiff.measure.folders import locked
 from stepdiff.measure.progress import say
 from stepdiff.measure.sources.cache import build_once, discard
 from stepdiff.measure.sources.git_and_uv import ToolError, git
-from stepdiff.megatron_facts.layout import BRIDGE, MEGATRON, PACKAGE_FOLDERS, RELEASE_TAG
 from stepdiff.records.digest import digest
 from stepdiff.records.errors import InputError
 from stepdiff.records.secrets import redact, without_credentials
+from stepdiff.records.tree import Tree
 
-MIRROR_VARIABLES = {MEGATRON.url: "STEPDIFF_MEGATRON_MIRROR", BRIDGE.url: "STEPDIFF_BRIDGE_MIRROR"}
 _LISTED = re.compile(r"commit (\w+)\n([^\0]*)\0([^\0]*)\0([^\0]*)\0")
 _OTHER_FETCH_S = 60  # the wait for git's own lock files, which another machine may be using
 
@@ -37,13 +36,6 @@ class Commit(NamedTuple):
 
 class UnknownRef(InputError):
     """The repository answered, and has no such ref."""
-
-
-def is_fixed(ref: str, commit: str = "") -> bool:
-    """Return whether the ref is a hash (of `commit`, if that is known) or the tag of a release."""
-    if re.fullmatch("[0-9a-f]{7,}", ref):
-        return not commit or commit.startswith(ref)
-    return ref.startswith(prefix := RELEASE_TAG.format("")) and is_release(ref[len(prefix) :])
 
 
 def _mending(
@@ -65,8 +57,10 @@ def _mending(
 
 
 class Repository:
-    def __init__(self, url: str, cache: Path) -> None:
-        self.location = os.environ.get(MIRROR_VARIABLES.get(url, "")) or url
+    def __init__(self, tree: Tree, cache: Path, url: str = "") -> None:
+        """`url` names a fork or a checkout to read in place of the tree's own repository."""
+        self.tree, url = tree, url or tree.url
+        self.location = (url == tree.url and os.environ.get(tree.mirror_variable)) or url
         is_path = url.startswith(("/", "file:"))
         self.public_url = Path(url).name if is_path else redact(url)
         # For the cache's keys, which outlast a token and a move of the project.
@@ -95,6 +89,12 @@ class Repository:
                     self._fetch_everything()
         return self._parse(ref)
 
+    def is_fixed(self, ref: str, commit: str = "") -> bool:
+        """Return whether the ref is a hash (of `commit`, if that is known) or a release's tag."""
+        if re.fullmatch("[0-9a-f]{7,}", ref):
+            return not commit or commit.startswith(ref)
+        return ref.startswith(prefix := self.tree.tag_prefix) and is_release(ref[len(prefix) :])
+
     def has_tag(self, tag: str) -> bool:
         return bool(git(Path(), "ls-remote", "--tags", "--", self.location, tag))
 
@@ -122,22 +122,22 @@ class Repository:
         if not self.is_local and not self._succeeds("cat-file", "-e", commit):
             with self._locked():
                 self._fetch_one(commit)
-        names = git(self.folder, "ls-tree", "--name-only", "-z", commit, "src/", ".")
-        wanted = [
-            name
-            for name in names.decode().split("\0")
-            if (package and name in PACKAGE_FOLDERS) or (name.endswith(".py") and "/" not in name)
-        ]
-        if not wanted:
-            raise InputError(f"{self.public_url}: {commit[:10]} has no megatron/ folder")
+        folder = self.tree.package_in_repository
+        names = git(self.folder, "ls-tree", "--name-only", "-z", commit).decode().split("\0")
+        wanted = [name for name in names if name.endswith(".py")]
+        if package and git(self.folder, "ls-tree", commit, folder):
+            wanted.append(folder)
+        elif package or not wanted:
+            raise InputError(f"{self.public_url}: {commit[:10]} has no {folder}/ folder")
         with tarfile.open(fileobj=io.BytesIO(git(self.folder, "archive", commit, *wanted))) as tar:
             tar.extractall(target, filter="data")
 
     @_mending
     def changes_of(self, head: str, since: str) -> bytes:
-        """What a pull request changes in the package, from where it branched off."""
+        """Return the diff of the package between `head` and where it branched off `since`."""
         self.fetch_history(head, since)
-        return git(self.folder, "diff", "--binary", f"{since}...{head}", "--", *PACKAGE_FOLDERS)
+        folder = self.tree.package_in_repository
+        return git(self.folder, "diff", "--binary", f"{since}...{head}", "--", folder)
 
     @_mending
     def merge_base(self, one: str, other: str) -> str:
@@ -151,7 +151,7 @@ class Repository:
             ) from error
 
     def line_of_descent(self, ancestor: str, tip: str) -> list[Commit]:
-        """From `ancestor` to `tip`, each a parent of the next, and its first parent if possible."""
+        """List the commits from `ancestor` to `tip`, by first parents wherever possible."""
         between = self._log("--ancestry-path", f"{ancestor}..{tip}")
         known = {commit.hash: commit for commit in (*between, *self._log("-1", ancestor))}
         line = [known[tip]]

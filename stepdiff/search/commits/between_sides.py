@@ -10,6 +10,7 @@ from stepdiff.case import Arm
 from stepdiff.case.versions import is_release
 from stepdiff.measure.progress import say
 from stepdiff.measure.sources.history import History, Line, Revision, release_line
+from stepdiff.megatron_facts.layout import MEGATRON
 from stepdiff.records.bisection import Likeness, Version
 from stepdiff.records.errors import InputError
 from stepdiff.search.commits.boundary import nearer_end
@@ -38,7 +39,7 @@ def step_that_opens_the_gap(gauge: Gauge, cache_folder: Path) -> Step | None:
     ends: dict[Revision, Likeness] = {line.points[0]: "good", line.points[-1]: "bad"}
 
     def at(arm: Arm, point: Revision) -> Arm:
-        return replace(arm, name=name_at(arm, point), megatron=point.megatron)
+        return replace(arm.with_version(point.tree, point.requested), name=name_at(arm, point))
 
     @cache
     def side_of(side: int, point: Revision) -> Likeness:
@@ -65,10 +66,11 @@ def step_that_opens_the_gap(gauge: Gauge, cache_folder: Path) -> Step | None:
 
 
 def _line(a: Arm, b: Arm, gauge: Gauge, cache_folder: Path) -> tuple[Line, History | None]:
-    if a.megatron == b.megatron or not (a.megatron and b.megatron) or gauge.versions.offline:
+    good, bad = (arm.versions.get(MEGATRON, "") for arm in (a, b))
+    if good == bad or not (good and bad) or gauge.versions.offline:
         return Line([], 0), None
     from_tags = all(stored.run.megatron.commit for stored in gauge.ends)
-    if is_release(a.megatron) and is_release(b.megatron) and not from_tags:
-        return release_line(a.megatron, b.megatron), None
-    history = History(a.megatron, b.megatron, cache_folder)
+    if is_release(good) and is_release(bad) and not from_tags:
+        return release_line(MEGATRON, good, bad), None
+    history = History(MEGATRON, good, bad, cache_folder)
     return history.line(), history

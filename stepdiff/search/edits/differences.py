@@ -26,7 +26,7 @@ class Differences:
         # A pin is one change, whatever its files are.
         like_b = replace(a, name=f"{a.name}-source", pins=b.pins)
         self.trees = versions.overlay(like_b), versions.overlay(b)
-        self.edits = edits_between(*self.trees) if a.megatron and b.megatron else []
+        self.edits = edits_between(*self.trees) if a.versions.keys() == b.versions.keys() else []
         self.all = frozenset(range(len(self.edits) + len(self.settings)))
         self.all_settings = self.all - frozenset(range(len(self.edits)))
 

@@ -30,7 +30,7 @@ def settings_between(setting: Setting, a: Arm, b: Arm) -> Iterator[Changed]:
     for name in _differing(*pins):
         old, new = (" ".join(redact(dict(side).get(name, ()))) or None for side in pins)
         yield Changed("pin", name, old, new)
-    if bool(a.megatron) != bool(b.megatron):  # an installed one cannot be edited
+    if a.versions.keys() != b.versions.keys():  # an installed one cannot be edited
         yield Changed("version", "megatron", a.version or None, b.version or None)
 
 
@@ -45,7 +45,7 @@ def with_settings(arm: Arm, other: Arm, taken: Collection[Changed]) -> Arm:
     args = merged("argument", _arguments(arm.args), _arguments(other.args))
     without = merged("argument", zip(arm.without), zip(other.without))
     if any(one.kind == "version" for one in taken):
-        arm = replace(arm, megatron=other.megatron, patches=other.patches)
+        arm = replace(arm, versions=other.versions, patches=other.patches)
     return replace(
         arm,
         args=tuple(word for _, words in args for word in words),
