@@ -35,7 +35,7 @@ def name_at(arm: Arm, point: Revision) -> str:
     return f"{arm.name}-{point.version.name.replace(' ', '-')}"
 
 
-class ArmVersions:
+class TrialRunner:
     def __init__(
         self,
         project: Project,

@@ -86,9 +86,12 @@ def test_a_stored_run_belongs_to_the_version_of_each_of_its_trees(tree, reposito
 @each_tree
 def test_the_history_of_a_tree_is_that_of_its_own_tags_and_releases(tree, repository, tmp_path):
     (repository / tree.package_in_repository / "loop.py").write_text("N = 9\n")
-    *commits, edits = History(tree, "1.0", str(repository), tmp_path).line().points
+    history = History(tree, "1.0", str(repository), tmp_path)
+    *commits, edits = history.line().points
     hashes = git(repository, "rev-list", "--reverse", "main").split()
     assert [point.version.commit for point in commits] == hashes
+    [patch] = history.patches_after(hashes[0], f"{tree.package}/loop.py")
+    assert b"-N = 1\n+N = 2" in patch
     assert (edits.tree, edits.version.subject) == (tree, "uncommitted edits")
     for release in ("1.0", "1.1"):
         publish_wheel(tmp_path / "index", release, {}, name=tree.distribution)

@@ -91,6 +91,14 @@ class History:
             return []
         return self._descent(base, others[0])
 
+    def patches_after(self, commit: str, path: str) -> list[bytes]:
+        """Return what each commit between `commit` and either end changed in an overlay's file."""
+        ends = map(self._commit_of, self._ends)
+        options = "--format=%x00", "--patch", "--unified=0", "--no-ext-diff", "--no-color"
+        span = "--ancestry-path", f"^{commit}", *ends
+        file = f":(literal){self._tree.repository_path(path)}"
+        return git(self._repository.folder, "log", *options, *span, "--", file).split(b"\0")[1:]
+
     def _commit_of(self, version: str) -> str:
         url, ref = _located(self._tree, version)
         if url == self._url:
