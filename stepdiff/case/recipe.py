@@ -11,25 +11,22 @@ from stepdiff.case.own_files import ran_todays_files, script_digest
 from stepdiff.case.versions import public_name
 from stepdiff.megatron_facts.layout import BRIDGE, MEGATRON
 from stepdiff.records.digest import digest
+from stepdiff.records.launch import split_arguments
 from stepdiff.records.reuse import last_reused
 from stepdiff.records.run import Run, StoredRun, ran_alike
 from stepdiff.records.secrets import could_be, without_credentials
 from stepdiff.records.tree import Tree
 
-_FLAG = re.compile(r"-[-A-Za-z]")
 _DIFF_START = re.compile(rb"^(diff --git |--- \S)", re.MULTILINE)
 
 
 def drop_flags(args: Iterable[str], flags: Collection[str]) -> list[str]:
-    """`args` without these flags and their values."""
-    kept = []
-    dropping = False
-    for word in args:
-        if _FLAG.match(word):
-            dropping = word in flags
-        if not (dropping or word.partition("=")[0] in flags):
-            kept.append(word)
-    return kept
+    """Return `args` without these flags and their values, and without these keys' overrides."""
+    names = {flag.lstrip("+") for flag in flags}
+    kept = (argument for argument in split_arguments(args) if argument.name not in names)
+    # A key that is named here is dropped even where it looks like a value, as in `--fused seed=1`.
+    words = (word for argument in kept for word in argument.words)
+    return [word for word in words if word.partition("=")[0] not in flags]
 
 
 def arm_args(setting: Setting, arm: Arm) -> list[str]:

@@ -3,13 +3,13 @@
 import ast
 import re
 from collections.abc import Iterable, Mapping
-from itertools import pairwise
 from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
 from stepdiff.records.errors import InputError
+from stepdiff.records.launch import split_arguments
 
 Size = Annotated[int, Meta(gt=0)]
 Dtype = Literal["fp32", "bf16", "fp16", "fp8"]
@@ -162,11 +162,10 @@ def model_shape(table: ModelTable, args: Iterable[str] = ()) -> ModelShape:
 
 def _given_in(args: Iterable[str]) -> dict[str, str | int | bool]:
     given: dict[str, str | int | bool] = {}
-    for word, following in pairwise([*args, ""]):
-        flag, equals, value = word.partition("=")
-        name = flag.removeprefix("--").replace("-", "_")
-        if flag.startswith("--") and name in _FIELDS:
-            value = value if equals else following
+    for argument in split_arguments(args):
+        name = argument.name.removeprefix("--").replace("-", "_")
+        if argument.name.startswith("--") and name in _FIELDS:
+            value = next(iter(argument.values), "")
             if _FIELDS[name].type is bool:
                 given[name] = True
             else:

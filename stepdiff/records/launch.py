@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -11,7 +11,8 @@ Value = str | bool | list[str]  # True for a bare flag
 SHELL_SUFFIXES = {".sh", ".bash", ".slurm", ".sbatch", ".sub"}
 YAML_SUFFIXES = {".yaml", ".yml"}
 
-_KEY = re.compile(r"\+*[A-Za-z_][\w.]*")
+_FLAG = re.compile(r"-[-A-Za-z][^ =]*(?==|\Z)")
+_OVERRIDE = re.compile(r"(?P<plus>\+*)(?P<key>[A-Za-z_][\w.]*)=")
 
 
 class LaunchScript(Struct):
@@ -30,19 +31,67 @@ class LaunchScript(Struct):
     form: Literal["command", "configuration", "packages"] = "command"
 
 
-def parse_flags(words: Iterable[str]) -> dict[str, Value]:
-    """As argparse would: a flag takes the words up to the next one, and the last repeat wins."""
-    values: dict[str, list[str]] = {}
-    current: list[str] | None = None
+class Argument(NamedTuple):
+    """A flag with its values, a `key=value` override, or a run of positional words."""
+
+    name: str  # a flag with its dashes, an override's key, or "" for positional words
+    words: tuple[str, ...]  # as they were written
+
+    @property
+    def values(self) -> list[str]:
+        if not self.name:
+            return list(self.words)
+        _, equals, value = self.words[0].partition("=")
+        return [value] if equals else list(self.words[1:])
+
+
+def split_arguments(words: Iterable[str]) -> list[Argument]:
+    """Group the words of a command line into arguments. Every word is kept, in its order.
+
+    A flag takes the words up to the next flag or override. Only the script knows whether the
+    `key=value` right after a flag is that flag's value, as in `--set n=5`. It is taken for one
+    unless the key has a dot or begins with a plus, as in `--fused model.num_layers=4`.
+    """
+    arguments: list[Argument] = []
     for word in words:
-        name, equals, value = word.partition("=")
-        if word.startswith("--") and " " not in name:
-            if len(name) > 2:
-                values[name[2:]] = [value] if equals else []
-            current = None if equals else values.get(name[2:])
-        elif equals and _KEY.fullmatch(name) and (current is None or "." in name):
-            values[name.lstrip("+")] = [value]  # an override, as in model.num_layers=4
-            current = None
-        elif current is not None:
-            current.append(word)
-    return {name: (v[0] if len(v) == 1 else v) if v else True for name, v in values.items()}
+        last = arguments[-1] if arguments else None
+        is_open = last is not None and _takes_more_values(last)
+        if flag := _FLAG.match(word):
+            arguments.append(Argument(flag[0], (word,)))
+        elif (pair := _OVERRIDE.match(word)) and not (last and is_open and _is_value(pair, last)):
+            arguments.append(Argument(pair["key"], (word,)))
+        elif last and (is_open or not last.name):
+            arguments[-1] = Argument(last.name, (*last.words, word))
+        else:
+            arguments.append(Argument("", (word,)))
+    return arguments
+
+
+def _takes_more_values(argument: Argument) -> bool:
+    return argument.name == argument.words[0] and argument.name not in ("", "--")
+
+
+def _is_value(pair: re.Match[str], flag: Argument) -> bool:
+    """Return whether a `key=value` word belongs to the flag before it."""
+    if pair["plus"] or "." in pair["key"]:
+        return False
+    return len(flag.words) == 1 or "=" in flag.words[-1]
+
+
+def parse_flags(words: Iterable[str]) -> dict[str, Value]:
+    """Return the values of the long flags, without their dashes, and of the overrides.
+
+    The last repeat wins, as in argparse.
+    """
+    values = {argument.name.removeprefix("--"): argument for argument in split_arguments(words)}
+    return {
+        name: _as_value(argument.values)
+        for name, argument in values.items()
+        if name and (argument.name.startswith("--") or not name.startswith("-"))
+    }
+
+
+def _as_value(words: list[str]) -> Value:
+    if len(words) == 1:
+        return words[0]
+    return words or True

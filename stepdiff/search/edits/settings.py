@@ -1,57 +1,67 @@
-"""The arguments, variables and pins in which two arms differ, and an arm with some of each's."""
+"""Lists the arguments, variables and pins in which two arms differ, and mixes the arms' values."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
 from stepdiff.case import Arm, Setting
-from stepdiff.case.recipe import arm_args, arm_env
+from stepdiff.case.recipe import arm_env, drop_flags
 from stepdiff.records.culprit import Changed
+from stepdiff.records.launch import split_arguments
 from stepdiff.records.secrets import redact, redact_setting
 
-_OPENS = re.compile(r"-[-A-Za-z]|\+*\w+(\.\w+)+=")  # a flag, or an override as in model.layers=4
-_Given = list[tuple[str, tuple[str, ...]]]  # each name with all its words
+_POSITIONAL = "(positional)"
+_DISTRIBUTION = re.compile(r"\w[\w.-]*(?=\s*([=<>~!@[;]|$))")
+
+_Value = TypeVar("_Value")
+_Named = list[tuple[str, tuple[str, ...]]]  # each argument or pin by name, with all its words
 
 
 def settings_between(setting: Setting, a: Arm, b: Arm) -> Iterator[Changed]:
-    """They are told apart by their real values, and then shown without secrets."""
-    args = [_arguments(arm_args(setting, arm)) for arm in (a, b)]
+    """Yield each setting that differs. Real values are compared, and shown without secrets."""
+    # The arm's own words are split apart from the shared ones, so that a shared flag at the end
+    # never takes them for its values.
+    args = [_named(drop_flags(setting.args, arm.without)) + _named(arm.args) for arm in (a, b)]
     for name in _differing(*args):
-        old, new = (" ".join(redact(dict(side).get(name, ()))) or None for side in args)
-        yield Changed("argument", name, old, new)
+        yield Changed("argument", name, *_shown(name, *args))
     env = [arm_env(setting, arm) for arm in (a, b)]
     for name in _differing(env[0].items(), env[1].items()):
         old, new = (redact_setting(name, side.get(name)) for side in env)
         yield Changed("variable", name, old, new)
-    pins = [_pins(arm.pins) for arm in (a, b)]
+    pins = [_named_pins(arm.pins) for arm in (a, b)]
     for name in _differing(*pins):
-        old, new = (" ".join(redact(dict(side).get(name, ()))) or None for side in pins)
-        yield Changed("pin", name, old, new)
-    if a.versions.keys() != b.versions.keys():  # an installed one cannot be edited
+        yield Changed("pin", name, *_shown(name, *pins))
+    if a.versions.keys() != b.versions.keys():  # an installed version cannot be edited
         yield Changed("version", "megatron", a.version or None, b.version or None)
 
 
 def with_settings(arm: Arm, other: Arm, taken: Collection[Changed]) -> Arm:
-    """`arm`, with these as `other` has them."""
+    """Return `arm`, with the `taken` settings as `other` has them."""
 
-    def merged(kind: str, own: Iterable[Any], theirs: Iterable[Any]) -> list[Any]:
+    def merged(
+        kind: str, own: Iterable[tuple[str, _Value]], theirs: Iterable[tuple[str, _Value]]
+    ) -> list[tuple[str, _Value]]:
         names = {one.name for one in taken if one.kind == kind}
-        kept = [value for value in own if value[0] not in names]
-        return kept + [value for value in theirs if value[0] in names]
+        kept = [pair for pair in own if pair[0] not in names]
+        brought = [pair for pair in theirs if pair[0] in names]
+        # After a flag, positional words would become its values.
+        first = [pair for pair in brought if pair[0] == _POSITIONAL]
+        return first + kept + [pair for pair in brought if pair[0] != _POSITIONAL]
 
-    args = merged("argument", _arguments(arm.args), _arguments(other.args))
-    without = merged("argument", zip(arm.without), zip(other.without))
+    args = merged("argument", _named(arm.args), _named(other.args))
+    dropped = ([(name.lstrip("+"), name) for name in one.without] for one in (arm, other))
+    pins = merged("pin", _named_pins(arm.pins), _named_pins(other.pins))
     if any(one.kind == "version" for one in taken):
         arm = replace(arm, versions=other.versions, patches=other.patches)
     return replace(
         arm,
         args=tuple(word for _, words in args for word in words),
-        without=tuple(name for (name,) in without),
+        without=tuple(name for _, name in merged("argument", *dropped)),
         env=dict(merged("variable", arm.env.items(), other.env.items())),
-        pins=tuple(pin for _, (pin,) in merged("pin", _pins(arm.pins), _pins(other.pins))),
+        pins=tuple(pin for _, (pin,) in pins),
     )
 
 
@@ -63,19 +73,24 @@ def _differing(a: Iterable[tuple[str, object]], b: Iterable[tuple[str, object]])
     return [name for name in sides[1] | sides[0] if sides[0].get(name) != sides[1].get(name)]
 
 
-def _arguments(words: Iterable[str]) -> _Given:
-    given: _Given = []
-    for word in words:
-        if not given or _OPENS.match(word) or "=" in given[-1][1][0]:
-            given.append((word.partition("=")[0], (word,)))
-        else:
-            given[-1] = given[-1][0], (*given[-1][1], word)
-    return given
+def _shown(name: str, a: _Named, b: _Named) -> tuple[str | None, str | None]:
+    """Return each side's last value, or all its values if only earlier repeats differ."""
+    old, new = ([words for own, words in side if own == name] for side in (a, b))
+    if old[-1:] != new[-1:]:
+        old, new = old[-1:], new[-1:]
+    return _text(old), _text(new)
 
 
-def _pins(pins: Iterable[str]) -> _Given:
-    names = (re.match(r"\w[\w.-]*(?=\s*([=<>~!@[;]|$))", pin) for pin in pins)
+def _text(repeats: Sequence[tuple[str, ...]]) -> str | None:
+    return " ".join(word for words in repeats for word in redact(words)) or None
+
+
+def _named(words: Iterable[str]) -> _Named:
+    return [(name or _POSITIONAL, own) for name, own in split_arguments(words)]
+
+
+def _named_pins(pins: Iterable[str]) -> _Named:
     return [
-        (canonicalize_name(name[0]) if name else pin, (pin,))
-        for name, pin in zip(names, pins, strict=True)
+        (canonicalize_name(name[0]) if (name := _DISTRIBUTION.match(pin)) else pin, (pin,))
+        for pin in pins
     ]
