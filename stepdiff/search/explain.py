@@ -33,7 +33,7 @@ from stepdiff.records.secrets import holds_secret
 from stepdiff.search.clock import TimeGauge
 from stepdiff.search.commits.trials import RAN_ITS_CODE, status_in_search
 from stepdiff.search.edits.differences import Differences
-from stepdiff.search.edits.edits import undoing_patch
+from stepdiff.search.edits.patches import undoing_patch
 from stepdiff.search.gauges import (
     AccuracyGauge,
     Gauge,

@@ -1,9 +1,7 @@
 """The edits and the search, with a function of the source in place of the runs."""
 
-import ast
 import json
 import math
-import subprocess
 from base64 import b64decode
 from types import SimpleNamespace
 
@@ -18,89 +16,11 @@ from stepdiff.megatron_facts.layout import MEGATRON
 from stepdiff.records.run import load_runs
 from stepdiff.search.clock import TimeGauge
 from stepdiff.search.edits.differences import Differences
-from stepdiff.search.edits.edits import A, B, File, file_edits, mixed, undoing_patch
+from stepdiff.search.edits.edits import B
 from stepdiff.search.gauges import Gauge
 from stepdiff.search.search import Search
 from stepdiff.search.suspects.narrow import Crash, Narrowing
 from stepdiff.search.suspects.order import Clues
-
-OLD = '''\
-import os
-
-class Layer(Base):
-    """Old words."""
-    width = 1
-    key = lambda row: row[0]
-
-    def forward(self, x, scale=1):
-        y = x * scale  # why
-        if y:
-            return y
-        elif x:
-            y += 1; y += 2
-        try:
-            del x
-        except NameError:
-            pass
-        return None
-
-def gone():
-    return 1'''
-NEW = '''\
-import sys
-
-@cached
-def come():
-    return 1
-
-class Layer(Base):
-    """New words."""
-    width = 2
-    key = lambda row: row[1]
-
-    def forward(self, x: int, scale=2):
-        y = x * scale
-        self.kept = y
-        if y > 0:
-            return y
-        else:
-            y += 1; y += 3
-        try:
-            del x
-        finally:
-            pass
-        return (
-            None
-        )
-'''
-
-
-def edits_of(old, new):
-    return list(file_edits(File("a b.py", old.encode()), File("a b.py", new.encode())))
-
-
-def meaning(source):
-    return ast.unparse(ast.parse(source)).replace("New words", "Old words").replace(": int", "")
-
-
-def test_all_the_edits_together_turn_each_side_into_the_other():
-    edits = edits_of(OLD, NEW)
-    assert len(edits) >= 8
-    assert {"a b.py", "a b.py:forward", "a b.py:gone", "a b.py:come"} == {e.site for e in edits}
-    assert meaning(mixed(edits, A)["a b.py"]) == meaning(NEW)
-    assert meaning(mixed(edits, B)["a b.py"]) == meaning(OLD)
-
-
-def test_comments_docstrings_and_layout_are_no_edits():
-    assert edits_of(OLD, OLD.replace("# why", "").replace("Old", "New").replace(" * ", "*")) == []
-
-
-@pytest.mark.parametrize("sides", [(OLD, NEW), (NEW, OLD), (OLD, NEW.replace("\n", "\r\n"))])
-def test_git_takes_the_patch_of_any_edit(tmp_path, sides):
-    for edit in edits_of(*sides):
-        (tmp_path / "a b.py").write_bytes(sides[B].encode())
-        subprocess.run(["git", "apply"], input=undoing_patch([edit]), cwd=tmp_path, check=True)
-        assert (tmp_path / "a b.py").read_bytes() == mixed([edit], B)["a b.py"]
 
 
 def narrowed(count, measure):
@@ -137,13 +57,6 @@ def test_among_thousands_whose_mixtures_crash_the_likely_few_come_first():
 
     narrowing = Narrowing(weights, range(len(weights)), {}, measure, lambda _: nothing, 0.1)
     assert list(narrowing.causes())[-1] == {6} and len(narrowing.known) < 12
-
-
-def test_a_future_import_that_is_brought_back_stays_first():
-    edits = edits_of("from __future__ import annotations\n", "import os\n")
-    for edit in edits:
-        assert not mixed([edit], B)["a b.py"].startswith(b"import os\nfrom")
-    assert len(edits) == 2
 
 
 class Executing(Gauge):

@@ -9,7 +9,8 @@ from stepdiff.case import Arm, Setting
 from stepdiff.measure.sources.overlays import store_edits
 from stepdiff.records.culprit import Changed
 from stepdiff.records.digest import digest
-from stepdiff.search.edits.edits import A, B, Edit, File, edits_between, mixed
+from stepdiff.search.edits.applying import mixed
+from stepdiff.search.edits.edits import A, B, Edit, File, edits_between
 from stepdiff.search.edits.settings import settings_between, with_settings
 from stepdiff.search.suspects.narrow import Moved
 from stepdiff.search.trial_runner import TrialRunner

@@ -1,187 +1,189 @@
-"""Splits the difference between two trees into edits, of which any may be made without the rest.
+"""Splits the difference between two trees into edits, of which any may be undone without the rest.
 
-An edit is a statement or a header, so that a mixture of the two sides still parses. Comments,
-docstrings and layout make none.
+In Python an edit is a statement, a header or the move of a definition, so that a mixture of the
+two sides still compiles. Comments, docstrings and layout make no edit. In other text an edit is a
+run of lines. A binary file, or one that a side lacks, is one edit.
 """
 
-import ast
 import difflib
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from io import BytesIO
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
-from stepdiff.records.site import Site
 from stepdiff.search.commits.source_diff import changed_files
+from stepdiff.search.edits.comments import attach_comments
+from stepdiff.search.edits.model import A, B, Edit, File, Passage
 from stepdiff.search.edits.statements import (
     Definition,
-    Function,
     Part,
     dumped,
-    parsed,
+    is_future_import,
     parts_of,
 )
 
-A, B = 0, 1  # the baseline's side of a pair, and the candidate's
-_NO_SOURCE = (".pyc", ".so", ".md", ".rst")
-_Pair = tuple[list[Part], list[Part]]
-
-
-@dataclass(eq=False)
-class File:
-    """On one side."""
-
-    path: str
-    content: bytes | None
-
-    @cached_property
-    def lines(self) -> list[bytes]:
-        return (self.content or b"").splitlines(keepends=True)
-
-    @cached_property
-    def tree(self) -> ast.Module | None:
-        return parsed(self.content or b"") if self.path.endswith(".py") else None
-
-
-class Passage(NamedTuple):
-    """One side of an edit."""
-
-    file: File
-    start: int  # from 0
-    end: int
-    nodes: Sequence[ast.AST] = ()
-    within: tuple[Definition, ...] = ()  # outermost first
-
-    @property
-    def lines(self) -> list[bytes]:
-        return self.file.lines[self.start : self.end]
-
-
-@dataclass(eq=False)
-class Edit:
-    sides: tuple[Passage, Passage]
-    is_signature: bool = False
-    is_whole_file: bool = False
-
-    @property
-    def path(self) -> str:
-        return self.sides[B].file.path
-
-    @cached_property
-    def scope(self) -> tuple[Definition, ...]:
-        """With the function or class that it adds or removes."""
-        side = self.sides[B] if self.sides[B].nodes or not self.sides[A].nodes else self.sides[A]
-        is_one = len(side.nodes) == 1 and not self.is_whole_file
-        own = [node for node in side.nodes if is_one and isinstance(node, Definition)]
-        return (*side.within, *own)
-
-    @property
-    def site(self) -> Site:
-        functions = [node.name for node in self.scope if isinstance(node, Function)]
-        return Site(":".join([self.path, *functions[-1:]]))
+_BUILT_OR_PROSE = (".pyc", ".so", ".md", ".rst")
+_Pair = tuple[list[Part], list[Part]]  # the baseline's parts, and the candidate's
 
 
 def edits_between(a: Path, b: Path) -> list[Edit]:
-    """By file, and from the top of each."""
-    edits: list[Edit] = []
-    for path in changed_files(a, b, "*"):
-        if path.endswith(_NO_SOURCE) or ".dist-info/" in path or "__pycache__/" in path:
-            continue
-        old, new = (File(path, _content(top / path)) for top in (a, b))
-        is_own_note = "/" not in path and path.endswith(".json")
-        if not is_own_note and b"\0" not in (old.content or b"") + (new.content or b""):
-            edits += file_edits(old, new)
+    """Return the edits from tree `a` to tree `b`, by file and from the top of each."""
+    paths = filter(_is_source, changed_files(a, b, "*"))
+    return [edit for path in paths for edit in file_edits(read_file(a, path), read_file(b, path))]
+
+
+def read_file(tree: Path, path: str) -> File:
+    return File(path, (tree / path).read_bytes() if (tree / path).is_file() else None)
+
+
+def _is_source(path: str) -> bool:
+    is_note_of_the_cache = "/" not in path and path.endswith(".json")
+    is_installed = ".dist-info/" in path or "__pycache__/" in path
+    return not (is_note_of_the_cache or is_installed or path.endswith(_BUILT_OR_PROSE))
+
+
+def file_edits(a: File, b: File) -> list[Edit]:
+    old, new = (Passage(f, 0, len(f.lines), f.tree.body if f.tree else ()) for f in (a, b))
+    whole = [Edit((old, new), is_whole_file=True)]
+    if a.content is None or b.content is None or a.is_binary or b.is_binary:
+        return whole
+    if not (a.tree and b.tree):
+        return list(_line_edits(a, b)) if a.byte_order_mark == b.byte_order_mark else whole
+    try:
+        if a.encoding != b.encoding and not (a.content + b.content).isascii():
+            # The bytes of one side would mean something else in the other.
+            return whole if dumped([a.tree]) != dumped([b.tree]) else []
+        parts = parts_of(a.tree.body, a.lines), parts_of(b.tree.body, b.lines)
+        edits = list(_block_edits(parts, old, new, may_be_empty=True))
+    except (RecursionError, ValueError, SyntaxError):  # such as an expression too deep to dump
+        return whole
+    attach_comments(edits)
     return edits
 
 
-def _content(file: Path) -> bytes | None:
-    return file.read_bytes() if file.is_file() else None
+def _line_edits(a: File, b: File) -> Iterator[Edit]:
+    matcher = difflib.SequenceMatcher(None, a.lines, b.lines)
+    for kind, a_start, a_end, b_start, b_end in matcher.get_opcodes():
+        if kind != "equal":
+            within = _definitions_around(a, a_start) or _definitions_around(b, b_start)
+            yield Edit(
+                (Passage(a, a_start, a_end, (), within), Passage(b, b_start, b_end, (), within))
+            )
 
 
-def file_edits(a: File, b: File) -> Iterator[Edit]:
-    if a.content is None or b.content is None:
-        old, new = (Passage(f, 0, len(f.lines), f.tree.body if f.tree else ()) for f in (a, b))
-        yield Edit((old, new), is_whole_file=True)
-    elif a.tree and b.tree:
-        parts = parts_of(a.tree.body, a.lines), parts_of(b.tree.body, b.lines)
-        yield from _between(parts, Passage(a, 0, len(a.lines)), Passage(b, 0, len(b.lines)))
-    else:
-        matcher = difflib.SequenceMatcher(None, a.lines, b.lines)
-        for kind, a_start, a_end, b_start, b_end in matcher.get_opcodes():
-            within = _around(a.tree, a_start) or _around(b.tree, b_start)
-            if kind != "equal":
-                yield Edit(
-                    (Passage(a, a_start, a_end, (), within), Passage(b, b_start, b_end, (), within))
-                )
+def _definitions_around(file: File, line: int) -> tuple[Definition, ...]:
+    found: list[Definition] = []
+    parts = parts_of(file.tree.body, file.lines) if file.tree else []
+    while part := next((part for part in parts if part.start <= line < part.end), None):
+        found += _defined_by(part)
+        parts = part.children
+    return tuple(found)
 
 
-def _around(tree: ast.Module | None, line: int) -> tuple[Definition, ...]:
-    found = (node for node in (ast.walk(tree) if tree else ()) if isinstance(node, Definition))
-    return tuple(node for node in found if node.lineno <= line + 1 <= (node.end_lineno or 0))
-
-
-def _between(parts: _Pair, a: Passage, b: Passage) -> Iterator[Edit]:
-    """Of the two bodies `a` and `b`."""
-    pairs = list(_aligned(*parts))
-    moved = _moved(pairs)
-    at_a, at_b = (own[0].start if own else s.end for own, s in zip(parts, (a, b), strict=True))
-    for old, new in pairs:
-        here = _passage(a, old, at_a), _passage(b, new, at_b)
+def _block_edits(
+    parts: _Pair, a: Passage, b: Passage, may_be_empty: bool = False
+) -> Iterator[Edit]:
+    """Yield the edits between two blocks, which lie in the passages `a` and `b`."""
+    old, new = ([part for part in side if not part.is_text] for side in parts)
+    pairs = list(_paired_clauses(old, new) if _is_try(old) else _paired(old, new))
+    has_text = len(old) < len(parts[A]) and len(new) < len(parts[B])
+    if not (may_be_empty or has_text or any(map(all, pairs))):
+        # The blocks share nothing, so undoing one edit alone could leave no statement at all.
+        pairs = [(old, new) if old and new else parts]
+    places = []
+    at_a, at_b = _first_place(old, a), _first_place(new, b)
+    for gone, come in pairs:
+        places.append(here := (_passage(a, gone, at_a), _passage(b, come, at_b)))
         at_a, at_b = here[A].end, here[B].end
-        if (old or new)[0].name in moved:
-            yield from _inside(moved[new[0].name], new[0], a, b) if new else ()
-        elif len(old) == len(new) == 1:
-            yield from _inside(old[0], new[0], a, b)
-        else:
-            yield Edit(here)
+    moves = _moves(pairs)
+    for index, (gone, come) in enumerate(pairs):
+        if index in moves:
+            before, here = places[moves[index]], places[index]
+            yield Edit((before[A], here[B]), destinations=(here[A].start, before[B].start))
+            yield from _part_edits(pairs[moves[index]][A][0], come[0], a, b)
+        elif len(gone) == len(come) == 1:
+            yield from _part_edits(gone[0], come[0], a, b)
+        elif index not in moves.values():
+            yield Edit(places[index])
 
 
-def _passage(body: Passage, parts: list[Part], place: int) -> Passage:
-    start, end = (parts[0].start, parts[-1].end) if parts else (place, place)
-    return body._replace(start=start, end=end, nodes=[n for part in parts for n in part.nodes])
-
-
-def _moved(pairs: list[_Pair]) -> dict[str, Part]:
-    """The baseline's functions and classes that the candidate has in another place."""
-    gone = [old[0] for old, new in pairs if not new and old[0].name]
-    come = [new[0].name for old, new in pairs if not old]
-    names = [part.name for part in gone]
-    return {p.name: p for p in gone if come.count(p.name) == names.count(p.name) == 1}
-
-
-def _inside(old: Part, new: Part, a: Passage, b: Passage) -> Iterator[Edit]:
+def _part_edits(old: Part, new: Part, a: Passage, b: Passage) -> Iterator[Edit]:
+    """Yield the edits between a part and its counterpart."""
     if old.lines[old.start : old.end] == new.lines[new.start : new.end]:
         return
-    if not old.name and old.keys[0] == new.keys[0]:
-        return
-    is_alike = old.keyword == new.keyword and (
-        old.keyword or (old.name == new.name and type(old.nodes[0]) is type(new.nodes[0]))
-    )
-    can_mix = is_alike and old.indent is not None and old.indent == new.indent
-    if not can_mix or old.children is None or new.children is None:
-        if dumped(old.nodes) != dumped(new.nodes):
-            yield Edit((_passage(a, [old], 0), _passage(b, [new], 0)))
-        return
-    (head_a, body_a), (head_b, body_b) = _halves(old, a), _halves(new, b)
-    if dumped(old.header) != dumped(new.header):
-        yield Edit((head_a, head_b), is_signature=bool(new.name))
-    yield from _between((old.children, new.children), body_a, body_b)
+    if not _can_mix(old, new):
+        if old.code != new.code:
+            yield Edit((_passage(a, [old]), _passage(b, [new])))
+    elif old.name or old.code != new.code:
+        (header_a, body_a), (header_b, body_b) = _header_and_body(old, a), _header_and_body(new, b)
+        if old.header_code != new.header_code:
+            yield Edit((header_a, header_b), is_signature=bool(new.name))
+        yield from _block_edits((old.children, new.children), body_a, body_b)
 
 
-def _halves(part: Part, outer: Passage) -> tuple[Passage, Passage]:
-    own = [node for node in part.nodes[:1] if part.name and isinstance(node, Definition)]
-    within = (*outer.within, *own)
+def _can_mix(old: Part, new: Part) -> bool:
+    """Return whether the children of one part would fit under the header of the other."""
+    is_alike = old.kind == new.kind and old.indent is not None and old.indent == new.indent
+    return is_alike and bool(old.children)
+
+
+def _header_and_body(part: Part, outer: Passage) -> tuple[Passage, Passage]:
+    within, end = (*outer.within, *_defined_by(part)), part.header_end
     return (
-        Passage(outer.file, part.start, part.body_start, part.header, within),
-        Passage(outer.file, part.body_start, part.end, (), within),
+        Passage(outer.file, part.start, end, part.header, within, above=part.start),
+        Passage(outer.file, end, part.end, (), within),
     )
 
 
-def _aligned(old: list[Part], new: list[Part], level: int = 0) -> Iterator[_Pair]:
-    """In order, each part with its counterpart or with none. Statements that were rewritten
-    beyond recognition stay together, or a trial could have neither the old ones nor the new."""
+def _defined_by(part: Part) -> list[Definition]:
+    return [node for node in part.nodes if part.name and isinstance(node, Definition)]
+
+
+def _passage(block: Passage, parts: list[Part], place: int = 0) -> Passage:
+    """Return the passage that holds these parts, or an empty one at `place`."""
+    if not parts:
+        return block._replace(start=place, end=place, nodes=(), above=place)
+    nodes = [node for part in parts for node in part.nodes]
+    return block._replace(
+        start=parts[0].start, end=parts[-1].end, nodes=nodes, above=parts[0].above
+    )
+
+
+def _first_place(parts: list[Part], block: Passage) -> int:
+    """Return where a new first statement goes: below the docstring and the file's header."""
+    return (parts[0].above or parts[0].start) if parts else block.end
+
+
+def _moves(pairs: list[_Pair]) -> dict[int, int]:
+    """Map the index of each definition that moved to the index of its place in the baseline."""
+    gone: dict[str, list[int]] = defaultdict(list)
+    come: dict[str, list[int]] = defaultdict(list)
+    for index, (old, new) in enumerate(pairs):
+        if not (old and new) and (name := (old or new)[0].name):
+            (gone if old else come)[name].append(index)
+    unique = (come[name] + gone[name] for name in come if len(come[name]) == len(gone[name]) == 1)
+    return {now: then for now, then in unique if _can_mix(pairs[then][A][0], pairs[now][B][0])}
+
+
+def _is_try(parts: list[Part]) -> bool:
+    return bool(parts) and parts[0].keyword in ("Try", "TryStar")
+
+
+def _paired_clauses(old: list[Part], new: list[Part]) -> Iterator[_Pair]:
+    """Pair the clauses of two `try` statements.
+
+    If they differ in form, all but the first stay together, as not every selection is valid.
+    """
+    if [part.keyword for part in old] == [part.keyword for part in new]:
+        return _paired(old, new)
+    return iter([(old[:1], new[:1]), (old[1:], new[1:])])
+
+
+def _paired(old: list[Part], new: list[Part], level: int = 0) -> Iterator[_Pair]:
+    """Yield each part with its counterpart, or with none, in order.
+
+    Statements that were rewritten beyond recognition stay together. Otherwise a trial could have
+    neither the old ones nor the new.
+    """
     if old and new and level < len(old[0].keys):
         keys = [[part.keys[level] for part in side] for side in (old, new)]
         matcher = difflib.SequenceMatcher(None, keys[A], keys[B], autojunk=False)
@@ -189,46 +191,13 @@ def _aligned(old: list[Part], new: list[Part], level: int = 0) -> Iterator[_Pair
             if kind == "equal":
                 yield from (([x], [y]) for x, y in zip(old[a:a_end], new[b:b_end], strict=True))
             else:
-                yield from _aligned(old[a:a_end], new[b:b_end], level + 1)
+                yield from _paired(old[a:a_end], new[b:b_end], level + 1)
     elif old and new and not any(part.stands_alone for part in old + new):
         yield old, new
-    else:  # the old last, so that an import which is brought back wins
-        first = [p for p in old if getattr(p.nodes[0], "module", "") == "__future__"]
+    else:
+        # The old parts go last, so that an import which is brought back wins. Only a
+        # `__future__` import has to be first.
+        first = [part for part in old if is_future_import(part.nodes[0])]
         yield from (([part], []) for part in first)
         yield from (([], [part]) for part in new)
         yield from (([part], []) for part in old[len(first) :])
-
-
-def mixed(edits: Iterable[Edit], onto: int) -> dict[str, bytes | None]:
-    """The files of side `onto` that these edits touch, with the other side's passages in them."""
-    by_path: dict[str, list[Edit]] = {}
-    for edit in edits:
-        by_path.setdefault(edit.path, []).append(edit)
-    files = {}
-    for path, own in by_path.items():
-        lines = list(own[0].sides[onto].file.lines)
-        for edit in sorted(own, key=lambda edit: edit.sides[onto][1:3])[::-1]:
-            lines[edit.sides[onto].start : edit.sides[onto].end] = edit.sides[1 - onto].lines
-        ended = [line if line.endswith((b"\n", b"\r")) else line + b"\n" for line in lines[:-1]]
-        whole = own[0].sides[1 - onto].file.content
-        files[path] = whole if own[0].is_whole_file else b"".join([*ended, *lines[-1:]])
-    return files
-
-
-def undoing_patch(edits: Sequence[Edit]) -> bytes:
-    """For `git apply` on the candidate."""
-    before = {edit.path: edit.sides[B].file.content for edit in edits}
-    return b"".join(_diff(path, before[path], new) for path, new in mixed(edits, B).items())
-
-
-def _diff(path: str, old: bytes | None, new: bytes | None) -> bytes:
-    name = path.encode(errors="surrogateescape")
-    lines = [b"diff --git a/%s b/%s\n" % (name, name)]
-    if old is None or new is None:
-        lines.append(b"%s file mode 100644\n" % (b"new" if old is None else b"deleted"))
-    name += b"\t" * (b" " in name)
-    ends = [b"/dev/null" if c is None else s + name for s, c in ((b"a/", old), (b"b/", new))]
-    texts = [BytesIO(content or b"").readlines() for content in (old, new)]
-    lines += difflib.diff_bytes(difflib.unified_diff, texts[0], texts[1], ends[0], ends[1])
-    unended = b"\n\\ No newline at end of file\n"
-    return b"".join(line if line.endswith(b"\n") else line + unended for line in lines)

@@ -1,4 +1,4 @@
-"""A Python file as a tree of statements with their lines. It is parsed, never imported."""
+"""Reads a Python file as a tree of statements with their lines. It is parsed, never imported."""
 
 import ast
 import warnings
@@ -10,8 +10,10 @@ from typing import Any
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Definition = Function | ast.ClassDef
 Import = ast.Import | ast.ImportFrom
-_Clause = tuple[str, list[ast.AST], list[ast.stmt]]  # keyword, header, body
-_BLOCKS = ast.If | ast.For | ast.AsyncFor | ast.While | ast.With | ast.AsyncWith | ast.Try
+Try = ast.Try | ast.TryStar
+_Compound = ast.If | ast.For | ast.AsyncFor | ast.While | ast.With | ast.AsyncWith | Try
+_Clause = tuple[str, list[ast.AST], list[ast.stmt]]  # its keyword, its header and its body
+_HEADER_FIELDS = ("decorator_list", "type_params", "bases", "keywords", "args", "returns")
 
 
 def parsed(source: bytes) -> ast.Module | None:
@@ -22,100 +24,139 @@ def parsed(source: bytes) -> ast.Module | None:
         return None
 
 
+def compiles(source: bytes) -> bool:
+    """Return whether Python accepts the source. Parsing alone lets a stray `nonlocal` pass."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            compile(source, "<mixture>", "exec", dont_inherit=True)
+    except (SyntaxError, ValueError, RecursionError):
+        return False
+    return True
+
+
 @dataclass(eq=False)
 class Part:
-    """A statement, or one clause of an `if`, a `try` or a loop, with the comments above it."""
+    """A statement, or one clause of an `if`, a `try`, a `with` or a loop. Lines count from 0."""
 
     lines: Sequence[bytes]  # of the whole file
-    start: int  # from 0
+    above: int  # where the comments and blank lines before it begin
+    start: int
     end: int
-    nodes: list[ast.AST]
-    keyword: str = ""  # of a clause
+    nodes: list[ast.AST]  # several for statements that share a line
+    keyword: str = ""  # only a clause has one
     header: Sequence[ast.AST] = ()
     body: Sequence[ast.stmt] = ()
 
     @property
     def name(self) -> str:
+        """The name of a function or a class, and "" for anything else."""
         node = self.nodes[0]
         return node.name if not self.keyword and isinstance(node, Definition) else ""
 
     @property
+    def kind(self) -> tuple[object, str]:
+        return self.keyword or type(self.nodes[0]), self.name
+
+    @property
+    def is_text(self) -> bool:
+        """Whether this is a docstring or another bare string, which does nothing."""
+        return not self.keyword and all(map(_is_bare_string, self.nodes))
+
+    @property
     def stands_alone(self) -> bool:
-        """Whether it has nothing to do with its neighbours."""
+        """Whether this is a definition or an import, which never replaces its neighbours."""
         return not self.keyword and isinstance(self.nodes[0], Definition | Import)
 
     @property
-    def body_start(self) -> int:
-        return _with_comments(self.lines, self.body[0], self.start) if self.body else self.start
+    def header_end(self) -> int:
+        if not self.body:
+            return self.start
+        end = _first_line(self.body[0], self.lines)
+        while not _is_code(self.lines[end - 1]):
+            end -= 1
+        return end
+
+    @property
+    def header_code(self) -> list[str]:
+        """The header, field by field, so that a decorator never equals a base class."""
+        if not self.name:
+            return [dumped(self.header)]
+        return [dumped(_nodes_in(self.nodes[0], field)) for field in _HEADER_FIELDS]
 
     @property
     def indent(self) -> bytes | None:
-        """Of what it holds. None if that shares a line with the header."""
-        first = self.body[0] if self.body else self.nodes[0]
-        before = self.lines[getattr(first, "lineno", 1) - 1][: getattr(first, "col_offset", 0)]
+        """The indentation of the children, or None if they share a line with the header."""
+        first: Any = self.body[0] if self.body else self.nodes[0]
+        before = self.lines[first.lineno - 1][: first.col_offset]
         return None if before.strip() else before
 
     @cached_property
-    def children(self) -> list["Part"] | None:
+    def children(self) -> list["Part"]:
+        """The statements of a definition or a clause, or the clauses of a compound statement."""
         if self.body:
-            return parts_of(self.body, self.lines, self.body_start)
-        if not isinstance(self.nodes[0], _BLOCKS):
-            return None
+            return parts_of(self.body, self.lines, self.header_end)
         clauses: list[Part] = []
         for keyword, header, body in _clauses(self.nodes[0]):
-            start, end = clauses[-1].end if clauses else self.start, body[-1].end_lineno or 0
-            clauses.append(Part(self.lines, start, end, [*header, *body], keyword, header, body))
+            above = start = clauses[-1].end if clauses else self.start
+            while not _is_code(self.lines[start]):
+                start += 1
+            end, nodes = body[-1].end_lineno or 0, [*header, *body]
+            clauses.append(Part(self.lines, above, start, end, nodes, keyword, header, body))
         return clauses
 
     @cached_property
+    def code(self) -> tuple[str, str]:
+        """A value that is equal for parts that differ only in layout and comments."""
+        return self.keyword, dumped(self.nodes)
+
+    @cached_property
     def keys(self) -> tuple[object, object, object]:
-        """What its counterpart may share with it, from all of it down to very little."""
+        """Three ways to recognise this part on the other side, from the strictest on."""
         node = self.nodes[0]
         if self.name:
             return (self.name,) * 3
-        whole = self.keyword, dumped(self.nodes)
         if self.keyword:
-            return whole, (self.keyword, dumped(self.header)), self.keyword
+            return self.code, (self.keyword, dumped(self.header)), self.keyword
         if isinstance(node, Import):
-            return whole, tuple(sorted(alias.asname or alias.name for alias in node.names)), whole
-        if isinstance(node, _BLOCKS):
+            names = sorted(alias.asname or alias.name for alias in node.names)
+            return self.code, (is_future_import(node), *names), self.code
+        if isinstance(node, _Compound):
             keyword, header, body = next(_clauses(node))
-            return whole, (keyword, dumped(header)), (keyword, dumped(body[:1]))
+            return self.code, (keyword, dumped(header)), (keyword, dumped(body[:1]))
         subject = type(node), dumped(_subject(node))
         value = getattr(node, "value", None)
         first_argument = value.args[:1] if isinstance(value, ast.Call) else []
-        return whole, (subject, dumped(first_argument)), subject
+        return self.code, (subject, dumped(first_argument)), subject
 
 
 def parts_of(body: Sequence[ast.stmt], lines: Sequence[bytes], start: int = 0) -> list[Part]:
-    """Without docstrings, which cannot be a cause."""
+    """Return the parts of a block of statements that begins at line `start`."""
     parts: list[Part] = []
     for node in body:
         end = node.end_lineno or node.lineno
-        if parts and node.lineno <= parts[-1].end:  # after a semicolon
+        if parts and node.lineno <= parts[-1].end:  # it follows a semicolon
             parts[-1].nodes.append(node)
             parts[-1].end = end
-        elif not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)):
-            parts.append(Part(lines, _with_comments(lines, node, start), end, [node]))
-            if isinstance(node, Definition):
-                parts[-1].header, parts[-1].body = _signature(node), node.body
-        start = end
+            continue
+        above = parts[-1].end if parts else start
+        parts.append(part := Part(lines, above, _first_line(node, lines), end, [node]))
+        if isinstance(node, Definition):
+            part.header = [one for field in _HEADER_FIELDS for one in _nodes_in(node, field)]
+            part.body = node.body
     return parts
 
 
 def dumped(nodes: Sequence[ast.AST]) -> str:
-    """Equal for code that differs only in its layout, its comments and its parameters' types."""
-    return " ".join(map(_dump, nodes))
+    """Return a text that is equal for code that differs only in its layout and comments."""
+    return " ".join(map(ast.dump, nodes))
 
 
-def _dump(node: ast.AST) -> str:
-    if not isinstance(node, ast.arguments):
-        return ast.dump(node)
-    return repr([(name, default and ast.dump(default)) for name, default in parameters(node)])
+def is_future_import(node: ast.AST) -> bool:
+    return isinstance(node, ast.ImportFrom) and node.module == "__future__"
 
 
 def parameters(arguments: ast.arguments) -> list[tuple[str, ast.expr | None]]:
-    """Each with its default."""
+    """Return each parameter's name with its default, or with None if it is required."""
     placed = [*arguments.posonlyargs, *arguments.args]
     defaults = [None] * (len(placed) - len(arguments.defaults)) + arguments.defaults
     starred = [(arg, ast.Constant("*")) for arg in (arguments.vararg, arguments.kwarg) if arg]
@@ -125,35 +166,49 @@ def parameters(arguments: ast.arguments) -> list[tuple[str, ast.expr | None]]:
     ]
 
 
-def _signature(node: Definition) -> list[ast.AST]:
-    if isinstance(node, ast.ClassDef):
-        return [*node.decorator_list, *node.bases, *node.keywords]
-    return [*node.decorator_list, node.args]
+def _nodes_in(node: ast.AST, field: str) -> list[ast.AST]:
+    value = getattr(node, field, None) or []
+    return value if isinstance(value, list) else [value]
 
 
-def _subject(node: Any) -> list[ast.AST]:
-    """What a simple statement assigns to, or calls."""
+def _subject(node: ast.AST) -> list[ast.AST]:
+    """Return what a simple statement assigns to, or what it calls."""
     if isinstance(node, ast.Expr):
         return [getattr(node.value, "func", node.value)]
-    return [node.target] if hasattr(node, "target") else getattr(node, "targets", [])
+    return _nodes_in(node, "target") + _nodes_in(node, "targets")
 
 
 def _clauses(node: Any, keyword: str = "") -> Iterator[_Clause]:
-    header = [getattr(node, field) for field in ("test", "target", "iter") if hasattr(node, field)]
-    yield keyword or type(node).__name__, header + getattr(node, "items", []), node.body
+    if not isinstance(node, _Compound):
+        return
+    fields = ("test", "target", "iter", "items")
+    header = [one for field in fields for one in _nodes_in(node, field)]
+    yield keyword or type(node).__name__, header, node.body
     for handler in getattr(node, "handlers", ()):
-        yield f"except {handler.name}", [handler.type] if handler.type else [], handler.body
+        form = f"except as {handler.name}" if handler.type else "bare except"
+        yield form, _nodes_in(handler, "type"), handler.body
     rest = getattr(node, "orelse", [])
     if rest and isinstance(rest[0], ast.If) and rest[0].col_offset == node.col_offset:
         yield from _clauses(rest[0], "elif")
     elif rest:
         yield "else", [], rest
-    if getattr(node, "finalbody", None):
-        yield "finally", [], node.finalbody
+    if final := getattr(node, "finalbody", None):
+        yield "finally", [], final
 
 
-def _with_comments(lines: Sequence[bytes], node: ast.stmt, earliest: int) -> int:
-    start = min(one.lineno for one in (node, *getattr(node, "decorator_list", ()))) - 1
-    while start > earliest and lines[start - 1].strip()[:1] in (b"", b"#"):
-        start -= 1
-    return start
+def _first_line(node: ast.stmt, lines: Sequence[bytes]) -> int:
+    if not (decorators := getattr(node, "decorator_list", None)):
+        return node.lineno - 1
+    line = decorators[0].lineno - 1
+    while line and not lines[line].lstrip().startswith(b"@"):  # `@(` may end a line
+        line -= 1
+    return line
+
+
+def _is_bare_string(node: ast.AST) -> bool:
+    value = node.value if isinstance(node, ast.Expr) else None
+    return isinstance(value, ast.Constant) and isinstance(value.value, str)
+
+
+def _is_code(line: bytes) -> bool:
+    return line.strip()[:1] not in (b"", b"#")
