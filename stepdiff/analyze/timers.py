@@ -46,8 +46,10 @@ class TimerLedger(Ledger[TimerRow]):
             "library_call": "",
             "kernels": [],
             "interval_ms": None,
+            "formerly": [],
         }
-        return content | {"rows": [row | untold for row in content["rows"]]}
+        rows = [row | untold | {"cost_ms": row["delta_ms"]} for row in content["rows"]]
+        return content | {"rows": rows}
 
 
 class TimersQuestion(Question):
