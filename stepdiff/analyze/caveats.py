@@ -16,9 +16,11 @@ from stepdiff.megatron_facts.log_endings import CRASH
 from stepdiff.read.log import why_no_readings
 from stepdiff.records.launch import Value
 from stepdiff.records.questions import FLOOR
+from stepdiff.records.run_warnings import warnings_by_kind
 
 FEW_STEPS = 5
 DRIFT_BEYOND = 0.05
+_DRIFTS = "step time drifts within a run"
 
 
 def unlike_work(a: Side, b: Side) -> Iterator[tuple[str, Value, Value]]:
@@ -57,10 +59,15 @@ def unlike_sides(a: Side, b: Side) -> Iterator[str]:
 
 
 def about_each_side(a: Side, b: Side) -> Iterator[Caveat]:
-    of_a, of_b = (
-        dict.fromkeys(one if isinstance(one, Caveat) else Caveat(one) for one in _about_side(side))
-        for side in (a, b)
-    )
+    """Yield what is amiss in either side's runs. What both share is told once."""
+    warnings = warnings_by_kind(a.runs + b.runs)
+
+    def about(side: Side) -> dict[Caveat, None]:
+        warned = (warnings[kind].rstrip(".") for kind in warnings_by_kind(side.runs))
+        found = (*side.notes, *warned, *_about_side(side))
+        return dict.fromkeys(one if isinstance(one, Caveat) else Caveat(one) for one in found)
+
+    of_a, of_b = about(a), about(b)
     whose = {
         f"{a.name} and {b.name}": [one for one in of_a if one in of_b],
         a.name: [one for one in of_a if one not in of_b],
@@ -71,8 +78,6 @@ def about_each_side(a: Side, b: Side) -> Iterator[Caveat]:
 
 
 def _about_side(side: Side) -> Iterator[Caveat | str]:
-    yield from side.notes
-    yield from (warning.rstrip(".") for run in side.runs for warning in run.warnings)
     for series in side.series:
         yield from _about_run(series)
     yield from _about_mixture(side)
@@ -125,7 +130,8 @@ def _about_run(series: Series) -> Iterator[Caveat | str]:
         yield f"a log has {why_no_readings(log).rstrip('.')}"
     elif not (len(log.iteration) or log.oom or log.crashed):
         yield "a log has no iteration lines: the last rank prints them, on the last node"
-    yield from about_log(series)
+    for text in about_log(series):
+        yield _routine(text) if text.startswith(_DRIFTS) else text
     if 0 < len(series.step_ms) < FEW_STEPS and not series.start_up_only:
         yield f"a run has only {len(series.step_ms)} timed line(s)"
 
@@ -175,6 +181,6 @@ def _about_steps(series: Series) -> Iterator[str]:
         drift = np.median(steps[-third:]) / np.median(steps[:third]) - 1
         if abs(drift) > DRIFT_BEYOND:
             yield (
-                f"step time drifts within a run: its last third is over {DRIFT_BEYOND:.0%} "
+                f"{_DRIFTS}: its last third is over {DRIFT_BEYOND:.0%} "
                 f"{'slower' if drift > 0 else 'faster'} than its first"
             )

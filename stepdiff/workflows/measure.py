@@ -26,9 +26,10 @@ from stepdiff.measure.scheduling.estimate import duration_words
 from stepdiff.records.errors import InputError
 from stepdiff.records.reuse import last_reused, note_reuse
 from stepdiff.records.run import StoredRun
+from stepdiff.records.run_warnings import warnings_by_kind
 
 if TYPE_CHECKING:
-    from stepdiff.workflows.deciding import Decision
+    from stepdiff.workflows.extra_rounds import ExtraRounds
 
 EVERYTHING = Selection()
 
@@ -50,14 +51,17 @@ def notices_of(cases: Sequence[Measured]) -> list[str]:
         *(str(problem) for one in cases for problem in one.not_run),
         *(f"Before the launch: {problem}" for one in cases for problem in one.warnings),
         *(
-            f"On this machine, in {stored.run.case}: {warning}"
+            f"On this machine, in {one.runs[0].run.case}: {warning}"
             for one in cases
-            for stored in one.runs
-            for warning in stored.run.warnings
+            for warning in _warnings_of(one.runs)
         ),
         reuse_note([stored for one in cases for stored in one.reused]),
     ]
     return [notice.replace("`", "") for notice in dict.fromkeys(notices) if notice]
+
+
+def _warnings_of(runs: Sequence[StoredRun]) -> list[str]:
+    return list(warnings_by_kind(stored.run for stored in runs).values())
 
 
 def measure_case(project: Project, case: Case, request: Request) -> Measured:
@@ -117,13 +121,13 @@ def _say_once(message: str, _about: Path) -> None:
 
 
 def measure_plan(plan: CasePlan, case: Case, data: Path, remeasure: bool) -> Measured:
-    from stepdiff.workflows.deciding import Decision  # here, so that --help need not load numpy
+    from stepdiff.workflows.extra_rounds import ExtraRounds  # --help must not load numpy
 
     def opened(job: Job) -> Job:
         return replace(job, open_ended=bool(case.timing_minutes and job.is_timed and job.is_a_side))
 
     jobs = [list(map(opened, stage)) for stage in plan.jobs]
-    measured = _measure(jobs, case, data, remeasure, "", Decision(jobs))
+    measured = _measure(jobs, case, data, remeasure, "", ExtraRounds(jobs))
     return replace(measured, not_run=plan.having("not run"), warnings=plan.having("warning"))
 
 
@@ -141,22 +145,22 @@ def _measure(
     data: Path,
     remeasure: bool,
     subfolder: str,
-    decision: "Decision | None" = None,
+    extra: "ExtraRounds | None" = None,
 ) -> Measured:
     def make(coordinator: Coordinator | None = None) -> Measured:
         measured = _make_runs(jobs, case, data, remeasure, subfolder, coordinator)
-        if not decision:
+        if not extra:
             return measured
-        runs = list(measured.runs)
-        while batch := decision.next_round(runs):
-            runs += run_batches([batch], data, data / case.name, coordinator)
-        if not decision.needs_long_profiles(runs):
+        runs = extra.added_to(
+            measured.runs, lambda batch: run_batches([batch], data, data / case.name, coordinator)
+        )
+        if not extra.needs_long_profiles(runs):
             return replace(measured, runs=runs)
         say(f"{case.name}: the slow steps decide, so the profiles must hold them")
-        more = _make_runs([decision.long_profiles], case, data, remeasure, "", coordinator)
+        more = _make_runs([extra.long_profiles], case, data, remeasure, "", coordinator)
         return Measured([*runs, *more.runs], reused=[*measured.reused, *more.reused])
 
-    every = [job for stage in jobs for job in stage] + (decision.long_profiles if decision else [])
+    every = [job for stage in jobs for job in stage] + (extra.long_profiles if extra else [])
     try:
         if not every or (cluster := every[0].machine.cluster).nodes == 1:
             return make()
@@ -203,5 +207,5 @@ def _announce(backlog: Backlog, case: Case, is_search: bool) -> None:
         say(f"{case.name}: estimated time: {duration_words(backlog.estimated_seconds)}")
     if backlog.reused:
         say(reuse_note(backlog.reused))
-    for warning in dict.fromkeys(w for stored in backlog.reused for w in stored.run.warnings):
+    for warning in _warnings_of(backlog.reused):
         say(f"warning: of a reused run: {warning}")
