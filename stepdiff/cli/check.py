@@ -1,6 +1,5 @@
 """stepdiff check CASE: measure what is missing, and compare the case's two sides."""
 
-import os
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
@@ -14,9 +13,6 @@ from stepdiff.cli.options import (
     selection_from,
 )
 from stepdiff.cli.verdict import add_verdict_arguments, give_verdict
-from stepdiff.measure.archive import pack_runs
-from stepdiff.measure.cluster.membership import cluster_from
-from stepdiff.workflows.measure import checked_plan, measure_plan
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -27,33 +23,21 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     # Here, so that --help does not wait for numpy.
-    from stepdiff.analyze.case_results.findings import Findings
-    from stepdiff.analyze.comparison import Comparison
     from stepdiff.report.blocks import Bullets
     from stepdiff.report.labels import where
     from stepdiff.report.summary import summary
+    from stepdiff.workflows.check import check, with_time_and_memory
 
     project, request = find_project(), request_from(arguments)
     case = one_case(project, request, "check")
-    arguments.same_numbers |= arguments.fail_over is not None
-    runs = None  # a gate must not pass on recorded runs, so what is measured here is judged alone
-    if request.world != "recorded":
-        selection = selection_from(arguments, arguments.offline)
-        selection = replace(selection, fingerprints=arguments.same_numbers)
-        plan = checked_plan(project, case, request, selection)
-        data = (arguments.data or project.local).resolve()
-        runs = list(measure_plan(plan, case, data, request.remeasure).runs)
-        if cluster_from(os.environ).node:  # node 0 has the runs, and speaks for all
-            return 0
-        if arguments.archive:
-            pack_runs(runs, arguments.archive)
-    findings = Findings(project, case, request, only=runs)
-    comparison = findings.comparison_of()
-    # B may fail in one world alone, as with real ranks, and that need not be the one that leads.
-    statuses = [comparison.status, *(one.compare().status for one in findings.evidence)]
-    worst = next((one for one in statuses if one.is_worse), comparison.status)
-    answered = [*comparison.questions, worst]
-    comparison = Comparison(comparison.a, comparison.b, answered, case.question)
+    if arguments.fail_over is not None:  # the gate asks every question
+        case, arguments.same_numbers = with_time_and_memory(case), True
+    selection = selection_from(arguments, arguments.offline)
+    selection = replace(selection, fingerprints=arguments.same_numbers)
+    data = (arguments.data or project.local).resolve()
+    if not (checked := check(project, case, request, selection, data, arguments.archive)):
+        return 0
+    findings, comparison = checked
 
     def blocks(public: bool) -> Any:
         if public:

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+from itertools import product
 
 import pytest
 from lab import SLOW_SITE, Lab, skip_drawing
@@ -66,17 +67,22 @@ def test_the_gate_sees_a_failure_in_a_world_that_does_not_lead(lab, capfd):
     assert (found["gate"]["failed"], found["status"]["b"]) == (["status"], "crashed")
 
 
-def test_the_gate_takes_fingerprints_whatever_the_case_asks(tmp_path, monkeypatch, capfd):
+@pytest.mark.parametrize("question", ["time", "memory", "accuracy"])
+def test_the_gate_asks_every_question_whatever_the_case_asks(
+    question, tmp_path, monkeypatch, capfd
+):
     planned = set()
 
     def measure(plan, *_):
         planned.update((job.arm.name, job.purpose) for stage in plan.jobs for job in stage)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("stepdiff.cli.check.measure_plan", measure)
-    monkeypatch.chdir(make_project(tmp_path, CASE.replace('megatron = "main"', "")).root)
+    monkeypatch.setattr("stepdiff.workflows.check.measure_plan", measure)
+    case = f'script = "train.py"\nquestion = "{question}"\n[arms.baseline]\n[arms.candidate]'
+    monkeypatch.chdir(make_project(tmp_path, case).root)
     check(capfd, "--world", "cpu", "--fail-over", "5%", status=130)
-    assert {("candidate", "fingerprints"), ("baseline", "perturbed")} < planned
+    sides = product(("baseline", "candidate"), ("timing", "snapshot", "fingerprints"))
+    assert {*sides, ("baseline", "perturbed"), ("control", "timing")} < planned
 
 
 def test_the_comment_has_the_story_and_the_fix_and_no_path(lab, capfd):

@@ -1,0 +1,63 @@
+"""Measures what a case still lacks, and compares its two sides: what `stepdiff check` does."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from stepdiff.analyze.case_results.findings import Findings
+from stepdiff.analyze.comparison import Comparison
+from stepdiff.case import Case, Project, Request
+from stepdiff.measure.archive import pack_runs
+from stepdiff.measure.cluster.membership import cluster_from
+from stepdiff.measure.planning import Selection
+from stepdiff.records.run import Purpose, Role
+from stepdiff.workflows.measure import checked_plan, measure_plan
+
+# The runs that decide time and memory. The control shows how far equal code differs in time.
+_RUNS_FOR_COSTS: dict[Role, tuple[Purpose, ...]] = {
+    "baseline": ("timing", "snapshot"),
+    "candidate": ("timing", "snapshot"),
+    "control": ("timing",),
+}
+
+
+class Checked(NamedTuple):
+    findings: Findings
+    comparison: Comparison
+
+
+def check(
+    project: Project,
+    case: Case,
+    request: Request,
+    selection: Selection,
+    data: Path,
+    archive: Path | None = None,
+) -> Checked | None:
+    """Keep new runs under `data`. Return None on every node but the first, which speaks for all."""
+    runs = None  # a gate must not pass on recorded runs, so what is measured here is judged alone
+    if request.world != "recorded":
+        plan = checked_plan(project, case, request, selection)
+        runs = list(measure_plan(plan, case, data, request.remeasure).runs)
+        if cluster_from(os.environ).node:
+            return None
+        if archive:
+            pack_runs(runs, archive)
+    findings = Findings(project, case, request, only=runs)
+    comparison = findings.comparison_of()
+    # B may fail in one world alone, as with real ranks, and that need not be the one that leads.
+    statuses = [comparison.status, *(one.compare().status for one in findings.evidence)]
+    worst = next((one for one in statuses if one.is_worse), comparison.status)
+    answered = [*comparison.questions, worst]
+    return Checked(findings, Comparison(comparison.a, comparison.b, answered, case.question))
+
+
+def with_time_and_memory(case: Case) -> Case:
+    """Return the case with the runs that a gate needs for time and memory, whatever it asks."""
+    arms = {}
+    for name, arm in case.arms.items():
+        more = (one for one in _RUNS_FOR_COSTS.get(arm.role, ()) if one not in arm.purposes)
+        arms[name] = replace(arm, purposes=(*arm.purposes, *more))
+    return replace(case, arms=arms)
