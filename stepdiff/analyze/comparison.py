@@ -8,6 +8,7 @@ from stepdiff.analyze.accuracy.question import AccuracyQuestion
 from stepdiff.analyze.caveats import about_each_side, unlike_sides, unlike_work
 from stepdiff.analyze.collectives import CollectivesQuestion
 from stepdiff.analyze.memory.question import MemoryQuestion
+from stepdiff.analyze.metric import Coverage
 from stepdiff.analyze.question import Caveat, Question
 from stepdiff.analyze.settings.difference import ConfigRow, config_difference
 from stepdiff.analyze.settings.known_causes import Suspect, suspects
@@ -47,6 +48,12 @@ class Comparison:
 
     def ask(self, name: str) -> Question:
         return next(question for question in self.questions if question.name == name)
+
+    @property
+    def covered(self) -> dict[str, Coverage]:
+        """Return what was compared and what was not, by the name of the question."""
+        asked = (self.status, self.time, self.memory, self.accuracy)
+        return {question.name: question.covered for question in asked}
 
     def verdict(self) -> list[str]:
         """The answer, a sentence for each question."""

@@ -27,6 +27,7 @@ from stepdiff.analyze.time.ledger import TimeLedger, TimeSide, calls_by_site, ti
 from stepdiff.analyze.units import Amount, Change, Deviation, Scale, Share
 from stepdiff.case import Arm, Case, arm_args
 from stepdiff.case.load import CONTROL
+from stepdiff.case.model import FULL
 from stepdiff.case.recipe import arm_versions
 from stepdiff.case.versions import public_name
 from stepdiff.megatron_facts.expected_bytes import ExpectedBytes, expected_for_run
@@ -115,6 +116,7 @@ class Evidence:
     def _side(self, arm: str) -> Side:
         runs = [stored for stored in self.set.runs if stored.run.arm == arm]
         side = side_of_runs(self.title(arm), runs, self._peak_from)
+        side.full_args = arm_args(self.case.settings[FULL], self.arm(arm))
         side.control = self.side(CONTROL) if arm == self.baseline else None
         return side
 

@@ -8,6 +8,7 @@ import math
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 Direction = Literal["up", "down", "none", "unsure"]  # of B's cost, so "up" is worse
 Interval = tuple[float, float]
@@ -23,11 +24,8 @@ class Coverage(Struct, frozen=True):
     gaps: tuple[str, ...] = ()  # clauses that say why a fault could hide. They forbid a pass.
 
     def __add__(self, other: "Coverage") -> "Coverage":
-        return Coverage(
-            self.compared + other.compared,
-            self.not_compared + other.not_compared,
-            self.gaps + other.gaps,
-        )
+        pairs = zip(astuple(self), astuple(other), strict=True)
+        return Coverage(*(tuple(dict.fromkeys(x + y)) for x, y in pairs))
 
 
 class Metric(Struct, frozen=True, kw_only=True):

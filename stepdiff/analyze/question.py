@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from typing import Any, ClassVar, NamedTuple, Self
 
+from stepdiff.analyze.coverage import scope_of
 from stepdiff.analyze.ledger import Ledger
 from stepdiff.analyze.metric import Coverage, Direction, Metric
 from stepdiff.analyze.side import Side
@@ -78,7 +79,19 @@ class Question:
     @property
     def covered(self) -> Coverage:
         """Return what was compared to answer this question, and what was not."""
-        return Coverage()
+        return self.scope
+
+    @property
+    def scope(self) -> Coverage:
+        """Return the part of `covered` that tells of ranks and features."""
+        return scope_of(self.a, self.b, self.name)
+
+    @property
+    def not_measured(self) -> Coverage:
+        """Return `covered` for sides with no figures. A user's files need not have every kind."""
+        what = self.quantity.lower()
+        gaps = (f"{what} was not measured on both sides",) if self.a.is_arm else ()
+        return Coverage(not_compared=(what,), gaps=gaps)
 
     @property
     def change(self) -> Share:
@@ -104,6 +117,11 @@ class Question:
     @property
     def ratios_only(self) -> bool:
         return any(run.where.ratios_only for run in self.a.runs + self.b.runs)
+
+    @property
+    def in_both(self) -> str:
+        """Return words that name two arms in a verdict. A user's "A" and "B" need none."""
+        return f" in {self.b.name} and {self.a.name}" if self.a.is_arm else ""
 
     def verdict(self) -> Iterator[str]:
         yield from ()

@@ -31,6 +31,7 @@ class Side:
     snapshot_files: dict[int, Path]  # by rank
     control: "Side | None" = None  # the same again, to show what no difference looks like
     peak_from: Purpose | None = None  # of an arm: the runs whose counters give its memory
+    full_args: Sequence[str] = ()  # of an arm: its arguments before any were shrunk or dropped
     launches: list[LaunchScript] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # about files that could not serve
     snapshots: dict[int, Snapshot] = field(default_factory=dict)

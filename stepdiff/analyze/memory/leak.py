@@ -60,13 +60,18 @@ def curves_in_snapshots(snapshots: Iterable[Snapshot]) -> Iterator[Curve]:
 
 
 def growth_of(side: Side) -> Growth | None:
-    """By its logs, the probe's counters, and the snapshots that have been read."""
+    """Return the side's growth, by its logs, the probe's counters and the snapshots that were read.
+
+    Of our own runs only the longest count, as growth that soon ends is no leak.
+    """
     counted = [one for one in side.series if one.memory]
-    timings = (one.run for one in counted if one.run and one.run.purpose == "timing")
+    own = (one.run for one in counted if one.run and one.run.purpose in ("timing", "snapshot"))
+    by_step = [*_step_by_step(rank.allocated_by_step for run in own for rank in run.per_rank)]
+    steps = max(map(len, by_step), default=0)
+    by_step += curves_in_snapshots(side.snapshots.values())
     curves = [
         *(curve for one in counted for curve in curves_in_log(one.log.memory)),
-        *_step_by_step(rank.allocated_by_step for run in timings for rank in run.per_rank),
-        *curves_in_snapshots(side.snapshots.values()),
+        *(curve for curve in by_step if len(curve) >= steps),
     ]
     found = growth(curves)
     paths = [pair for snapshot in side.snapshots.values() for pair in growing(snapshot)]

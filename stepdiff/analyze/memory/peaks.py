@@ -20,25 +20,27 @@ RESERVED_JUMP = 0.10  # beyond the peak's own change. The allocator's cache vari
 
 
 class Peaks:
+    """The memory of two arms. Their counters see every rank, so snapshots give only the ledger."""
+
     def __init__(self, a: Side, b: Side, ratios_only: bool) -> None:
         self.a, self.b, self._ratios_only = a, b, ratios_only
 
     @cached_property
     def difference(self) -> MemoryDifference | None:
-        """An arm's counters see every rank. Of someone's files a snapshot is the best witness,
-        unless the logs show a peak that it did not see."""
-        logged = self._logged("allocated")
-        if self.a.is_arm:
-            return logged
-        if not self.ledger:
-            return logged or self._logged("reserved")
-        seen = MemoryDifference(self.ledger.a.peak_bytes, self.ledger.b.peak_bytes)
-        most = 1 + SAME_PEAK_WITHIN
-        if logged and (
-            logged.a_bytes > most * seen.a_bytes or logged.b_bytes > most * seen.b_bytes
-        ):
-            return logged
-        return seen
+        return self._logged("allocated")
+
+    @cached_property
+    def later(self) -> MemoryDifference | None:
+        """Return the peaks of timing runs, if those went on for longer than the runs compared."""
+        first = self.difference and self.difference.b
+        timings = (
+            [one for one in side.series if one.run and one.run.purpose == "timing"]
+            for side in (self.a, self.b)
+        )
+        found = memory_difference(next(timings), next(timings))
+        if not (first and found and found.a and found.b):
+            return None
+        return found if first.iteration < found.a.iteration == found.b.iteration else None
 
     def _logged(self, kind: Kind) -> MemoryDifference | None:
         return memory_difference(*self._counted, kind)
@@ -52,30 +54,11 @@ class Peaks:
 
     @cached_property
     def snapshot_ranks(self) -> tuple[int, int] | None:
-        """Of the ranks that both sides have, B's fullest; of files, rather the one that grew most.
-        If they have none in common, each side's fullest."""
-        a, b = self.a, self.b
-        ranks = sorted(a.snapshot_files.keys() & b.snapshot_files.keys())
-        if a.is_arm:
-            runs = (run for run in b.runs if run.purpose == "snapshot")
-            peaks = {
-                one.rank: one.peak_allocated_bytes or 0 for run in runs for one in run.per_rank
-            }
-            return (max(ranks, key=lambda rank: peaks.get(rank, 0)),) * 2 if ranks else None
-        if ranks:
-            pairs = self._in_snapshots
-            grew = [rank for rank in ranks if pairs[rank].change > SAME_PEAK_WITHIN]
-            most = max(grew, key=lambda at: pairs[at].b_bytes - pairs[at].a_bytes, default=None)
-            return (max(ranks, key=lambda at: pairs[at].b_bytes) if most is None else most,) * 2
-        return (_fullest(a), _fullest(b)) if a.snapshots and b.snapshots else None
-
-    @property
-    def _in_snapshots(self) -> dict[int, MemoryDifference]:
-        a, b = ({} if side.is_arm else side.snapshots for side in (self.a, self.b))
-        return {
-            rank: MemoryDifference(a[rank].peak_allocated_bytes, b[rank].peak_allocated_bytes)
-            for rank in a.keys() & b.keys()
-        }
+        """Return the rank of each side that the ledger is of: B's fullest, of those in common."""
+        ranks = sorted(self.a.snapshot_files.keys() & self.b.snapshot_files.keys())
+        runs = (run for run in self.b.runs if run.purpose == "snapshot")
+        peaks = {one.rank: one.peak_allocated_bytes or 0 for run in runs for one in run.per_rank}
+        return (max(ranks, key=lambda rank: peaks.get(rank, 0)),) * 2 if ranks else None
 
     @property
     def rank(self) -> int | None:
@@ -91,10 +74,7 @@ class Peaks:
 
     @cached_property
     def ranks(self) -> dict[int, MemoryDifference]:
-        """Rank with rank. Where logs and snapshots both tell of one, the higher peak counts."""
-        pairs = [*by_rank(*self._counted).items()]
-        pairs += self._in_snapshots.items()
-        return dict(sorted(pairs, key=lambda pair: (pair[0], pair[1].b_bytes)))
+        return dict(sorted(by_rank(*self._counted).items()))
 
     @cached_property
     def grown(self) -> tuple[str, MemoryDifference] | None:
@@ -108,16 +88,8 @@ class Peaks:
 
     @cached_property
     def reserved(self) -> MemoryDifference | None:
-        """The most that any rank reserved, of those that both sides tell of."""
-        found = [logged] if (logged := self._logged("reserved")) else []
-        if self.snapshot_ranks and not self.a.is_arm:
-            for ranks in [self.snapshot_ranks, *((rank, rank) for rank in self._in_snapshots)]:
-                x, y = self.a.snapshot(ranks[0]), self.b.snapshot(ranks[1])
-                found.append(MemoryDifference(x.peak_reserved_bytes, y.peak_reserved_bytes))
-        if not found:
-            return None
-        a_bytes, b_bytes = max(x.a_bytes for x in found), max(x.b_bytes for x in found)
-        return MemoryDifference(a_bytes, b_bytes, peak_of="reserved")
+        """Return the most that any rank reserved, of those that both sides tell of."""
+        return self._logged("reserved")
 
     @property
     def reserved_jump(self) -> float:
@@ -135,9 +107,67 @@ class Peaks:
         return growth_of(self.a), growth_of(self.b)
 
     def unmatched(self, side: Side) -> str:
-        """Of a peak above the one compared, on a rank or at an iteration that the other lacks."""
+        """Describe a peak above the one compared, at a rank or iteration that the other lacks."""
+        return ""
+
+
+class PeaksInFiles(Peaks):
+    """The memory in a user's files, whose logs and snapshots may each have seen only a part."""
+
+    @cached_property
+    def difference(self) -> MemoryDifference | None:
+        """Return the snapshots' peaks, unless the logs show a peak that those did not see."""
+        logged = self._logged("allocated")
+        if not self.ledger:
+            return logged or self._logged("reserved")
+        seen = MemoryDifference(self.ledger.a.peak_bytes, self.ledger.b.peak_bytes)
+        most = 1 + SAME_PEAK_WITHIN
+        if logged and (
+            logged.a_bytes > most * seen.a_bytes or logged.b_bytes > most * seen.b_bytes
+        ):
+            return logged
+        return seen
+
+    @cached_property
+    def snapshot_ranks(self) -> tuple[int, int] | None:
+        """Return the rank that grew most, else B's fullest; with none in common, each's fullest."""
+        a, b, pairs = self.a, self.b, self._in_snapshots
+        if not pairs:
+            return (_fullest(a), _fullest(b)) if a.snapshots and b.snapshots else None
+        grew = [rank for rank in pairs if pairs[rank].change > SAME_PEAK_WITHIN]
+        most = max(grew, key=lambda at: pairs[at].b_bytes - pairs[at].a_bytes, default=None)
+        return (max(pairs, key=lambda at: pairs[at].b_bytes) if most is None else most,) * 2
+
+    @property
+    def _in_snapshots(self) -> dict[int, MemoryDifference]:
+        a, b = self.a.snapshots, self.b.snapshots
+        return {
+            rank: MemoryDifference(a[rank].peak_allocated_bytes, b[rank].peak_allocated_bytes)
+            for rank in sorted(a.keys() & b.keys())
+        }
+
+    @cached_property
+    def ranks(self) -> dict[int, MemoryDifference]:
+        """Return each rank's peaks. Where logs and snapshots both tell of one, take the higher."""
+        pairs = [*by_rank(*self._counted).items()]
+        pairs += self._in_snapshots.items()
+        return dict(sorted(pairs, key=lambda pair: (pair[0], pair[1].b_bytes)))
+
+    @cached_property
+    def reserved(self) -> MemoryDifference | None:
+        found = [logged] if (logged := self._logged("reserved")) else []
+        if self.snapshot_ranks:
+            for ranks in [self.snapshot_ranks, *((rank, rank) for rank in self._in_snapshots)]:
+                x, y = self.a.snapshot(ranks[0]), self.b.snapshot(ranks[1])
+                found.append(MemoryDifference(x.peak_reserved_bytes, y.peak_reserved_bytes))
+        if not found:
+            return None
+        a_bytes, b_bytes = max(x.a_bytes for x in found), max(x.b_bytes for x in found)
+        return MemoryDifference(a_bytes, b_bytes, peak_of="reserved")
+
+    def unmatched(self, side: Side) -> str:
         memory, other = self.difference, self.b if side is self.a else self.a
-        if not memory or side.is_arm or memory.peak_of != "allocated":
+        if not memory or memory.peak_of != "allocated":
             return ""
         pairs = [memory, *self.ranks.values()]
         compared = max(pair.a_bytes if side is self.a else pair.b_bytes for pair in pairs)

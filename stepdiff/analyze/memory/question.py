@@ -7,13 +7,14 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
+from stepdiff.analyze.coverage import first_stage_only, span
 from stepdiff.analyze.memory.difference import (
     SAME_PEAK_WITHIN,
     MemoryDifference,
 )
 from stepdiff.analyze.memory.leak import LEAKS_BEYOND
 from stepdiff.analyze.memory.ledger import MemoryLedger
-from stepdiff.analyze.memory.peaks import RESERVED_JUMP, Peaks
+from stepdiff.analyze.memory.peaks import RESERVED_JUMP, Peaks, PeaksInFiles
 from stepdiff.analyze.metric import Coverage, Metric
 from stepdiff.analyze.question import MOSTLY, TELLING_ROWS, Caveat, Prediction, Question, Reading
 from stepdiff.analyze.side import UNKNOWN_RANK
@@ -35,7 +36,7 @@ class MemoryQuestion(Question):
 
     @cached_property
     def peaks(self) -> Peaks:
-        return Peaks(self.a, self.b, self.ratios_only)
+        return (Peaks if self.a.is_arm else PeaksInFiles)(self.a, self.b, self.ratios_only)
 
     @property
     def difference(self) -> MemoryDifference | None:
@@ -73,6 +74,8 @@ class MemoryQuestion(Question):
         for rank, pair in sorted(self.peaks.ranks.items(), key=lambda one: -one[1].change):
             whose = "a rank" if rank == UNKNOWN_RANK else f"rank {rank}"
             yield peak(f"{PEAK} on {whose}", f"peak memory on {whose}", pair)
+        if self.peaks.later:
+            yield peak(f"{PEAK} on timing runs", "peak memory in later steps", self.peaks.later)
         if self.peaks.reserved and not self.ratios_only:
             reserved = peak(RESERVED, "reserved memory", self.peaks.reserved)
             yield replace(reserved, change=self.peaks.reserved_jump, least_effect=RESERVED_JUMP)
@@ -128,14 +131,16 @@ class MemoryQuestion(Question):
     def verdict(self) -> Iterator[str]:
         a, b = self.a, self.b
         if self.direction == "none":
-            both = f" in {b.name} and {a.name}" * a.is_arm
             what = (
                 f"The fullest rank's {self._peak}" if self.peaks.grown else self._peak.capitalize()
             )
             if unmatched := self.peaks.unmatched(b):
                 what = f"Where both sides report it, {self._peak}"
-            yield f"{what} is the same{both}, within {SAME_PEAK_WITHIN:.0%}."
-            yield from [f"But {unmatched}."] * bool(unmatched)
+            elif stage := first_stage_only(a.runs + b.runs):
+                what = f"On {stage}, {self._peak}"
+            yield f"{what} is the same{self.in_both}, within {SAME_PEAK_WITHIN:.0%}."
+            if unmatched:
+                yield f"But {unmatched}."
         elif self.direction and a.is_arm:
             more = "more" if self.gap > 0 else "less"
             yield f"{b.name} needs {abs(self.change)} {more} memory at its peak than {a.name}."
@@ -144,6 +149,9 @@ class MemoryQuestion(Question):
         if self.peaks.grown:
             whose, pair = self.peaks.grown
             yield f"On {whose}, the peak of {b.name} is {Share(pair.change)} higher."
+        later = self.peaks.later
+        if later and later.change > max(self.change, 0) + SAME_PEAK_WITHIN:
+            yield f"In later steps, the peak of {b.name} is {Share(later.change)} higher."
         if self.peaks.reserved_jump:
             yield f"{b.name} reserves {Share(self.peaks.reserved_jump)} more memory."
         for side, grows in zip((a, b), self.peaks.growth, strict=True):
@@ -174,7 +182,9 @@ class MemoryQuestion(Question):
     def method(self) -> Iterator[str]:
         memory = self.difference
         if memory and memory.a and memory.b and memory.a.iteration == memory.b.iteration:
-            yield f"Memory is the fullest rank's after iteration {memory.a.iteration}."
+            is_alone = any(run.where.peers == "fake" for run in self.a.runs + self.b.runs)
+            whose = "rank 0's" if is_alone else "the fullest rank's"
+            yield f"Memory is {whose} after iteration {memory.a.iteration}."
         elif memory and not memory.a and self.peaks.rank is not None and len(self.peaks.ranks) > 1:
             rank = self.peaks.rank
             yield f"The peak and its ledger are rank {rank}'s; reserved is the most on any."
@@ -200,7 +210,12 @@ class MemoryQuestion(Question):
             yield Caveat("The sides' snapshots may be of different ranks, which hold other layers.")
         if not (memory and (x := memory.a) and (y := memory.b)):
             return
-        if self.ledger and not a.is_arm:
+        ledger, most = self.ledger, 1 + SAME_PEAK_WITHIN
+        if ledger and a.is_arm and memory.b_bytes > most * ledger.whole_b:
+            yield Caveat(
+                f"The peak of {b.name} comes after the first steps, which the memory ledger is of."
+            )
+        elif ledger and not a.is_arm:
             yield Caveat(
                 "The logs show a higher peak than the snapshots, which are of another rank or"
                 " moment. The figures are the logs', and the memory ledger is the snapshots'."
@@ -236,7 +251,33 @@ class MemoryQuestion(Question):
 
     @cached_property
     def covered(self) -> Coverage:
-        return Coverage(gaps=tuple(self._gaps()))
+        gaps = tuple(self._gaps())
+        if not (memory := self.peaks.later or self.difference):
+            return replace(self.not_measured, gaps=gaps or self.not_measured.gaps)
+        if memory.a and memory.b:
+            last = min(memory.a.iteration, memory.b.iteration)
+            covered = Coverage((f"the peak up to step {last}",), gaps=gaps) + self._steps_after(
+                last
+            )
+        else:
+            covered = Coverage(("the peak in the snapshots",), gaps=gaps)
+        if not all(self.peaks.growth):
+            covered += Coverage(not_compared=("leaks, for which there are too few readings",))
+        ranks = [str(rank) for rank in self.peaks.ranks if rank != UNKNOWN_RANK]
+        if self.a.runs or self.b.runs:
+            return covered + self.scope
+        named = f"ranks {', '.join(ranks)}" if len(ranks) > 1 else "one rank"
+        return covered + Coverage((named,), ("ranks that the files do not report",))
+
+    def _steps_after(self, last: int) -> Coverage:
+        """Return the steps that both sides ran after the last one whose memory was compared."""
+        ran = min(
+            max([run.steps for run in side.runs if run.ok], default=0) for side in (self.a, self.b)
+        )
+        if ran <= last:
+            return Coverage()
+        steps = span(last + 1, ran)
+        return Coverage(not_compared=(steps,), gaps=(f"memory was not compared in {steps}",))
 
     def _gaps(self) -> Iterator[str]:
         memory = self.difference

@@ -60,7 +60,9 @@ class StatusQuestion(Question):
 
     @cached_property
     def covered(self) -> Coverage:
-        return Coverage(gaps=tuple(self._gaps()))
+        ended = f"how {_runs(self.a)} and {_runs(self.b)} runs ended"
+        compared = (ended,) if _runs(self.a) and _runs(self.b) else ()
+        return Coverage(compared, gaps=tuple(self._gaps())) + self.scope
 
     def _gaps(self) -> Iterator[str]:
         if 0 < _failure_rate(self.b) <= _failure_rate(self.a):

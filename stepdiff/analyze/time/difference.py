@@ -93,6 +93,10 @@ class TimeDifference(Struct, frozen=True):
     def means(self) -> Gap:
         return Gap(self.mean_a_ms, self.mean_b_ms, self.mean_interval_ms, self.mean_change)
 
+    def steady(self, by_mean: bool) -> Gap:
+        """Return the gap that a verdict rests on, which leaves warm-up out."""
+        return self.settled_means if by_mean else self.medians
+
     @property
     def deciding(self) -> Gap:
         return self.means if self.decided_by == "mean" else self.medians

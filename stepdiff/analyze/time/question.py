@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 from msgspec.structs import asdict, replace
 
+from stepdiff.analyze.coverage import span
 from stepdiff.analyze.metric import UNBOUNDED, Coverage, Metric
 from stepdiff.analyze.question import MOSTLY, TELLING_ROWS, Caveat, Prediction, Question, Reading
 from stepdiff.analyze.shared_steps import SharedSteps, shared_steps
@@ -19,6 +20,7 @@ from stepdiff.analyze.time.difference import (
     SAME_WITHIN,
     SINGLE_RUN_BEYOND,
     VERDICTS,
+    Gap,
     TimeDifference,
     shared_rounds,
     time_difference,
@@ -68,7 +70,7 @@ class TimeQuestion(Question):
         if not (time := self._measured) or key not in (MEDIAN_STEP, MEAN_STEP):
             return None
         by_mean = key == MEAN_STEP
-        gap = time.settled_means if by_mean else time.medians
+        gap = time.steady(by_mean)
         a, b = self._by_run(by_mean)
         against = a if time.method == "paired" else [gap.a_ms] * len(b)
         least_ratio = min(y / x for x, y in zip(against, b, strict=True))
@@ -87,37 +89,45 @@ class TimeQuestion(Question):
             else f"step time changes by {Share(gap.change).signed}, and one run cannot bound that",
             smallest_change=min(least_ratio / max(batch_b / batch_a, 1) - 1, gap.change),
         )
-        return self._with_doubts(metric, time)
-
-    def _with_doubts(self, metric: Metric, time: TimeDifference) -> Metric:
-        """Widen the metric's interval by whatever its own runs' scatter does not show."""
         low, high = metric.bounds
         if self.steps.batches:
             return replace(metric, interval=UNBOUNDED, if_unsure="the global batch size differs")
-        if self.a.is_arm and time.method == "single":
-            interval, why = UNBOUNDED, "one round of timings decides nothing"
-        elif (noise := self._control_noise(metric.key, time)) > max(
-            SAME_WITHIN, abs(metric.change) / 2
-        ):
+        if why := self._doubt_about(gap, by_mean):
+            noise = self._control_noise(by_mean) if gap.interval_ms else math.inf
             interval = min(low, -noise), max(high, noise)
-            why = f"the control, which is {self.a.name} run again, differs about as much"
-        elif metric.key == MEAN_STEP and time.decided_by == "mean" and time.verdict == "unsure":
-            return replace(metric, interval=(min(low, 0), max(high, 0)))
-        else:
-            return metric
-        return replace(metric, interval=interval, if_unsure=why, smallest_change=-math.inf)
+            return replace(metric, interval=interval, if_unsure=why, smallest_change=-math.inf)
+        if by_mean and time.decided_by == "mean" and time.verdict == "unsure":
+            return replace(metric, interval=(min(low, 0), max(high, 0)))  # slow steps may be chance
+        return metric
 
-    def _control_noise(self, key: str, time: TimeDifference) -> float:
-        """Return how far the control's step is from A's, though their code is the same."""
+    @property
+    def _doubt(self) -> str:
+        time = self._time
+        return self._doubt_about(time.steady(self.is_by_mean), self.is_by_mean)
+
+    def _doubt_about(self, gap: Gap, by_mean: bool) -> str:
+        """Return why our own rounds decide nothing, whatever their interval, or else ""."""
+        if self.a.is_arm and not gap.interval_ms:
+            return "one round of timings cannot tell a change from noise"
+        if self._control_noise(by_mean) > max(SAME_WITHIN, abs(gap.change) / 2):
+            return f"the control, which is {self.a.name} run again, differs about as much"
+        return ""
+
+    @cached_property
+    def _control(self) -> TimeDifference | None:
         control = self.a.control
-        found = control and control is not self.b and TimeQuestion(self.a, control)._measured
-        if not found:
+        is_other = control and control is not self.b
+        return TimeQuestion(self.a, control)._measured if control and is_other else None
+
+    def _control_noise(self, by_mean: bool) -> float:
+        """Return how far the control's step is from A's, though their code is the same."""
+        if not (self._control and self._measured):
             return 0
-        gap = found.settled_means if key == MEAN_STEP else found.medians
+        gap = self._control.steady(by_mean)
         if gap.interval_ms and gap.verdict in ("slower", "faster"):
             return abs(gap.change)
         # The sides may have had more rounds than the control, and chance shrinks with those.
-        return abs(gap.change) * math.sqrt(min(found.runs_a / time.runs_a, 1))
+        return abs(gap.change) * math.sqrt(min(self._control.runs_a / self._measured.runs_a, 1))
 
     def _by_run(self, by_mean: bool) -> tuple[list[float], list[float]]:
         """Each run's step, or each shared round's."""
@@ -184,7 +194,7 @@ class TimeQuestion(Question):
                 yield f"No verdict on step time: {self._disturbance}."
             return
         a, b, change = self.a, self.b, self.change
-        than, both = (f" than {a.name}", f" in {b.name} and {a.name}") if a.is_arm else ("", "")
+        than, both = f" than {a.name}" if a.is_arm else "", self.in_both
         if batches := self.steps.batches:
             yield (
                 f"Step time is not comparable: it changes by {change.signed}, but the global batch"
@@ -240,7 +250,9 @@ class TimeQuestion(Question):
                 lacking = b if runs_a else a
                 yield Caveat(f"{lacking.name} has no step times, so time was not compared.")
             return
-        if time.interval_ms is None:
+        if self._doubt:
+            yield Caveat(f"No verdict on step time: {self._doubt}.")
+        elif time.interval_ms is None:
             yield Caveat(
                 f"One run on a side ({time.runs_a} of {a.name}, {time.runs_b} of {b.name}) gives no"
                 f" interval: only a change in step time beyond {SINGLE_RUN_BEYOND:.0%} gets a"
@@ -259,7 +271,8 @@ class TimeQuestion(Question):
                     "The sides share no round, so a drift of the machine counts as a difference."
                 )
             elif left_out := len(in_a | in_b) - time.runs_a:
-                yield Caveat(f"{left_out} round(s) that only one side finished were left out.")
+                text = f"{left_out} round(s) that only one side finished were left out."
+                yield Caveat(text, routine=True)
         yield from map(Caveat, self.steps.caveats())
 
     def to_decide(self) -> Iterator[str]:
@@ -278,7 +291,15 @@ class TimeQuestion(Question):
 
     @cached_property
     def covered(self) -> Coverage:
-        return Coverage(gaps=tuple(self._gaps()))
+        gaps = tuple(self._gaps())
+        if not (time := self._measured):
+            return replace(self.not_measured, gaps=gaps or self.not_measured.gaps)
+        spans = [one.timed_iteration[[0, -1]].tolist() for one in self.steps.a + self.steps.b]
+        steps = span(min(map(min, spans)), max(map(max, spans)))
+        runs = f"{time.runs_a} and {time.runs_b} runs"
+        if self.a.is_arm or time.method == "paired":
+            runs = "one round" if time.runs_a == 1 else f"{time.runs_a} rounds"
+        return Coverage((f"{steps} of {runs}",), gaps=gaps) + self.scope
 
     def _gaps(self) -> Iterator[str]:
         if not self._measured:

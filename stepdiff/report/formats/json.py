@@ -18,6 +18,7 @@ def to_json(comparison: Comparison) -> dict[str, Any]:
         "summary": " ".join(comparison.verdict()),
         **{question.name: question.as_json() for question in questions},
         **{f"{name}_ledger": ledger and ledger.as_json() for name, ledger in ledgers.items()},
+        "covered": comparison.covered,
         "config": comparison.config,
         "warnings": [caveat.text for caveat in comparison.caveats],
         "known_causes": [
