@@ -41,7 +41,7 @@ class Runs:
 
     def ask(self, both, b, a="", floor=("repeat", "perturbed"), peers="real"):
         from stepdiff.analyze.comparison import Comparison
-        from stepdiff.analyze.side import side_of_runs
+        from stepdiff.analyze.sides.side import side_of_runs
 
         runs = [self.run(f"{both} {a}", purpose, peers) for purpose in ("fingerprints", *floor)]
         other = self.run(f"{both} {b}", "fingerprints", peers)

@@ -5,17 +5,17 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from stepdiff.analyze.accuracy.question import AccuracyQuestion
-from stepdiff.analyze.caveats import about_each_side, unlike_sides, unlike_work
-from stepdiff.analyze.collectives import CollectivesQuestion
+from stepdiff.analyze.collectives.question import CollectivesQuestion
 from stepdiff.analyze.memory.question import MemoryQuestion
 from stepdiff.analyze.metric import Coverage
 from stepdiff.analyze.question import Caveat, Question
 from stepdiff.analyze.settings.difference import ConfigRow, config_difference
 from stepdiff.analyze.settings.known_causes import Suspect, suspects
-from stepdiff.analyze.side import Side
+from stepdiff.analyze.sides.caveats import about_each_side, unlike_sides, unlike_work
+from stepdiff.analyze.sides.side import Side
 from stepdiff.analyze.status.question import StatusQuestion
 from stepdiff.analyze.time.question import TimeQuestion
-from stepdiff.analyze.timers import TimersQuestion
+from stepdiff.analyze.time.timers import TimersQuestion
 from stepdiff.megatron_facts.flags import TO_GET_ARGUMENTS
 
 Q = TypeVar("Q", bound=Question)

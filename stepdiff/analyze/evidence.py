@@ -20,8 +20,8 @@ from stepdiff.analyze.comparison import Comparison
 from stepdiff.analyze.memory.difference import last_reading
 from stepdiff.analyze.memory.ledger import MemoryLedger
 from stepdiff.analyze.question import Question
-from stepdiff.analyze.series import Series
-from stepdiff.analyze.side import Side, side_of_runs
+from stepdiff.analyze.sides.series import Series
+from stepdiff.analyze.sides.side import Side, side_of_runs
 from stepdiff.analyze.time.difference import timed
 from stepdiff.analyze.time.ledger import TimeLedger, TimeSide, calls_by_site, time_side
 from stepdiff.analyze.units import Amount, Change, Deviation, Scale, Share

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from stepdiff.analyze.caveats import nan_steps, unlike_work
 from stepdiff.analyze.comparison import Comparison
 from stepdiff.analyze.question import Question
-from stepdiff.analyze.series import may_show
-from stepdiff.analyze.side import Side
+from stepdiff.analyze.sides.caveats import nan_steps, unlike_work
+from stepdiff.analyze.sides.series import may_show
+from stepdiff.analyze.sides.side import Side
 
 
 class Gate(Struct, frozen=True):

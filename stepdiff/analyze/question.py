@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterator
 from typing import Any, ClassVar, NamedTuple, Self
 
-from stepdiff.analyze.coverage import scope_of
 from stepdiff.analyze.ledger import Ledger
 from stepdiff.analyze.metric import Coverage, Direction, Metric
-from stepdiff.analyze.side import Side
+from stepdiff.analyze.sides.coverage import scope_of
+from stepdiff.analyze.sides.side import Side
 from stepdiff.analyze.units import Scale, Share
 from stepdiff.records.site import Site
 

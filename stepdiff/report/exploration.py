@@ -8,7 +8,7 @@ from msgspec.structs import astuple
 
 from stepdiff.analyze.accuracy.numbers import LedgerRow
 from stepdiff.analyze.case_results.findings import Findings
-from stepdiff.analyze.collectives import CollectiveRow
+from stepdiff.analyze.collectives.question import CollectiveRow
 from stepdiff.analyze.comparison import Comparison
 from stepdiff.analyze.memory.holders import HolderRow
 from stepdiff.analyze.memory.ledger import MemoryLedger

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from stepdiff.analyze.caveats import about_log
 from stepdiff.analyze.memory.leak import Curve, curves_in_log, curves_in_snapshots, growth
 from stepdiff.analyze.memory.ledger import bytes_by_site
-from stepdiff.analyze.series import Series, log_series
+from stepdiff.analyze.sides.caveats import about_log
+from stepdiff.analyze.sides.series import Series, log_series
 from stepdiff.analyze.status.question import how_far
 from stepdiff.analyze.time.difference import summarize
 from stepdiff.analyze.units import Scale

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from stepdiff.analyze.comparison import Comparison
 from stepdiff.analyze.sequential import USUAL_ROUNDS
-from stepdiff.analyze.side import side_of_runs
+from stepdiff.analyze.sides.side import side_of_runs
 from stepdiff.analyze.time.blame import named_despite_the_clock
 from stepdiff.analyze.time.difference import TimeDifference
 from stepdiff.analyze.time.ledger import TimeLedger, time_ledger

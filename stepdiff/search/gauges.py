@@ -11,7 +11,7 @@ from stepdiff.analyze.comparison import Comparison
 from stepdiff.analyze.ledger import Ledger
 from stepdiff.analyze.memory.leak import gain_a_step
 from stepdiff.analyze.memory.question import LEAKS_FASTER
-from stepdiff.analyze.side import side_of_runs
+from stepdiff.analyze.sides.side import side_of_runs
 from stepdiff.case import Arm
 from stepdiff.measure.progress import say
 from stepdiff.records.bisection import Measure

@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from stepdiff.analyze.comparison import Comparison
-from stepdiff.analyze.side import side_of_runs
+from stepdiff.analyze.sides.side import side_of_runs
 from stepdiff.case import Arm, Case, Project, Request
 from stepdiff.case.recipe import runs_in
 from stepdiff.measure.jobs import Job

@@ -4,7 +4,7 @@ from os import PathLike
 from pathlib import Path
 
 from stepdiff.analyze.comparison import Comparison
-from stepdiff.analyze.side_of_files import read_side
+from stepdiff.analyze.sides.files import read_side
 
 
 def compare(a: str | PathLike[str], b: str | PathLike[str]) -> Comparison:

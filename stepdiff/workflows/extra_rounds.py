@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from stepdiff.analyze.metric import Metric
 from stepdiff.analyze.sequential import until_decided
-from stepdiff.analyze.side import side_of_runs
+from stepdiff.analyze.sides.side import side_of_runs
 from stepdiff.analyze.time.difference import SAME_WITHIN, TimeDifference
 from stepdiff.analyze.time.question import TimeQuestion
 from stepdiff.case.request import MAX_ROUNDS

@@ -13,7 +13,7 @@ from stepdiff.analyze.accuracy.gaps import Gap
 from stepdiff.analyze.accuracy.judgement import DIFFERS_BEYOND
 from stepdiff.analyze.accuracy.words import verdict
 from stepdiff.analyze.comparison import Comparison
-from stepdiff.analyze.side import side_of_runs
+from stepdiff.analyze.sides.side import side_of_runs
 from stepdiff.read.fingerprints import read_fingerprints
 from stepdiff.records.errors import InputError
 from stepdiff.records.fingerprints import Call, Place, Role

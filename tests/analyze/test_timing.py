@@ -5,7 +5,7 @@ from logs import BEGINS, iteration_line, training_log, write
 from scipy import stats
 
 from stepdiff.analyze.accuracy.difference import deviation
-from stepdiff.analyze.series import log_series
+from stepdiff.analyze.sides.series import log_series
 from stepdiff.analyze.time.difference import paired_difference, summarize, welch_difference
 from stepdiff.read.log import scan_log
 

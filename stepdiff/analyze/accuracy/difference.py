@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from stepdiff.analyze.series import Series
+from stepdiff.analyze.sides.series import Series
 from stepdiff.records.log import Floats
 
 # A change in the order of sums moves early steps by less.

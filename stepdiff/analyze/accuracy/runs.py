@@ -14,8 +14,8 @@ from stepdiff.analyze.accuracy.gaps import gaps_between
 from stepdiff.analyze.accuracy.kept import KeptNumbers, load_kept
 from stepdiff.analyze.accuracy.numbers import Numbers
 from stepdiff.analyze.accuracy.placing import numbers_of
-from stepdiff.analyze.series import Series, run_series
-from stepdiff.analyze.side import Side
+from stepdiff.analyze.sides.series import Series, run_series
+from stepdiff.analyze.sides.side import Side
 from stepdiff.read.fingerprints import read_fingerprints
 from stepdiff.records.errors import InputError
 from stepdiff.records.fingerprints import Ranks

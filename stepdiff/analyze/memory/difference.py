@@ -10,7 +10,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from stepdiff.analyze.series import Series
+from stepdiff.analyze.sides.series import Series
 from stepdiff.records.log import MemoryReading
 
 SAME_PEAK_WITHIN = 0.02

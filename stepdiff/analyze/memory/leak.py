@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from stepdiff.analyze.memory.holders import growing
-from stepdiff.analyze.side import Side
+from stepdiff.analyze.sides.side import Side
 from stepdiff.records.log import MemoryReading
 from stepdiff.records.run import Run
 from stepdiff.records.snapshot import Snapshot

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from stepdiff.analyze.ledger import CallPath, Column, Ledger, Row, Stacks
 from stepdiff.analyze.memory.holders import HolderRow, holder_rows, holder_warnings
-from stepdiff.analyze.moves import Move, formerly, moves
+from stepdiff.analyze.renames import Move, formerly, moves
 from stepdiff.read.source_paths import matching_paths
 from stepdiff.records.site import Frame, Site
 from stepdiff.records.snapshot import BEFORE_HISTORY, NO_STACK, ROUNDING, Moment, Snapshot

@@ -12,8 +12,8 @@ from stepdiff.analyze.memory.difference import (
 )
 from stepdiff.analyze.memory.leak import Growth, growth_of
 from stepdiff.analyze.memory.ledger import MemoryLedger, memory_ledger
-from stepdiff.analyze.series import Series
-from stepdiff.analyze.side import UNKNOWN_RANK, Side
+from stepdiff.analyze.sides.series import Series
+from stepdiff.analyze.sides.side import UNKNOWN_RANK, Side
 from stepdiff.analyze.units import Share
 
 RESERVED_JUMP = 0.10  # beyond the peak's own change. The allocator's cache varies by less.

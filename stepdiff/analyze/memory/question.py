@@ -7,7 +7,6 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from stepdiff.analyze.coverage import first_stage_only, span
 from stepdiff.analyze.memory.difference import (
     SAME_PEAK_WITHIN,
     MemoryDifference,
@@ -17,7 +16,8 @@ from stepdiff.analyze.memory.ledger import MemoryLedger
 from stepdiff.analyze.memory.peaks import RESERVED_JUMP, Peaks, PeaksInFiles
 from stepdiff.analyze.metric import Coverage, Metric
 from stepdiff.analyze.question import MOSTLY, TELLING_ROWS, Caveat, Prediction, Question, Reading
-from stepdiff.analyze.side import UNKNOWN_RANK
+from stepdiff.analyze.sides.coverage import first_stage_only, span
+from stepdiff.analyze.sides.side import UNKNOWN_RANK
 from stepdiff.analyze.status.question import status_of
 from stepdiff.analyze.units import Scale, Share
 from stepdiff.megatron_facts.flags import TO_GET_A_SNAPSHOT, TO_GET_MEMORY

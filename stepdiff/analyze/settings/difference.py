@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from stepdiff.analyze.series import Series
+from stepdiff.analyze.sides.series import Series
 from stepdiff.records.launch import LaunchScript, Value, parse_flags
 from stepdiff.records.run import Run, Source
 from stepdiff.records.secrets import REDACTED, could_be, learn, redact_setting

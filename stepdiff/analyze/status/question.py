@@ -8,8 +8,8 @@ from typing import Any
 
 from stepdiff.analyze.metric import Coverage, Metric
 from stepdiff.analyze.question import Caveat, Question
-from stepdiff.analyze.series import Series, log_paths
-from stepdiff.analyze.side import Side
+from stepdiff.analyze.sides.series import Series, log_paths
+from stepdiff.analyze.sides.side import Side
 from stepdiff.megatron_facts.log_endings import CRASH
 from stepdiff.read.text import open_text
 from stepdiff.records.log import Log

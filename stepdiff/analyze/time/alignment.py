@@ -7,8 +7,8 @@ from statistics import mean, median
 
 import numpy as np
 
-from stepdiff.analyze.time.lateness import LABELS, own_work_us, split_collectives, tells_lateness
 from stepdiff.analyze.time.profile import Profile
+from stepdiff.analyze.time.rank_waits import LABELS, own_work_us, split_collectives, tells_lateness
 from stepdiff.read.source_paths import matching_paths
 from stepdiff.records.trace import GARBAGE, PHASES, Trace
 

@@ -11,12 +11,18 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from stepdiff.analyze.ledger import Column, Ledger, Row, Stacks, remainder
-from stepdiff.analyze.moves import Move, formerly, moves
+from stepdiff.analyze.renames import Move, formerly, moves
 from stepdiff.analyze.time.alignment import caveats, profiles, rank_that_changed
-from stepdiff.analyze.time.lateness import lateness_caveats
 from stepdiff.analyze.time.profile import Profile
+from stepdiff.analyze.time.profiler_correction import (
+    HOST_NOISE,
+    HOST_PACES,
+    Estimate,
+    Pace,
+    estimate,
+)
+from stepdiff.analyze.time.rank_waits import lateness_caveats
 from stepdiff.analyze.time.site_costs import SiteCosts, site_costs
-from stepdiff.analyze.time.weighing import HOST_NOISE, HOST_PACES, Estimate, Pace, estimate
 from stepdiff.records.site import Site
 from stepdiff.records.trace import LATENESS, PHASES, ROOT, STAND_INS, Trace
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from stepdiff.analyze.time.lateness import Part
+from stepdiff.analyze.time.rank_waits import Part
 from stepdiff.read.trace.names import is_communication
 from stepdiff.records.trace import COMMUNICATION, COMMUNICATION_OR_LATENESS, ISSUING, PHASES, Trace
 

@@ -10,10 +10,11 @@ from typing import Any, Self
 import numpy as np
 from msgspec.structs import asdict, replace
 
-from stepdiff.analyze.coverage import span
 from stepdiff.analyze.metric import UNBOUNDED, Coverage, Metric
 from stepdiff.analyze.question import MOSTLY, TELLING_ROWS, Caveat, Prediction, Question, Reading
-from stepdiff.analyze.shared_steps import SharedSteps, shared_steps
+from stepdiff.analyze.sides.coverage import span
+from stepdiff.analyze.sides.shared_steps import SharedSteps, shared_steps
+from stepdiff.analyze.sides.unusual_steps import has_unusual_steps
 from stepdiff.analyze.time.alignment import profiles
 from stepdiff.analyze.time.blame import blame
 from stepdiff.analyze.time.difference import (
@@ -28,7 +29,6 @@ from stepdiff.analyze.time.difference import (
 )
 from stepdiff.analyze.time.ledger import TimeLedger, time_ledger
 from stepdiff.analyze.units import Change, Scale, Share
-from stepdiff.analyze.unusual_steps import has_unusual_steps
 from stepdiff.megatron_facts.flags import TO_GET_A_TRACE, TO_GET_A_VERDICT, TO_GET_STEP_TIMES
 
 COLUMNS_AGREE_WITHIN = 0.002

@@ -5,7 +5,7 @@ from statistics import fmean, median
 from msgspec import Struct
 
 from stepdiff.analyze.evidence import Evidence, NotTested, attempt
-from stepdiff.analyze.time.lateness import occasional_waiting_us, own_work_us
+from stepdiff.analyze.time.rank_waits import occasional_waiting_us, own_work_us
 from stepdiff.records.trace import Trace
 
 STRAGGLES_BEYOND = 0.10  # of a step, in work of its own that the usual rank does not have

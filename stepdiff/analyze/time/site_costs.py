@@ -6,7 +6,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from stepdiff.analyze.time.weighing import (
+from stepdiff.analyze.time.profiler_correction import (
     FEWEST_TO_ANCHOR,
     GPU_NOISE,
     HOST_NOISE,

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from stepdiff.analyze.case_results.sweeps import SweepPoint
-from stepdiff.analyze.series import Series
+from stepdiff.analyze.sides.series import Series
 from stepdiff.report.charts.canvas import DASHES, canvas, chart, curves, key, percent, wrapped
 from stepdiff.report.labels import Label
 

@@ -1,9 +1,9 @@
 """What the collectives carry, and how long they take."""
 
 from stepdiff.analyze.case_results.findings import Findings
-from stepdiff.analyze.collectives import BYTES, CollectiveRow, CollectivesQuestion
-from stepdiff.analyze.time.lateness import LABELS
+from stepdiff.analyze.collectives.question import BYTES, CollectiveRow, CollectivesQuestion
 from stepdiff.analyze.time.question import TimeQuestion
+from stepdiff.analyze.time.rank_waits import LABELS
 from stepdiff.analyze.units import Share
 from stepdiff.report.blocks import Blocks, Fold, Paragraph, Table
 from stepdiff.report.labels import where

@@ -6,9 +6,9 @@ import numpy as np
 
 from stepdiff.analyze.accuracy.difference import log_interval
 from stepdiff.analyze.question import Caveat
-from stepdiff.analyze.series import Series
 from stepdiff.analyze.settings.difference import same_value, setting
-from stepdiff.analyze.side import Side
+from stepdiff.analyze.sides.series import Series
+from stepdiff.analyze.sides.side import Side
 from stepdiff.analyze.status.question import how_far
 from stepdiff.analyze.time.difference import timed
 from stepdiff.megatron_facts.flags import MUST_MATCH, SLOWS_STEPS

@@ -13,7 +13,7 @@ from msgspec.structs import asdict
 from stepdiff.analyze.ledger import Column, Ledger, Row, Stacks, remainder
 from stepdiff.analyze.metric import Direction
 from stepdiff.analyze.question import Question
-from stepdiff.analyze.series import Series
+from stepdiff.analyze.sides.series import Series
 from stepdiff.analyze.time.question import TimeQuestion
 from stepdiff.analyze.units import Scale
 from stepdiff.megatron_facts.log_timers import timer_around

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from stepdiff.analyze.question import Caveat, Question
-from stepdiff.analyze.side import Side
+from stepdiff.analyze.sides.side import Side
 from stepdiff.analyze.units import Scale
 from stepdiff.read.source_paths import frame_in, matching_paths, source_files
 from stepdiff.records.collectives import Counted

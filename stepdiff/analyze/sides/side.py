@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from stepdiff.analyze.series import Series, may_show, run_series
 from stepdiff.analyze.settings.difference import Settings, settings_of
+from stepdiff.analyze.sides.series import Series, may_show, run_series
 from stepdiff.megatron_facts.log_wording import FACTS
 from stepdiff.read.snapshot import read_snapshot
 from stepdiff.read.trace import read_traces

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from stepdiff.analyze.series import Series
+from stepdiff.analyze.sides.series import Series
 
 FEWEST_STEPS = 5  # a run that would leave all the others fewer is left out instead
 

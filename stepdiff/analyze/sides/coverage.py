@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from stepdiff.analyze.metric import Coverage
 from stepdiff.analyze.settings.difference import setting
-from stepdiff.analyze.side import Side
+from stepdiff.analyze.sides.side import Side
 from stepdiff.records.launch import Value, parse_flags
 from stepdiff.records.run import Run
 

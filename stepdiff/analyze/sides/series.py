@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from msgspec import Struct
 
-from stepdiff.analyze.unusual_steps import is_usual
+from stepdiff.analyze.sides.unusual_steps import is_usual
 from stepdiff.megatron_facts.log_quirks import restore_second_lines, start_rows
 from stepdiff.read.log import merge_logs, scan_log
 from stepdiff.records.log import Floats, Ints, Log, MemoryReading

@@ -1,0 +1,1 @@
+"""The calls and bytes of communication."""
