@@ -1,4 +1,4 @@
-"""All that two sides say about their difference. Reports, compare, check and bisect ask this."""
+"""Asks every question of two sides. Each command and each report starts from a Comparison."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -43,7 +43,7 @@ class Comparison:
 
     @property
     def with_ledgers(self) -> tuple[Question, ...]:
-        """The questions, and the timers, which may split the time where no trace does."""
+        """Return the questions and the timers, which may split the time where no trace does."""
         return (*self.questions[:2], self.timers, *self.questions[2:])
 
     def ask(self, name: str) -> Question:
@@ -56,7 +56,7 @@ class Comparison:
         return {question.name: question.covered for question in asked}
 
     def verdict(self) -> list[str]:
-        """The answer, a sentence for each question."""
+        """Return the answer in sentences: how the runs ended, what was asked, then the rest."""
         in_order = sorted(self.questions, key=lambda one: one.name not in ("status", self._asked))
         sentences = [sentence for question in in_order for sentence in question.verdict()]
         sentences += [sentence for question in self.with_ledgers for sentence in question.where()]
@@ -74,7 +74,7 @@ class Comparison:
     @cached_property
     def known_causes(self) -> list[Suspect]:
         found = []
-        # A case's arms say nothing of what it neither asks nor measures.
+        # A question that a case neither asks nor measures suggests no cause.
         bearing = [q for q in self.questions if q.difference or self._asked in ("", q.name)]
         for name, side, sign in (("A", self.a, -1), ("B", self.b, 1)):
             symptoms = {q.name: sites for q in bearing if (sites := q.symptom(sign)) is not None}
@@ -91,8 +91,8 @@ class Comparison:
         ]
 
     def to_collect(self) -> list[str]:
-        """For someone's own files, with flags in code spans. A case collects by itself."""
-        if self.a.is_arm:
+        """Return what else a user should record for a fuller answer. A case needs no advice."""
+        if self.a.planned:
             return []
         wanted = [advice for question in self.questions for advice in question.to_decide()]
         wanted += [advice for question in self.questions for advice in question.to_explain()]

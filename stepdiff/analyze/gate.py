@@ -21,8 +21,9 @@ class Gate(Struct, frozen=True):
 
 
 def gate(comparison: Comparison, limit: float | None, same_numbers: bool) -> Gate:
+    """Fail B if a metric is over the limit. Pass it only if none may be, and none has a gap."""
     costs = [] if limit is None else [comparison.time, comparison.memory]
-    asked = [comparison.status, *costs, *[comparison.accuracy] * same_numbers]
+    asked = [comparison.status, *costs, *([comparison.accuracy] if same_numbers else [])]
     most = math.inf if limit is None else limit
     # A step that includes start-up is shown for want of a better one, but fails no build.
     judged = [q for q in asked if not (q is comparison.time and comparison.time.is_of_start_up)]
@@ -47,7 +48,7 @@ def gate(comparison: Comparison, limit: float | None, same_numbers: bool) -> Gat
             yield "the sides have no numbers to compare"
         if nans_in_b:
             yield "both sides have NaN losses"
-        if not comparison.a.is_arm:  # a case's arms differ as its author meant them to
+        if not comparison.a.planned:
             yield from (
                 f"the {words} differs" for words, _, _ in unlike_work(comparison.a, comparison.b)
             )

@@ -1,4 +1,4 @@
-"""What every question can tell of two sides. Each lives in a folder of its own."""
+"""The interface of a question, such as "Is B slower?". Each question has a folder of its own."""
 
 from collections.abc import Collection, Iterator
 from typing import Any, ClassVar, NamedTuple, Self
@@ -10,14 +10,14 @@ from stepdiff.analyze.sides.side import Side
 from stepdiff.analyze.units import Scale, Share
 from stepdiff.records.site import Site
 
-TELLING_ROWS = 3  # of a ledger, for matching known causes
-MOSTLY = 0.5  # of a row must go, for an intervention to have undone it
+TELLING_ROWS = 3  # this many of a ledger's first rows are matched with known causes
+MOSTLY = 0.5  # an intervention has undone a row if it removes this share of it
 
 
 class Caveat(NamedTuple):
     text: str
-    public: str = ""  # in its place where `text` quotes a run, which may name anything
-    routine: bool = False  # true of every run in its world
+    public: str = ""  # replaces `text` in a public comment, if that quotes a run's own words
+    routine: bool = False  # it is to be expected, and changes no decision
 
 
 class Reading(NamedTuple):
@@ -35,7 +35,7 @@ class Prediction(NamedTuple):
 
 
 class Question:
-    """Asked of two sides. By default it has nothing to say."""
+    """A question about two sides. A subclass overrides the parts that it can answer."""
 
     name: ClassVar[str]
     quantity: ClassVar[str] = ""
@@ -46,7 +46,7 @@ class Question:
 
     @property
     def difference(self) -> Any:
-        """None if the sides do not both measure it."""
+        """Return the figures of both sides, or None if a side has none."""
         return None
 
     @property
@@ -90,7 +90,7 @@ class Question:
     def not_measured(self) -> Coverage:
         """Return `covered` for sides with no figures. A user's files need not have every kind."""
         what = self.quantity.lower()
-        gaps = (f"{what} was not measured on both sides",) if self.a.is_arm else ()
+        gaps = (f"{what} was not measured on both sides",) if self.a.planned else ()
         return Coverage(not_compared=(what,), gaps=gaps)
 
     @property
@@ -99,7 +99,7 @@ class Question:
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        """95%, of `change`."""
+        """Return the 95% interval of `change`, if it has one."""
         return None
 
     @property
@@ -120,14 +120,18 @@ class Question:
 
     @property
     def in_both(self) -> str:
-        """Return words that name two arms in a verdict. A user's "A" and "B" need none."""
-        return f" in {self.b.name} and {self.a.name}" if self.a.is_arm else ""
+        return f" in {self.b.name} and {self.a.name}" if self.has_titles else ""
+
+    @property
+    def has_titles(self) -> bool:
+        """Return whether a verdict must name both sides. "B" is plainly set against "A"."""
+        return (self.a.name, self.b.name) != ("A", "B")
 
     def verdict(self) -> Iterator[str]:
         yield from ()
 
     def where(self) -> Iterator[str]:
-        """What the ledger adds to the verdict."""
+        """Yield the sentences that the ledger adds to the verdict."""
         if self.direction in (None, "up") and self.ledger:
             for row in self.ledger.suspects()[:1]:
                 yield f"First suspect for {self.name}: {row.site}."
@@ -136,32 +140,33 @@ class Question:
         yield from ()
 
     def method(self) -> Iterator[str]:
-        """How the readings were taken."""
+        """Yield sentences that say how the readings were taken."""
         yield from ()
 
     def caveats(self) -> Iterator[Caveat]:
         yield from ()
 
     def to_decide(self) -> Iterator[str]:
-        """What to collect for a verdict, in Megatron-LM's flags."""
+        """Yield advice on what to record for a verdict, in Megatron-LM's flags."""
         yield from ()
 
     def to_explain(self) -> Iterator[str]:
-        """What to collect for a ledger."""
+        """Yield advice on what to record for a ledger."""
         yield from ()
 
     def symptom(self, sign: int) -> Collection[str] | None:
-        """Where B (+1) or A (-1) is the worse; None if it is not. What nothing measured is
-        looked for in B."""
+        """Return the sites at which B (sign +1) or A (-1) is worse, or None if it is not worse.
+
+        Known causes are matched with these. Where nothing was measured, B counts as worse.
+        """
         return None
 
     def predict(self, intervention: Self) -> Prediction | None:
-        """What this ledger expects of a change to one of its sides, without that change's own
-        step time or peak."""
+        """Predict an intervention's effect from this ledger, without its measured time or peak."""
         return None
 
     def blamed(self) -> list[str]:
-        """The code that moved most with the gap, then its callers from the nearest."""
+        """Return the site that moved most with the gap, then its callers, the nearest first."""
         rows = self.ledger.suspects(self.ledger.gap) if self.ledger else []
         first = next((row.site for row in rows if row.site.is_code), None)
         if not (first and self.ledger):

@@ -3,8 +3,6 @@
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from msgspec.structs import replace
-
 from stepdiff.case import find_project, one_case
 from stepdiff.cli.options import (
     add_measuring_arguments,
@@ -26,16 +24,15 @@ def run(arguments: Namespace) -> int:
     from stepdiff.report.blocks import Bullets
     from stepdiff.report.labels import where
     from stepdiff.report.summary import summary
-    from stepdiff.workflows.check import check, with_time_and_memory
+    from stepdiff.workflows.check import check
 
     project, request = find_project(), request_from(arguments)
     case = one_case(project, request, "check")
-    if arguments.fail_over is not None:  # the gate asks every question
-        case, arguments.same_numbers = with_time_and_memory(case), True
+    arguments.same_numbers |= arguments.fail_over is not None  # the gate asks every question
+    gate = arguments.fail_over, arguments.same_numbers
     selection = selection_from(arguments, arguments.offline)
-    selection = replace(selection, fingerprints=arguments.same_numbers)
     data = (arguments.data or project.local).resolve()
-    if not (checked := check(project, case, request, selection, data, arguments.archive)):
+    if not (checked := check(project, case, request, selection, data, arguments.archive, *gate)):
         return 0
     findings, comparison = checked
 

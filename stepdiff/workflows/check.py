@@ -1,5 +1,6 @@
 """Measures what a case still lacks, and compares its two sides: what `stepdiff check` does."""
 
+import math
 import os
 from pathlib import Path
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 
 from stepdiff.analyze.case_results.findings import Findings
 from stepdiff.analyze.comparison import Comparison
+from stepdiff.analyze.question import Question
 from stepdiff.case import Case, Project, Request
 from stepdiff.measure.archive import pack_runs
 from stepdiff.measure.cluster.membership import cluster_from
@@ -35,8 +37,16 @@ def check(
     selection: Selection,
     data: Path,
     archive: Path | None = None,
+    limit: float | None = None,
+    same_numbers: bool = False,
 ) -> Checked | None:
-    """Keep new runs under `data`. Return None on every node but the first, which speaks for all."""
+    """Keep new runs under `data`. Return None on every node but the first, which speaks for all.
+
+    `limit` and `same_numbers` are the gate's, and add the runs that it needs.
+    """
+    if limit is not None:
+        case = _with_time_and_memory(case)
+    selection = replace(selection, fingerprints=same_numbers)
     runs = None  # a gate must not pass on recorded runs, so what is measured here is judged alone
     if request.world != "recorded":
         plan = checked_plan(project, case, request, selection)
@@ -47,14 +57,30 @@ def check(
             pack_runs(runs, archive)
     findings = Findings(project, case, request, only=runs)
     comparison = findings.comparison_of()
-    # B may fail in one world alone, as with real ranks, and that need not be the one that leads.
-    statuses = [comparison.status, *(one.compare().status for one in findings.evidence)]
-    worst = next((one for one in statuses if one.is_worse), comparison.status)
-    answered = [*comparison.questions, worst]
+    gated: list[Question] = [comparison.status]
+    if limit is not None:
+        gated += [comparison.time, comparison.memory]
+    if same_numbers:
+        gated.append(comparison.accuracy)
+    most = math.inf if limit is None else limit
+    answered = [*comparison.questions, *(_failing(one, findings, most) for one in gated)]
     return Checked(findings, Comparison(comparison.a, comparison.b, answered, case.question))
 
 
-def with_time_and_memory(case: Case) -> Case:
+def _failing(leading: Question, findings: Findings, limit: float) -> Question:
+    """Return the question as asked of a set of runs in which B fails it, or else as it is.
+
+    B may fail in one setting or world alone, and that need not be the one that leads. But figures
+    without a GPU do not overrule those with one.
+    """
+    others = [runs.compare().ask(leading.name) for runs in findings.evidence]
+    if leading.name != "status":
+        others = [one for one in others if one.ratios_only == leading.ratios_only]
+    fails = (one for one in (leading, *others) if any(m.exceeds(limit) for m in one.metrics))
+    return next(fails, leading)
+
+
+def _with_time_and_memory(case: Case) -> Case:
     """Return the case with the runs that a gate needs for time and memory, whatever it asks."""
     arms = {}
     for name, arm in case.arms.items():

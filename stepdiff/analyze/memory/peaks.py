@@ -1,5 +1,6 @@
-"""Which of two sides' logs, counters and snapshots tell of their memory, and what they show."""
+"""Chooses which of two sides' logs, counters and snapshots give their peaks, and pairs those up."""
 
+from dataclasses import replace
 from functools import cached_property
 
 from stepdiff.analyze.memory.difference import (
@@ -16,11 +17,12 @@ from stepdiff.analyze.sides.series import Series
 from stepdiff.analyze.sides.side import UNKNOWN_RANK, Side
 from stepdiff.analyze.units import Share
 
-RESERVED_JUMP = 0.10  # beyond the peak's own change. The allocator's cache varies by less.
+# Reserved memory counts if it rises this much more than the peak. The cache alone varies by less.
+RESERVED_JUMP = 0.10
 
 
 class Peaks:
-    """The memory of two arms. Their counters see every rank, so snapshots give only the ledger."""
+    """The peaks by the probe's counters. Those see every rank, so snapshots only give a ledger."""
 
     def __init__(self, a: Side, b: Side, ratios_only: bool) -> None:
         self.a, self.b, self._ratios_only = a, b, ratios_only
@@ -30,24 +32,24 @@ class Peaks:
         return self._logged("allocated")
 
     @cached_property
-    def later(self) -> MemoryDifference | None:
-        """Return the peaks of timing runs, if those went on for longer than the runs compared."""
-        first = self.difference and self.difference.b
-        timings = (
-            [one for one in side.series if one.run and one.run.purpose == "timing"]
-            for side in (self.a, self.b)
-        )
-        found = memory_difference(next(timings), next(timings))
-        if not (first and found and found.a and found.b):
-            return None
-        return found if first.iteration < found.a.iteration == found.b.iteration else None
+    def later(self) -> "Peaks | None":
+        """Return the peaks of the timing runs, if those went on for longer than these runs."""
+        a, b = (replace(side, peak_from="timing") for side in (self.a, self.b))
+        later = Peaks(a, b, self._ratios_only)
+        return later if later.ranks and later.last_step > self.last_step > 0 else None
+
+    @property
+    def last_step(self) -> int:
+        """Return the last step that both peaks include, or 0 if that is not known."""
+        pair = self.difference
+        return min(pair.a.iteration, pair.b.iteration) if pair and pair.a and pair.b else 0
 
     def _logged(self, kind: Kind) -> MemoryDifference | None:
         return memory_difference(*self._counted, kind)
 
     @cached_property
     def _counted(self) -> tuple[list[Series], list[Series]]:
-        """stepdiff's own snapshot runs count every rank, so folders of them need no other log."""
+        """Return the runs to read. A snapshot's run counts every rank, so it needs no other."""
         a, b = self.a.memory_series, self.b.memory_series
         x, y = ([s for s in side if s.run and s.run.purpose == "snapshot"] for side in (a, b))
         return (x, y) if all(any(one.memory for one in side) for side in (x, y)) else (a, b)
@@ -62,7 +64,7 @@ class Peaks:
 
     @property
     def rank(self) -> int | None:
-        """The one whose snapshots the ledger is of, if that is known."""
+        """Return the rank whose snapshots the ledger is of, if that is known."""
         a, b = self.snapshot_ranks or (UNKNOWN_RANK, UNKNOWN_RANK)
         return a if a == b != UNKNOWN_RANK else None
 
@@ -78,7 +80,7 @@ class Peaks:
 
     @cached_property
     def grown(self) -> tuple[str, MemoryDifference] | None:
-        """A rank that grew by more than the fullest shows, with its name."""
+        """Return the name and the peaks of a rank that grew by more than the fullest one."""
         rank = max(self.ranks, key=lambda rank: self.ranks[rank].change, default=None)
         if rank is None or not self.difference:
             return None
@@ -93,17 +95,16 @@ class Peaks:
 
     @property
     def reserved_jump(self) -> float:
-        """The change in reserved memory, if the peak does not account for it."""
+        """Return the rise in reserved memory, or 0 if the peak accounts for it."""
         if not (self.reserved and self.difference) or self._ratios_only:
             return 0
-        return self.reserved.change * (
-            self.reserved.change > max(self.difference.change, 0) + RESERVED_JUMP
-        )
+        rise = self.reserved.change
+        return rise if rise > max(self.difference.change, 0) + RESERVED_JUMP else 0
 
     @cached_property
     def growth(self) -> tuple[Growth | None, Growth | None]:
         for side, rank in zip((self.a, self.b), self.snapshot_ranks or (), strict=False):
-            side.snapshot(rank)
+            side.snapshot(rank)  # once it is read, it has a say in the growth
         return growth_of(self.a), growth_of(self.b)
 
     def unmatched(self, side: Side) -> str:
@@ -112,7 +113,7 @@ class Peaks:
 
 
 class PeaksInFiles(Peaks):
-    """The memory in a user's files, whose logs and snapshots may each have seen only a part."""
+    """The peaks in a user's files, whose logs and snapshots may each have seen only a part."""
 
     @cached_property
     def difference(self) -> MemoryDifference | None:

@@ -7,10 +7,7 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from stepdiff.analyze.memory.difference import (
-    SAME_PEAK_WITHIN,
-    MemoryDifference,
-)
+from stepdiff.analyze.memory.difference import SAME_PEAK_WITHIN, MemoryDifference
 from stepdiff.analyze.memory.leak import LEAKS_BEYOND
 from stepdiff.analyze.memory.ledger import MemoryLedger
 from stepdiff.analyze.memory.peaks import RESERVED_JUMP, Peaks, PeaksInFiles
@@ -23,7 +20,7 @@ from stepdiff.analyze.units import Scale, Share
 from stepdiff.megatron_facts.flags import TO_GET_A_SNAPSHOT, TO_GET_MEMORY
 from stepdiff.records.run import Status
 
-LEAKS_FASTER = 2  # times A's leak, if it has one too, is worse
+LEAKS_FASTER = 2  # if A leaks too, B is worse only at this many times A's rate
 PEAK, RESERVED, LEAK = "peak", "reserved", "leak"  # keys of its metrics, beside "peak on rank N"
 
 
@@ -36,7 +33,7 @@ class MemoryQuestion(Question):
 
     @cached_property
     def peaks(self) -> Peaks:
-        return (Peaks if self.a.is_arm else PeaksInFiles)(self.a, self.b, self.ratios_only)
+        return (Peaks if self.a.peak_from else PeaksInFiles)(self.a, self.b, self.ratios_only)
 
     @property
     def difference(self) -> MemoryDifference | None:
@@ -54,9 +51,23 @@ class MemoryQuestion(Question):
     @cached_property
     def metrics(self) -> list[Metric]:
         """Return the fullest rank's peak, each rank's peak, reserved memory and the leak rate."""
-        return [*self._peak_metrics(), *self._leak_metrics()]
+        return [*self._peak_metrics(self.peaks), *self._later_metrics(), *self._leak_metrics()]
 
-    def _peak_metrics(self) -> Iterator[Metric]:
+    def _later_metrics(self) -> Iterator[Metric]:
+        """Yield the metrics of the timing runs, which go on after a GPU's short snapshot."""
+        for one in self._peak_metrics(self.peaks.later) if self.peaks.later else ():
+            yield replace(
+                one, key=f"{one.key} on timing runs", if_worse=f"in later steps, {one.if_worse}"
+            )
+
+    def shows_within(self, steps: int) -> bool:
+        """Return whether every rank of both sides reaches its peak within this many steps."""
+        runs = (one.run for one in self.a.memory_series + self.b.memory_series if one.run)
+        curves = [rank.peak_by_step for run in runs for rank in run.per_rank]
+        is_flat = (c and c[-1] <= (1 + LEAKS_BEYOND) * c[:steps][-1] for c in curves)
+        return bool(curves) and all(is_flat) and not self.leaks_more
+
+    def _peak_metrics(self, peaks: Peaks) -> Iterator[Metric]:
         def peak(key: str, name: str, pair: MemoryDifference) -> Metric:
             return Metric(
                 key=key,
@@ -68,17 +79,15 @@ class MemoryQuestion(Question):
                 if_worse=f"{name} is {pair.change:.1%} higher",
             )
 
-        if not self.difference:
+        if not peaks.difference:
             return
-        yield peak(PEAK, self._peak, self.difference)
-        for rank, pair in sorted(self.peaks.ranks.items(), key=lambda one: -one[1].change):
+        yield peak(PEAK, self._peak, peaks.difference)
+        for rank, pair in sorted(peaks.ranks.items(), key=lambda one: -one[1].change):
             whose = "a rank" if rank == UNKNOWN_RANK else f"rank {rank}"
             yield peak(f"{PEAK} on {whose}", f"peak memory on {whose}", pair)
-        if self.peaks.later:
-            yield peak(f"{PEAK} on timing runs", "peak memory in later steps", self.peaks.later)
-        if self.peaks.reserved and not self.ratios_only:
-            reserved = peak(RESERVED, "reserved memory", self.peaks.reserved)
-            yield replace(reserved, change=self.peaks.reserved_jump, least_effect=RESERVED_JUMP)
+        if peaks.reserved and not self.ratios_only:
+            reserved = peak(RESERVED, "reserved memory", peaks.reserved)
+            yield replace(reserved, change=peaks.reserved_jump, least_effect=RESERVED_JUMP)
 
     def _leak_metrics(self) -> Iterator[Metric]:
         """Yield the leak rate. Its change is B's growth over the steps that were seen."""
@@ -129,19 +138,21 @@ class MemoryQuestion(Question):
         return "peak memory" if self._memory.peak_of == "allocated" else "peak reserved memory"
 
     def verdict(self) -> Iterator[str]:
-        a, b = self.a, self.b
+        a, b, later = self.a, self.b, self._worse_later
         if self.direction == "none":
             what = (
                 f"The fullest rank's {self._peak}" if self.peaks.grown else self._peak.capitalize()
             )
             if unmatched := self.peaks.unmatched(b):
                 what = f"Where both sides report it, {self._peak}"
+            elif later:
+                what = f"Up to step {self.peaks.last_step}, {self._peak}"
             elif stage := first_stage_only(a.runs + b.runs):
                 what = f"On {stage}, {self._peak}"
             yield f"{what} is the same{self.in_both}, within {SAME_PEAK_WITHIN:.0%}."
             if unmatched:
                 yield f"But {unmatched}."
-        elif self.direction and a.is_arm:
+        elif self.direction and self.has_titles:
             more = "more" if self.gap > 0 else "less"
             yield f"{b.name} needs {abs(self.change)} {more} memory at its peak than {a.name}."
         elif self.direction:
@@ -149,22 +160,31 @@ class MemoryQuestion(Question):
         if self.peaks.grown:
             whose, pair = self.peaks.grown
             yield f"On {whose}, the peak of {b.name} is {Share(pair.change)} higher."
-        later = self.peaks.later
-        if later and later.change > max(self.change, 0) + SAME_PEAK_WITHIN:
-            yield f"In later steps, the peak of {b.name} is {Share(later.change)} higher."
+        if later:
+            yield f"For {b.name} {later.if_worse}."
         if self.peaks.reserved_jump:
             yield f"{b.name} reserves {Share(self.peaks.reserved_jump)} more memory."
         for side, grows in zip((a, b), self.peaks.growth, strict=True):
             if grows and grows.bytes_a_step:
                 yield f"{side.name} may leak memory: {grows}."
 
+    @property
+    def _worse_later(self) -> Metric | None:
+        """Return a metric of the timing runs that rises by more than it did in the first steps."""
+        first = {one.key: max(one.change, 0) for one in self._peak_metrics(self.peaks)}
+        for one in self._later_metrics():
+            before = first.get(one.key.removesuffix(" on timing runs"), 0)
+            if one.change > before + one.least_effect:
+                return one
+        return None
+
     def readings(self) -> Iterator[Reading]:
         if not (memory := self.difference):
             return
         show = self.scale.unit_for(memory.a_bytes).show
-        sizes = [("peak allocated", memory.a_bytes, memory.b_bytes)] * (
-            memory.peak_of == "allocated"
-        )
+        sizes = []
+        if memory.peak_of == "allocated":
+            sizes.append(("peak allocated", memory.a_bytes, memory.b_bytes))
         if self.peaks.grown:
             whose, pair = self.peaks.grown
             sizes.append((f"peak on {whose}", pair.a_bytes, pair.b_bytes))
@@ -196,7 +216,7 @@ class MemoryQuestion(Question):
                 yield Caveat(f"{side.name}: memory grows, as in a leak: a longer run peaks higher.")
             if unmatched := self.peaks.unmatched(side):
                 yield Caveat(f"Not all memory could be compared: {unmatched}.")
-        if self.peaks.reserved_jump and not a.is_arm:
+        if self.peaks.reserved_jump and not b.runs:
             yield Caveat(
                 f"{b.name} has reserved memory that it does not allocate: look for a CUDA graph's"
                 " private pool, for another stream, or for fragments."
@@ -211,11 +231,11 @@ class MemoryQuestion(Question):
         if not (memory and (x := memory.a) and (y := memory.b)):
             return
         ledger, most = self.ledger, 1 + SAME_PEAK_WITHIN
-        if ledger and a.is_arm and memory.b_bytes > most * ledger.whole_b:
+        if ledger and a.peak_from and memory.b_bytes > most * ledger.whole_b:
             yield Caveat(
                 f"The peak of {b.name} comes after the first steps, which the memory ledger is of."
             )
-        elif ledger and not a.is_arm:
+        elif ledger and not a.peak_from:
             yield Caveat(
                 "The logs show a higher peak than the snapshots, which are of another rank or"
                 " moment. The figures are the logs', and the memory ledger is the snapshots'."
@@ -252,13 +272,11 @@ class MemoryQuestion(Question):
     @cached_property
     def covered(self) -> Coverage:
         gaps = tuple(self._gaps())
-        if not (memory := self.peaks.later or self.difference):
+        if not self.difference:
             return replace(self.not_measured, gaps=gaps or self.not_measured.gaps)
-        if memory.a and memory.b:
-            last = min(memory.a.iteration, memory.b.iteration)
-            covered = Coverage((f"the peak up to step {last}",), gaps=gaps) + self._steps_after(
-                last
-            )
+        if last := (self.peaks.later or self.peaks).last_step:
+            covered = Coverage((f"the peak up to step {last}",), gaps=gaps)
+            covered += self._steps_after(last)
         else:
             covered = Coverage(("the peak in the snapshots",), gaps=gaps)
         if not all(self.peaks.growth):
@@ -283,13 +301,7 @@ class MemoryQuestion(Question):
         memory = self.difference
         if unmatched := self.peaks.unmatched(self.b):
             yield unmatched
-        if (
-            memory
-            and memory.a
-            and memory.b
-            and not self.peaks.ranks
-            and memory.peak_of == "allocated"
-        ):
+        if self.peaks.last_step and not self.peaks.ranks and self._memory.peak_of == "allocated":
             yield "memory was read on different ranks or at different iterations"
         has = [
             bool(s.snapshot_files or any(one.memory for one in s.series)) for s in (self.a, self.b)

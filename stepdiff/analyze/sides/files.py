@@ -1,4 +1,4 @@
-"""A side from all that a file, or a folder of them, holds."""
+"""Makes a side from a user's file, or from a folder of files."""
 
 import re
 from collections import defaultdict
@@ -6,6 +6,7 @@ from pathlib import Path
 
 from stepdiff.analyze.sides.series import Series, log_series, may_show
 from stepdiff.analyze.sides.side import UNKNOWN_RANK, Side
+from stepdiff.megatron_facts.log_wording import FACTS
 from stepdiff.read.files import DamagedArchive
 from stepdiff.read.folder import files_in, group_launches, one_launch, run_in
 from stepdiff.read.kind import WOULD_SERVE, form_of, read_log_or_launch
@@ -43,7 +44,7 @@ def read_side(path: Path, name: str) -> Side:
     rising = sorted(snapshots, key=lambda file: snapshots[file].peak_allocated_bytes)
     highest = {_rank_in_name(file, path, len(rising)): file for file in rising}
     if len(highest) < len(rising):
-        of_a_rank = " of each rank" * (UNKNOWN_RANK not in highest)
+        of_a_rank = "" if UNKNOWN_RANK in highest else " of each rank"
         found.notes.append(
             f"of {len(rising)} snapshots, the one{of_a_rank} with the highest peak is used"
         )
@@ -59,19 +60,21 @@ def read_side(path: Path, name: str) -> Side:
         launches=one_launch(found.launches),
         notes=found.notes,
     )
-    _ = side.traces
+    if model := ", ".join(sorted({trace.device for trace in side.traces} - {""})):
+        family = FACTS["gpu"].search(model)  # as it would be read from a log
+        side.observed = {"gpu": family[1] if family else model, "traced_gpu": model}
     return side
 
 
 def _rank_in_name(file: Path, root: Path, snapshots: int) -> int:
     """Megatron ends the name with the rank, but a lone file's number may be anything."""
     named = _RANK.findall(file.name) or _RANK.findall(str(file.relative_to(root)))
-    found = named or _MEGATRONS_RANK.findall(file.name) * (snapshots > 1)
+    found = named or (snapshots > 1 and _MEGATRONS_RANK.findall(file.name))
     return int(found[-1]) if found else UNKNOWN_RANK
 
 
 class _SortedFiles:
-    """A file that is named must serve. In a folder, one of no known kind is skipped."""
+    """Sorts files by kind. One of no known kind is skipped in a folder, and refused if named."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -133,7 +136,7 @@ class _SortedFiles:
         return series + [self._series(group, group[0], None) for group in group_launches(loose)]
 
     def _without_second_records(self, logs: dict[Path, Log]) -> dict[Path, Log]:
-        """Beside Megatron's lines, a trainer's own record or a note tells of the same runs."""
+        """Keep the steps of the best kind of log only, as the other kinds repeat the same runs."""
         rating = {
             file: (log.numbered, not log.trainer)
             for file, log in logs.items()

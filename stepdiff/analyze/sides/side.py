@@ -1,4 +1,4 @@
-"""One side of a comparison: someone's files, or the runs of one arm."""
+"""One side of a comparison, which comes from a user's files or from the runs of one arm."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,7 +8,6 @@ from pathlib import Path
 
 from stepdiff.analyze.settings.difference import Settings, settings_of
 from stepdiff.analyze.sides.series import Series, may_show, run_series
-from stepdiff.megatron_facts.log_wording import FACTS
 from stepdiff.read.snapshot import read_snapshot
 from stepdiff.read.trace import read_traces
 from stepdiff.records.errors import InputError
@@ -17,7 +16,7 @@ from stepdiff.records.run import Purpose, Run, StoredRun
 from stepdiff.records.snapshot import Snapshot
 from stepdiff.records.trace import Trace
 
-UNKNOWN_RANK = -1  # of a snapshot whose name does not tell
+UNKNOWN_RANK = -1  # stands for the rank of a snapshot whose file name does not give it
 
 
 @dataclass(eq=False, kw_only=True)
@@ -30,15 +29,15 @@ class Side:
     trace_files: list[Path]
     snapshot_files: dict[int, Path]  # by rank
     control: "Side | None" = None  # the same again, to show what no difference looks like
-    peak_from: Purpose | None = None  # of an arm: the runs whose counters give its memory
-    full_args: Sequence[str] = ()  # of an arm: its arguments before any were shrunk or dropped
+    # stepdiff planned the runs, so they come in rounds, and the sides differ only as was meant.
+    planned: bool = False
+    peak_from: Purpose | None = None  # the runs whose counters give the peak; None lets any file
+    full_args: Sequence[str] = ()  # the arguments before any were shrunk or dropped
+    observed: dict[str, str] = field(default_factory=dict)  # settings that the traces show
+    remedy: str = ""  # what to do about a recording that turns out to be damaged
     launches: list[LaunchScript] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # about files that could not serve
     snapshots: dict[int, Snapshot] = field(default_factory=dict)
-
-    @property
-    def is_arm(self) -> bool:
-        return self.peak_from is not None
 
     @property
     def runs(self) -> list[Run]:
@@ -50,19 +49,15 @@ class Side:
 
     @property
     def longest(self) -> Series | None:
-        """The run whose losses stand for the side."""
+        """Return the run whose losses stand for the side."""
         own = (one for one in self.series if not one.run or one.run.purpose != "perturbed")
         return max(own, key=lambda series: len(series.iteration), default=None)
 
     @cached_property
     def settings(self) -> Settings:
         settings = settings_of(self.series, self.launches)
-        devices = set() if self.is_arm else {trace.device for trace in self.traces} - {""}
-        if devices:
-            model = ", ".join(sorted(devices))
-            family = FACTS["gpu"].search(model)  # as it would be read from a log
-            traced = {"gpu": family[1] if family else model, "traced_gpu": model}
-            settings["observed"] = {**traced, **settings.get("observed", {})}
+        if self.observed:
+            settings["observed"] = {**self.observed, **settings.get("observed", {})}
         return settings
 
     @cached_property
@@ -81,14 +76,13 @@ class Side:
         try:
             yield
         except InputError as error:
-            if not self.is_arm:
+            if not self.remedy:
                 raise
-            remedy = "Restore it, or move its folder away so that the run is made again."
-            raise InputError(f"{str(error).rstrip('.')}. {remedy}") from error
+            raise InputError(f"{str(error).rstrip('.')}. {self.remedy}") from error
 
 
 def side_of_runs(name: str, runs: Sequence[StoredRun], peak_from: Purpose = "snapshot") -> Side:
-    """The runs of one arm in one world, oldest first."""
+    """Make a side from the runs of one arm in one world, which are given oldest first."""
     good = [stored for stored in runs if stored.run.ok]
     timed = [stored for stored in good if may_show(stored.run, "time")]
     snapshots = [stored for stored in good if stored.run.purpose == "snapshot"]
@@ -97,5 +91,7 @@ def side_of_runs(name: str, runs: Sequence[StoredRun], peak_from: Purpose = "sna
         series=list(map(run_series, runs)),
         trace_files=[path for stored in timed for path in stored.recordings("trace").values()],
         snapshot_files=snapshots[-1].recordings("snapshot") if snapshots else {},
+        planned=True,
         peak_from=peak_from,
+        remedy="Restore it, or move its folder away so that the run is made again.",
     )

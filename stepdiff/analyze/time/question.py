@@ -45,13 +45,13 @@ class TimeQuestion(Question):
     @cached_property
     def steps(self) -> SharedSteps:
         steps = shared_steps(timed(self.a.series), timed(self.b.series))
-        return steps._replace(batches=None) if self.a.is_arm else steps  # as its author meant
+        return steps._replace(batches=None) if self.a.planned else steps
 
     @cached_property
     def _measured(self) -> TimeDifference | None:
         a, b = self.steps[:2]
         # We run arms in rounds, so two that share none were never meant to be compared.
-        return None if self.a.is_arm and not shared_rounds(a, b) else time_difference(a, b)
+        return None if self.a.planned and not shared_rounds(a, b) else time_difference(a, b)
 
     @cached_property
     def difference(self) -> TimeDifference | None:
@@ -107,7 +107,7 @@ class TimeQuestion(Question):
 
     def _doubt_about(self, gap: Gap, by_mean: bool) -> str:
         """Return why our own rounds decide nothing, whatever their interval, or else ""."""
-        if self.a.is_arm and not gap.interval_ms:
+        if self.a.planned and not gap.interval_ms:
             return "one round of timings cannot tell a change from noise"
         if self._control_noise(by_mean) > max(SAME_WITHIN, abs(gap.change) / 2):
             return f"the control, which is {self.a.name} run again, differs about as much"
@@ -130,7 +130,7 @@ class TimeQuestion(Question):
         return abs(gap.change) * math.sqrt(min(self._control.runs_a / self._measured.runs_a, 1))
 
     def _by_run(self, by_mean: bool) -> tuple[list[float], list[float]]:
-        """Each run's step, or each shared round's."""
+        """Return each side's step time in every shared round, or else in every run."""
         a, b = self.steps[:2]
         figure = np.mean if by_mean else np.median
         rounds = shared_rounds(a, b)
@@ -146,7 +146,7 @@ class TimeQuestion(Question):
     @cached_property
     def ledger(self) -> TimeLedger | None:
         a, b, time = self.a, self.b, self.difference
-        if not (a.trace_files and b.trace_files) or (a.is_arm and not time):
+        if not (a.trace_files and b.trace_files) or (a.planned and not time):
             return None
         a_ms, b_ms = time.deciding[:2] if time else (None, None)
         control = a.control.traces if a.control else ()
@@ -185,7 +185,7 @@ class TimeQuestion(Question):
 
     @property
     def _disturbance(self) -> str:
-        """Why the sides' times were left out, if any were."""
+        """Return why a run's step times were left out, or "" if none were."""
         return next((run.disturbed for run in self.a.runs + self.b.runs if run.disturbed), "")
 
     def verdict(self) -> Iterator[str]:
@@ -194,7 +194,7 @@ class TimeQuestion(Question):
                 yield f"No verdict on step time: {self._disturbance}."
             return
         a, b, change = self.a, self.b, self.change
-        than, both = f" than {a.name}" if a.is_arm else "", self.in_both
+        than, both = f" than {a.name}" if self.has_titles else "", self.in_both
         if batches := self.steps.batches:
             yield (
                 f"Step time is not comparable: it changes by {change.signed}, but the global batch"
@@ -202,6 +202,8 @@ class TimeQuestion(Question):
             )
         elif time.verdict == "same":
             yield f"Step time is the same{both}, within {SAME_WITHIN:.0%}."
+        elif self._doubt:
+            yield f"Unsure about step time{both}: it changes by {change.signed}, but {self._doubt}."
         elif time.verdict == "unsure":
             yield f"Unsure about step time{both}: {change.signed} could be noise."
         else:
@@ -228,18 +230,19 @@ class TimeQuestion(Question):
 
     @property
     def _rounds_are_uneven(self) -> bool:
-        """Then the change, a mean of the rounds' ratios, is not that of the plain means."""
+        """Return whether the mean of the rounds' ratios differs from the ratio of the means."""
         gaps = self._time.medians, self._time.means
         return any(abs(gap.b_ms / gap.a_ms - 1 - gap.change) > COLUMNS_AGREE_WITHIN for gap in gaps)
 
     def method(self) -> Iterator[str]:
         if (time := self.difference) and time.method == "paired":
             yield f"Time is compared within each of {time.runs_a} rounds."
-            yield from ["Its figures are their geometric means."] * self._rounds_are_uneven
+            if self._rounds_are_uneven:
+                yield "Its figures are their geometric means."
         elif time:
             a, b = self.a.name, self.b.name
             yield f"Time is from {time.runs_a} run(s) of {a} and {time.runs_b} of {b}."
-        if not self.a.is_arm and any(series.restored for series in self.a.series + self.b.series):
+        if any(one.restored and not one.run for one in self.a.series + self.b.series):
             yield "A second line that averaged in the first step was corrected."
 
     def caveats(self) -> Iterator[Caveat]:
@@ -250,9 +253,7 @@ class TimeQuestion(Question):
                 lacking = b if runs_a else a
                 yield Caveat(f"{lacking.name} has no step times, so time was not compared.")
             return
-        if self._doubt:
-            yield Caveat(f"No verdict on step time: {self._doubt}.")
-        elif time.interval_ms is None:
+        if time.interval_ms is None and not self._doubt:
             yield Caveat(
                 f"One run on a side ({time.runs_a} of {a.name}, {time.runs_b} of {b.name}) gives no"
                 f" interval: only a change in step time beyond {SINGLE_RUN_BEYOND:.0%} gets a"
@@ -297,7 +298,7 @@ class TimeQuestion(Question):
         spans = [one.timed_iteration[[0, -1]].tolist() for one in self.steps.a + self.steps.b]
         steps = span(min(map(min, spans)), max(map(max, spans)))
         runs = f"{time.runs_a} and {time.runs_b} runs"
-        if self.a.is_arm or time.method == "paired":
+        if shared_rounds(*self.steps[:2]):
             runs = "one round" if time.runs_a == 1 else f"{time.runs_a} rounds"
         return Coverage((f"{steps} of {runs}",), gaps=gaps) + self.scope
 
@@ -325,7 +326,7 @@ class TimeQuestion(Question):
         return [row.site for row in rows[:TELLING_ROWS]]
 
     def predict(self, intervention: Self) -> Prediction | None:
-        """New sites are priced at the average call."""
+        """Scale each site's time by the change in its calls. A new call costs the average."""
         if not (self.ledger and intervention.b.trace_files):
             return None
         changes_b = intervention.a is self.b

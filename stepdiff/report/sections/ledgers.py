@@ -141,7 +141,7 @@ def memory_ledger(question: MemoryQuestion, pair: Pair) -> Blocks:
     if not (ledger := question.ledger):
         return
     rank = question.peaks.rank
-    whose = f" on rank {rank}{', the fullest' * question.a.is_arm}" * bool(rank)
+    whose = f" on rank {rank}{', the fullest' * question.a.planned}" * bool(rank)
     yield from _ledger(question, pair, f"These are the blocks alive at each side's peak{whose}.")
     yield from holders(question, ROWS)
     show = question.scale.unit_for(ledger.a.peak_bytes).show
