@@ -69,7 +69,7 @@ class Evidence:
         self.as_profiled = cache(lambda arm: time_side(self.traces(arm)))
 
     def as_written(self) -> Self:
-        """For claims, which speak of an arm with all its patches."""
+        """Return a copy for claims, in which an arm counts only if all its patches applied."""
         strict = copy.copy(self)
         strict._needs_every_patch = True
         return strict
@@ -80,7 +80,7 @@ class Evidence:
         return self._compare(a or self.baseline, b or self.candidate)
 
     def ask(self, arm: str = "", against: str = "", question: str = "") -> Question:
-        """By default the case's question, of the candidate. It has an answer."""
+        """Return an answered question. The default is the case's own, asked of the candidate."""
         arm = arm or self.candidate
         against = against or self.followed(arm)
         asked = self.compare(against, arm).ask(question or self.case.question)
@@ -89,7 +89,7 @@ class Evidence:
         return asked if asked.difference else self._lacks(arm, f"{asked.name} to compare")
 
     def runs_for(self, arm: str, quantity: Quantity, purpose: Purpose | None = None) -> list[Run]:
-        """By default, the runs that decide it."""
+        """Return the arm's runs of one purpose, by default the purpose that decides `quantity`."""
         if quantity == "accuracy" and not purpose and (found := self._with_numbers(arm)):
             return found
         purpose = purpose or (self._peak_from if quantity == "memory" else "timing")
@@ -107,7 +107,7 @@ class Evidence:
         self._lacks(arm, f"{purpose} run")
 
     def _with_numbers(self, arm: str) -> list[Run]:
-        """Fingerprints serve with fake peers too, and up to a failure."""
+        """Return the runs with fingerprints, which count even if they failed or had fake peers."""
         runs = (stored.run for stored in self.set.runs if stored.run.arm == arm)
         if self._needs_every_patch and self._patches_left_out(arm):
             return []
@@ -180,7 +180,7 @@ class Evidence:
         return "timing" if self.on_gpu and timings > snapshots else "snapshot"
 
     def memory(self, arm: str) -> MemoryReading:
-        """At the end of the run."""
+        """Return the fullest rank's reading at the end of the run."""
         self.runs_for(arm, "memory")
         return last_reading(self.side(arm).memory_series) or self._lacks(arm, "memory")
 
@@ -199,7 +199,7 @@ class Evidence:
         return self.bytes(self.memory(arm).max_allocated_bytes)
 
     def held(self, arm: str) -> Amount:
-        """Allocated at the end of an optimizer step."""
+        """Return the bytes that are allocated at the end of an optimizer step."""
         return self.bytes(self.memory(arm).allocated_bytes)
 
     def reserved(self, arm: str) -> Amount:
@@ -235,7 +235,7 @@ class Evidence:
         return self.peak(b or self.candidate) - self.peak(a or self.baseline)
 
     def memory_row(self, site: str, a: str = "", b: str = "") -> Amount:
-        """The change at the peak, summed over the sites that contain this text."""
+        """Return the change at the peak, summed over the sites that contain this text."""
         rows = self.memory_ledger(a, b).rows
         return self.bytes(sum(row.delta for row in rows if site in row.site))
 
@@ -249,7 +249,7 @@ class Evidence:
         return Scale("ms", None if self.on_gpu else self._step_ms(self.baseline))
 
     def step(self, arm: str) -> Amount:
-        """The mean of its processes' medians. Compare arms with `time_change`, not with this."""
+        """Return the mean of the runs' median steps. To compare arms, use `time_change`."""
         return self.ms(self._step_ms(arm))
 
     def _step_ms(self, arm: str) -> float:
@@ -287,7 +287,7 @@ class Evidence:
         return self.ms(self.ask(b, a or self.baseline, "time").gap)
 
     def time_row(self, site: str, a: str = "", b: str = "") -> Amount:
-        """The largest change, with its callees', among the sites that contain this text."""
+        """Return the largest change, callees included, among the sites that contain this text."""
         rows = self.time_ledger(a, b).rows
         changes = [row.with_callees_ms for row in rows if site in row.site]
         return self.ms(max(changes, key=abs, default=0.0))
@@ -296,7 +296,7 @@ class Evidence:
         return next((row.site for row in self.time_ledger(a, b).suspects()), "")
 
     def calls(self, arm: str, site: str) -> int:
-        """In a step, summed over the sites that contain this text."""
+        """Return the calls in a step, summed over the sites that contain this text."""
         self.traces(arm)
         return round(sum(calls for name, calls in self.calls_by_site(arm).items() if site in name))
 
@@ -317,21 +317,21 @@ class Evidence:
         return cast(AccuracyQuestion, self.ask(arm, against, "accuracy"))
 
     def loss_deviation(self, arm: str, against: str = "") -> Deviation:
-        """The largest relative one, as the logs print the loss."""
+        """Return the largest relative deviation of the loss, as the logs print it."""
         return _known(self.deviation(arm, against).max_loss_deviation, "loss")
 
     def grad_norm_deviation(self, arm: str, against: str = "") -> Deviation:
-        """The largest relative one: at full precision, if the probe recorded that."""
+        """Return the largest relative deviation, at full precision if the probe recorded that."""
         if exact := attempt(self._exact_grad_norm_deviations, arm, against):
             return Deviation(max(exact))
         return _known(self.deviation(arm, against).max_grad_norm_deviation, "grad norm")
 
     def first_grad_norm_deviation(self, arm: str, against: str = "") -> Deviation:
-        """In step 1, before any update can have amplified it."""
+        """Return the deviation in step 1, before any update can have amplified it."""
         return Deviation(self._exact_grad_norm_deviations(arm, against)[0])
 
     def same_parameters(self, arm: str, against: str = "") -> bool:
-        """Whether every rank's parameters are bit-identical after the last step."""
+        """Return whether every rank's parameters are bit-identical after the last step."""
         a, b = (
             [rank.parameters_sha256 for rank in self._ranks(name)]
             for name in (against or self.followed(arm), arm)

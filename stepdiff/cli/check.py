@@ -21,9 +21,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     # Here, so that --help does not wait for numpy.
-    from stepdiff.report.blocks import Bullets
-    from stepdiff.report.labels import where
-    from stepdiff.report.summary import summary
+    from stepdiff.report.outline.case import CaseSubject
+    from stepdiff.report.outline.layout import outline
     from stepdiff.workflows.check import check
 
     project, request = find_project(), request_from(arguments)
@@ -37,16 +36,10 @@ def run(arguments: Namespace) -> int:
     findings, comparison = checked
 
     def blocks(public: bool) -> Any:
-        if public:
-            from stepdiff.report.comment import comment
-
-            return comment(findings, comparison)
-        asked = [question for question in comparison.questions if question.difference]
-        sources = [f"{q.quantity}. {where(findings.source_of(q).set)}" for q in asked]
-        return [*summary(comparison), Bullets(sources, "What ran where")]
+        return outline(CaseSubject(findings, comparison, "comment" if public else "summary"))
 
     def report() -> Any:
-        from stepdiff.report.investigation import whole_report
+        from stepdiff.report.outline.report import whole_report
 
         return whole_report([findings])
 

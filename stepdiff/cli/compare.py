@@ -2,7 +2,6 @@
 
 import os
 from argparse import ArgumentParser, Namespace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,15 +18,19 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     # Imported here, so that --help does not wait for numpy, whose BLAS threads would only idle.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    from stepdiff.report.summary import summary
+    from stepdiff.report.outline.layout import outline
+    from stepdiff.report.outline.subject import Subject
     from stepdiff.workflows.compare import compare
 
     comparison = compare(arguments.a, arguments.b)
 
+    def blocks(public: bool) -> Any:
+        return outline(Subject(comparison, "comment" if public else "summary"))
+
     def report() -> Any:
-        from stepdiff.report.comparison import comparison_report
+        from stepdiff.report.outline.report import comparison_report
 
         return comparison_report(comparison)
 
     subject = f"{arguments.a} and {arguments.b}"
-    return give_verdict(arguments, subject, comparison, partial(summary, comparison), report)
+    return give_verdict(arguments, subject, comparison, blocks, report)

@@ -30,6 +30,11 @@ _TRAINING_PACKAGE = re.compile(
     r"|nccl|cudnn|cublas|cuda(-runtime|$)|deepspeed|deep-(ep|gemm)|grouped-gemm|mamba|causal-conv"
     r"|nemo|ms-swift|verl|slime|vllm|sglang|transformers$|torchtitan|python$|modelopt"
 )
+# The options that begin with a feature's name do nothing while the option of that name is off.
+# These features are switched on under other names.
+OTHER_SWITCHES = {"cuda_graph": ("cuda_graph_impl", "enable_cuda_graph", "external_cuda_graph")}
+# These fields of Megatron's configuration hold objects that it makes from other settings.
+MADE_FROM_OTHERS = ("tokenizer", "grad_sync_func", "no_sync_func", "param_sync_func")
 # Megatron takes other kernels when one of these is missing, and at most warns.
 OPTIONAL_PACKAGES = ("transformer-engine", "apex", "flash-attn", "deep-ep")
 
@@ -43,7 +48,7 @@ def is_of_a_training(name: str) -> bool:
 
 
 def is_known_to_matter(name: str) -> bool:
-    """A name that is not may matter all the same."""
+    """Return whether the name is of a known kind. Any other setting may matter all the same."""
     return is_of_a_training(name) or bool(_MACHINERY.search(_plain(name)))
 
 

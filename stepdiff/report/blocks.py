@@ -13,9 +13,10 @@ from typing import Literal, NamedTuple
 from stepdiff.analyze.ledger import Ledger
 from stepdiff.analyze.units import Unit
 from stepdiff.records.secrets import redact
-from stepdiff.report.text import NOTHING, Text, as_text
+from stepdiff.report.text import NOTHING, Text, as_text, code, words
 
-_NUMBER = r"[-+]?\d[\d,.]*(e[-+]\d+)?(%| (ms|[KMG]i?B|bytes))?"
+FIGURES = "figures"  # the folder, beside a report
+_NUMBER = r"[-+]?\d[\d,.]*(e[-+]\d+)?(%| (ms|[KMG]i?B|bytes))?|\N{INFINITY}"
 
 
 @dataclass
@@ -54,19 +55,21 @@ class Table:
 
     @cached_property
     def columns(self) -> list[Column]:
-        """Without those that have nothing in them."""
+        """The columns that have something in them."""
         found = []
         for title, *values in zip(self.header, *self.rows, strict=True):
             cells = list(map(as_text, values))
             if shown := [text for text in map(str, cells) if text not in ("", NOTHING)]:
-                numeric = all(re.fullmatch(f"{_NUMBER}( to {_NUMBER})?", text) for text in shown)
+                numeric = all(
+                    re.fullmatch(f"({_NUMBER})( to ({_NUMBER}))?", text) for text in shown
+                )
                 found.append(Column(as_text(title), cells, numeric))
         return found
 
 
 @dataclass
 class Figure:
-    """It is drawn when it is first shown."""
+    """A picture, which is drawn when it is first shown."""
 
     name: str
     title: str
@@ -93,11 +96,15 @@ class Attachment:
 
     name: str
     text: str
-    make: Callable[[], bytes]
+    make: Callable[[], str]
+
+    @property
+    def without_a_link(self) -> Text:
+        """JupyterLab fails on a link to a gzipped file, so only report.html offers a download."""
+        return words("{}: {}, beside the report.", self.text, code(f"{FIGURES}/{self.name}"))
 
     def content(self) -> bytes:
-        text = gzip.decompress(self.make()).decode()
-        return gzip.compress(redact(text).encode(), mtime=0)
+        return gzip.compress(redact(self.make()).encode(errors="replace"), mtime=0)
 
 
 @dataclass
@@ -145,7 +152,7 @@ def small(text: object) -> Paragraph:
 
 
 def under(level: int, heading: object, blocks: Iterable[Block]) -> list[Block]:
-    """Nothing, if there is nothing to head."""
+    """Put a heading over the blocks. Return nothing if they are empty."""
     body = [block for block in blocks if not (isinstance(block, Bullets) and not block.items)]
     return [Heading(level, heading), *body] if body else []
 

@@ -9,6 +9,9 @@ from stepdiff.case import Case, Request
 from stepdiff.case.request import VERSION_PARAMETERS
 from stepdiff.case.versions import is_checkout, public_name
 
+# `make report` installs stepdiff in an environment of its own, which this puts on the path.
+PATH_COMMAND = 'PATH="$PWD/$(env/setup.sh):$PATH"'
+
 
 def report_command(case: Case, request: Request) -> str:
     moved = (f" -r {name} {version}" for name, version in _versions(request).items())
@@ -16,9 +19,23 @@ def report_command(case: Case, request: Request) -> str:
 
 
 def run_command(case: Case, request: Request, world: str, setting: str) -> str:
-    moved = (f" --{name.replace('_', '-')} {v}" for name, v in _versions(request).items())
     where = f"--world {world} --setting {setting}"
-    return f"stepdiff run {shlex.quote(case.name)}{''.join(moved)} {where} --depth full"
+    return f"{case_command('run', case, request)} {where} --depth full"
+
+
+def explain_command(case: Case, request: Request, question: str) -> str:
+    on = "" if question == case.question else f" --on {question}"
+    return case_command("explain", case, request) + on
+
+
+def reply_command(case: Case, request: Request) -> str:
+    recorded = " --world recorded" if request.world == "recorded" else ""
+    return f"{case_command('check', case, request)}{recorded} --markdown"
+
+
+def case_command(name: str, case: Case, request: Request) -> str:
+    moved = (f" --{key.replace('_', '-')} {v}" for key, v in _versions(request).items())
+    return f"stepdiff {name} {shlex.quote(case.name)}{''.join(moved)}"
 
 
 def apply_command(case: Case, patches: list[Path], version: str) -> str:

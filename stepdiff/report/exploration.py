@@ -1,6 +1,7 @@
 """Two arms of a case as pandas frames and figures, for a notebook. See docs/notebooks.md."""
 
 from collections.abc import Callable, Iterable
+from itertools import zip_longest
 from typing import Any
 
 import pandas as pd
@@ -10,6 +11,7 @@ from stepdiff.analyze.accuracy.numbers import LedgerRow
 from stepdiff.analyze.case_results.findings import Findings
 from stepdiff.analyze.collectives.question import CollectiveRow
 from stepdiff.analyze.comparison import Comparison
+from stepdiff.analyze.ledger import Caller, CallPath
 from stepdiff.analyze.memory.holders import HolderRow
 from stepdiff.analyze.memory.ledger import MemoryLedger
 from stepdiff.analyze.question import Question
@@ -20,29 +22,30 @@ from stepdiff.records.secrets import redact
 from stepdiff.report.blocks import Block, Figure, Heading, Paragraph
 from stepdiff.report.document import Document
 from stepdiff.report.formats.json import to_json
-from stepdiff.report.investigation import section
-from stepdiff.report.labels import place
-from stepdiff.report.sections import ledgers
+from stepdiff.report.labels import in_full, place
+from stepdiff.report.outline.case import CaseSubject
+from stepdiff.report.outline.layout import readings
+from stepdiff.report.outline.report import section_alone
 from stepdiff.report.sections.accuracy import losses
-from stepdiff.report.sections.cause import pair_in
+from stepdiff.report.sections.ledgers import figures
+from stepdiff.report.sections.ledgers.of_a_case import pair_in
 from stepdiff.report.sections.numbers import along_the_model
 from stepdiff.report.sections.timing import Timed, steps
-from stepdiff.report.summary import readings, verdict
-from stepdiff.report.text import prose
+from stepdiff.report.text import code, joined, prose, words
 
 # For each figure, the question that it belongs to and how it is made.
-_FIGURES: dict[str, tuple[str, Callable[[Any, ledgers.Pair], Iterable[Block]]]] = {
+_FIGURES: dict[str, tuple[str, Callable[[Any, figures.Pair], Iterable[Block]]]] = {
     "steps": ("time", lambda q, pair: steps(pair.a, q, [Timed(pair.b, q)], pair.where)),
-    "time ledger": ("time", lambda q, pair: [ledgers.waterfall(q, pair)] if q.ledger else []),
-    "memory ledger": ("memory", lambda q, pair: [ledgers.waterfall(q, pair)] if q.ledger else []),
-    "memory over a step": ("memory", ledgers.memory_over_a_step),
+    "time ledger": ("time", lambda q, pair: [figures.waterfall(q, pair)] if q.ledger else []),
+    "memory ledger": ("memory", lambda q, pair: [figures.waterfall(q, pair)] if q.ledger else []),
+    "memory over a step": ("memory", figures.memory_over_a_step),
     "numbers": ("accuracy", lambda q, pair: along_the_model(q, pair.b, pair.where)),
     "losses": ("accuracy", lambda q, pair: losses(pair.a, [(pair.b, q)], pair.where)),
 }
 
 
 class Exploration:
-    """What was not measured is an empty frame."""
+    """Two arms of a case. A frame of something that was not measured is empty."""
 
     def __init__(self, findings: Callable[[], Findings], a: str = "", b: str = "") -> None:
         """`findings` is asked at every use, so that a changed parameter is never ignored."""
@@ -60,10 +63,10 @@ class Exploration:
     def arms(self) -> pd.DataFrame:
         findings = self._findings()
 
-        def change(arm: str, question: str) -> float:
+        def change(arm: str, question: str) -> tuple[float, str]:
             for runs in findings.answering(question, b=arm)[:1]:
-                return float(runs.ask(arm, runs.baseline, question).change)
-            return float("nan")
+                return float(runs.ask(arm, runs.baseline, question).change), place(runs.set)
+            return float("nan"), ""
 
         rows = [
             (
@@ -71,13 +74,14 @@ class Exploration:
                 arm.title,
                 arm.role,
                 arm.follows,
-                change(arm.name, "time"),
-                change(arm.name, "memory"),
+                *change(arm.name, "time"),
+                *change(arm.name, "memory"),
             )
             for arm in findings.case.arms.values()
             if not arm.sweep
         ]
-        return _frame(rows, "arm title role follows time_change peak_change").set_index("arm")
+        columns = "arm title role follows time_change time_with peak_change peak_with"
+        return _frame(rows, columns).set_index("arm")
 
     @property
     def runs(self) -> pd.DataFrame:
@@ -129,7 +133,7 @@ class Exploration:
         return self._of(asked, _frame(rows, " ".join(CollectiveRow.__struct_fields__)))
 
     def callers(self, site: str = "", question: str = "") -> pd.DataFrame:
-        """Of the sites that contain this text; by default, of the ledger's first row."""
+        """Return the call paths of the sites that contain this text, or of the first row."""
         asked = self._with_a_ledger(question or self._findings().case.question)
         ledger, rows = asked.ledger, []
         if ledger and ledger.rows:
@@ -137,11 +141,19 @@ class Exploration:
                 [name for name in ledger.callers if site in name] if site else [ledger.rows[0].site]
             )
             rows = [
-                (name, "".join(path[-2:-1]), a, b, b - a, path)
+                (
+                    name,
+                    "".join(path[-2:-1]),
+                    a,
+                    b,
+                    b - a,
+                    path,
+                    _through(path, ledger.callers[name]),
+                )
                 for name in sites
                 for path, a, b in ledger.callers.get(name, [])
             ]
-        return self._of(asked, _frame(rows, "site caller a b delta path"))
+        return self._of(asked, _frame(rows, "site caller a b delta path through"))
 
     @property
     def memory_over_step(self) -> pd.DataFrame:
@@ -184,12 +196,13 @@ class Exploration:
         asked, drawn = ask(question), []
         if asked.difference:
             pair = pair_in(findings, findings.source_of(asked), question, *self._arms)
+            pair.where = f"Measured with {in_full(findings.source_of(asked).set)}."
             drawn = [block for block in make(asked, pair) if isinstance(block, Figure)]
         return Document(drawn or [Paragraph(f"These runs give no figure of the {name}.")])
 
     def section(self, name: str) -> Document:
-        """Of the case's report, whichever two arms these are."""
-        blocks = section(self._findings(), name)
+        """Return a section of the case's report, whichever two arms these are."""
+        blocks = section_alone(self._findings(), name)
         return Document(blocks or [Paragraph("The runs at hand say nothing on this.")])
 
     def _comparison(self) -> Comparison:
@@ -216,19 +229,31 @@ class Exploration:
 
     def _of(self, asked: Question, frame: pd.DataFrame) -> pd.DataFrame:
         if len(frame):
-            frame.attrs["measured_with"] = place(self._findings().source_of(asked).set)
+            frame.attrs["measured_with"] = in_full(self._findings().source_of(asked).set)
         return frame
 
     def _summary(self) -> Document:
-        findings, comparison = self._findings(), self._comparison()
-        table = readings(comparison, lambda asked: place(findings.source_of(asked).set))
-        return Document([Heading(3, prose(findings.case.title)), *verdict(comparison), table])
+        subject = CaseSubject(self._findings(), self._comparison(), "summary")
+        names = joined(code(arm.name) for arm in subject.case.arms.values() if not arm.sweep)
+        verdict = [*subject.answer(), readings(subject), subject.what_ran_where()]
+        arms = Paragraph(words("The arms of this case are {}.", names))
+        return Document([Heading(3, prose(subject.case.title)), *verdict, arms])
 
     def __repr__(self) -> str:
         return repr(self._summary())
 
     def _repr_html_(self) -> str:
         return self._summary()._repr_html_()
+
+
+def _through(path: CallPath, callers: list[Caller]) -> str:
+    """Name the site's caller, and each earlier frame at which another of its paths branches off."""
+    depths = {2}
+    for other in (caller.path for caller in callers):
+        pairs = enumerate(zip_longest(reversed(path), reversed(other)), 1)
+        depths.add(next((depth for depth, (own, theirs) in pairs if own != theirs), 2))
+    frames = (path[-depth] for depth in sorted(depths) if depth <= len(path))
+    return " < ".join(frame.rpartition("/")[2] for frame in frames)
 
 
 def _frame(rows: Iterable[tuple[object, ...]], columns: str) -> pd.DataFrame:

@@ -1,10 +1,11 @@
 """How arms and the places where they ran are named and coloured, alike everywhere."""
 
+import re
 from typing import Literal, NamedTuple
 
 from stepdiff.analyze.case_results.findings import Findings
 from stepdiff.analyze.case_results.run_sets import RunSet
-from stepdiff.analyze.evidence import Evidence
+from stepdiff.analyze.evidence import Evidence, attempt
 from stepdiff.case.model import FULL
 from stepdiff.records.run import Role
 from stepdiff.records.world import World
@@ -54,25 +55,47 @@ def title(runs: Evidence, arm: str) -> Text:
 
 
 def arms_in_order(runs: Evidence) -> list[str]:
-    """Without the points of sweeps."""
+    """Return the arms by their role, without the points of sweeps."""
     arms = [arm for arm in runs.case.arms.values() if not arm.sweep]
     return [arm.name for arm in sorted(arms, key=lambda arm: _ORDER.index(arm.role))]
 
 
+def reference_in(runs: Evidence) -> str:
+    """Return the reference arm if it ran, or else the baseline."""
+    references = (arm.name for arm in runs.case.arms.values() if arm.role == "reference")
+    return next((a for a in references if attempt(runs.runs_for, a, "accuracy")), runs.baseline)
+
+
 def place(runs: RunSet) -> str:
-    """A short name for a set of runs."""
-    hardware = "a CPU" if runs.world.ratios_only else runs.hardware
-    here = " of this machine" * (runs.origin == "this machine")
-    return f"{world_words(runs.world, hardware + here)}{_variant(runs)}"
+    """Return the short name of a set of runs. A report says once what it stands for."""
+    here = " of this machine" if runs.origin == "this machine" else ""
+    remarks = ["scaled down"] if runs.world.scale == "reduced" else []
+    if runs.setting not in (FULL, runs.world.name):
+        remarks.append(f"setting {runs.setting}")
+    name = world_name(runs.world, runs.hardware) + here
+    return f"{name} ({', '.join(remarks)})" if remarks else name
 
 
 def where(runs: RunSet) -> str:
-    """The hardware and date that go with every table and figure."""
-    hardware = runs.hardware + f" in each of {runs.nodes} nodes" * (runs.nodes > 1)
+    """Return the small print of a table or a figure."""
+    return f"{'Recorded' if runs.origin == 'recorded' else 'Measured'} with {place(runs)}."
+
+
+def in_full(runs: RunSet) -> str:
+    """Describe the ranks, the hardware and the dates of a set of runs."""
+    hardware = f"{runs.hardware} in each of {runs.nodes} nodes" if runs.nodes > 1 else runs.hardware
     dates = " to ".join(dict.fromkeys([runs.dates[0], runs.dates[-1]]))
-    origin = "Recorded" if runs.origin == "recorded" else "Measured on this machine"
-    no_gpu = ", with no GPU" * runs.world.ratios_only
-    return f"{origin} {dates}: {world_words(runs.world, hardware)}{no_gpu}{_variant(runs)}."
+    no_gpu = ", with no GPU" if runs.world.ratios_only else ""
+    return f"{world_words(runs.world, hardware)}{no_gpu}, {dates}"
+
+
+def world_name(world: World, hardware: str) -> str:
+    """Name the ranks that really ran and their device, as in "2 ranks on one H200"."""
+    device = "a CPU" if world.ratios_only else re.sub(r"NVIDIA | \d+GB.*", "", hardware)
+    ranks = "one rank" if world.processes == 1 else f"{world.processes} ranks"
+    if world.ranks == 1:  # "one rank" always stands for one of several
+        ranks = "a single process"
+    return f"{ranks} on {re.sub('^1 x', 'one', device)}"
 
 
 def world_words(world: World, hardware: str) -> str:
@@ -81,8 +104,4 @@ def world_words(world: World, hardware: str) -> str:
     else:
         is_shared = world.devices != "each" and world.ranks > 1
         ranks = f"{count(world.ranks, 'real rank')} {'sharing' if is_shared else 'on'} {hardware}"
-    return ranks + ", model scaled down" * (world.scale == "reduced")
-
-
-def _variant(runs: RunSet) -> str:
-    return "" if runs.setting in (FULL, runs.world.name) else f" (setting {runs.setting})"
+    return f"{ranks}, model scaled down" if world.scale == "reduced" else ranks

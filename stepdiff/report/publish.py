@@ -8,20 +8,20 @@ from datetime import datetime
 from pathlib import Path
 
 from stepdiff.records.errors import InputError
+from stepdiff.report.blocks import FIGURES
 from stepdiff.report.document import Document
 from stepdiff.report.formats.html import html_page
-from stepdiff.report.formats.markdown import FIGURES
 
 MARKDOWN = "report.md"
 PAGE = "report.html"
-EARLIER = ".earlier-reports"
+EARLIER = "earlier-reports"  # not hidden, or JupyterLab would refuse to open it
 _WRITTEN = f"{FIGURES}/.written"  # our files in figures/, each with the case that it is of
 
 
 def publish(report: Document, folder: Path) -> str:
-    """Returns what to tell the user."""
+    """Write the report into the folder, and return what to tell the user."""
     files = report.files
-    texts = {PAGE: html_page(report.blocks, report.linked), MARKDOWN: report.markdown}
+    texts = {PAGE: html_page(report.blocks, report.linked), MARKDOWN: report.markdown_in(folder)}
     try:
         before = _written_before(folder)
         stale = [name for name, subject in before.items() if subject in report.subjects]
@@ -37,7 +37,13 @@ def publish(report: Document, folder: Path) -> str:
         raise InputError(
             f"{folder}: cannot write the report ({error.strerror}). The previous one is unchanged."
         ) from error
-    return f"wrote {folder / MARKDOWN} and {PAGE}" + f"; the one before is in {kept}" * bool(kept)
+    written = f"wrote {folder / MARKDOWN} and {PAGE}"
+    return f"{written}; the one before is in {kept}" if kept else written
+
+
+def subjects_in(folder: Path) -> set[str]:
+    """Return the cases, or the comparison, of which the folder holds figures."""
+    return set(_written_before(folder).values())
 
 
 def _swap_in(

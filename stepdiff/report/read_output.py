@@ -119,7 +119,7 @@ def _log_lines(log: Log) -> list[str]:
     losses = log.lm_loss[~np.isnan(log.lm_loss)]
     series = log_series(log)
     span = f", {log.iteration[0]} to {log.iteration[-1]}" if len(series.iteration) else ""
-    kind = f" ({log.trainer})" * bool(log.trainer)
+    kind = f" ({log.trainer})" if log.trainer else ""
     lines = [f"A training log{kind} with {len(log.iteration):,} iteration line(s){span}."]
     if len(series.step_ms):
         steps = summarize([series.step_ms])

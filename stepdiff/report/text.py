@@ -33,7 +33,7 @@ def as_text(value: object) -> Text:
 
 
 def words(template: str, *values: object) -> Text:
-    """Each {} takes a value. Backticks in the template mark code."""
+    """Fill each {} of the template with a value. Backticks in the template mark code."""
     first, *rest = map(_with_code, template.split("{}"))
     return joined([first, *(part for pair in zip(values, rest, strict=True) for part in pair)], "")
 
@@ -44,7 +44,7 @@ def joined(items: Iterable[object], between: str = ", ") -> Text:
 
 
 def prose(text: str) -> Text:
-    """Words from a case's files, in which backticks mark code and nothing else is markup."""
+    """Read a case's own words, in which backticks mark code and nothing else is markup."""
     return _with_code(" ".join(text.split()))
 
 
@@ -62,9 +62,9 @@ def strong(value: object) -> Text:
 
 
 def link(value: object, url: str) -> Text:
-    """To the web, within the page, or to a file of the project. Any other URL is dropped."""
+    """Link to the web, to a place in the page or to a project's file. Other URLs are dropped."""
     is_safe = url.startswith(("https://", "http://")) or not re.search(r":|^[/\\\s]", url)
-    return Text(span._replace(url=redact(url) * is_safe) for span in as_text(value))
+    return Text(span._replace(url=redact(url) if is_safe else "") for span in as_text(value))
 
 
 def site(name: str) -> Text:
@@ -77,7 +77,7 @@ def shorten(text: str, most: int) -> str:
 
 
 def anchor(heading: object) -> str:
-    """As GitHub makes it."""
+    """Return the anchor that GitHub gives this heading."""
     return re.sub(r"[^\w\- ]", "", redact(str(heading)).strip().lower()).replace(" ", "-")
 
 

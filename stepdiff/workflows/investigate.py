@@ -8,7 +8,7 @@ from stepdiff.case import Project, Request, requested_cases
 from stepdiff.records.errors import InputError
 from stepdiff.report.blocks import Block, Paragraph, under
 from stepdiff.report.document import Document
-from stepdiff.report.investigation import section, whole_report
+from stepdiff.report.outline.report import section_alone, whole_report
 from stepdiff.report.publish import publish
 from stepdiff.report.text import prose
 
@@ -42,16 +42,17 @@ class Investigation:
         return [Findings(self.project, case, self.request) for case in self.cases]
 
     def section(self, name: str) -> Document:
-        """For every case."""
+        """Return one section of the report, for every case."""
         blocks: list[Block] = []
         for found in self.findings:
-            blocks += under(2, prose(found.case.title), section(found, name))
+            blocks += under(2, prose(found.case.title), section_alone(found, name))
         return Document(blocks or [Paragraph("The runs at hand say nothing on this.")])
 
     def report(self) -> Document:
-        if not any(found.sets for found in self.findings):
+        if not any(found.has_run_a_side for found in self.findings):
             names = ", ".join(case.name for case in self.cases)
-            remedy = " Choose another world, to measure it." * (self.request.world == "recorded")
+            is_recorded = self.request.world == "recorded"
+            remedy = " Choose another world, to measure it." if is_recorded else ""
             raise InputError(
                 f"no stored run is of {names} with these versions and arguments, so the report is"
                 f" left as it was.{remedy}"

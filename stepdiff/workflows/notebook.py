@@ -16,13 +16,14 @@ from stepdiff.case.request import VERSION_PARAMETERS, NotText
 from stepdiff.measure.progress import say
 from stepdiff.records.errors import InputError
 from stepdiff.records.secrets import redact
-from stepdiff.report.comparison import comparison_report
 from stepdiff.report.document import Document
 from stepdiff.report.exploration import Exploration
-from stepdiff.report.publish import publish
+from stepdiff.report.outline.report import comparison_report
+from stepdiff.report.publish import publish, subjects_in
 from stepdiff.workflows.compare import compare
 from stepdiff.workflows.investigate import Investigation
 
+BESIDE_THE_REPORT = "comparison"  # takes a report on two folders, where one on cases already lies
 _PATHS = ("a", "b", "output")
 _PARAMETERS = (*Request.__struct_fields__, *_PATHS)
 
@@ -61,18 +62,20 @@ class Notebook:
             a, b, output = self._paths()
             if a and b:
                 report, folder = comparison_report(compare(a, b)), Path.cwd()
+                if subjects_in(folder) - set(report.subjects):
+                    folder /= BESIDE_THE_REPORT
             else:
                 report, folder = self._investigation().report(), _project().root
             say(publish(report, output or folder))
             return report
 
     def section(self, name: str) -> Document:
-        """Of the report, for every case."""
+        """Return one section of the report, for every case."""
         with self._in_one_line():
             return self._investigation().section(name)
 
     def explore(self, question: str = "", a: str = "", b: str = "") -> Exploration:
-        """Two arms of the first case that asks this question, or else of the first case."""
+        """Return two arms of the first case that asks this question, or else of the first case."""
 
         def findings() -> Findings:
             cases = self.findings
@@ -91,7 +94,7 @@ class Notebook:
         return parse_request(**{name: given[name] for name in given if name not in _PATHS})
 
     def _investigation(self) -> Investigation:
-        """Made anew when a parameter, a case or the stored runs have changed."""
+        """Return the investigation, made anew if a parameter, a case or a run has changed."""
         project, request = _project(), self._request()
         watched = [*project.cases.rglob("*"), *project.data.glob("*"), *project.local.glob("*/")]
         watched += [*project.local.glob("*/bisect"), *project.local.glob("*/explain")]

@@ -10,7 +10,8 @@ from stepdiff.records.run import Rank
 from stepdiff.report.exploration import Exploration
 from stepdiff.report.formats.json import to_json
 from stepdiff.report.formats.terminal import to_terminal
-from stepdiff.report.summary import summary
+from stepdiff.report.outline.layout import outline
+from stepdiff.report.outline.subject import Subject
 from stepdiff.workflows.compare import compare
 from stepdiff.workflows.keep import keep_runs
 
@@ -30,7 +31,7 @@ def run(lab, arm, *ranks, steps=2, **where):
 
 
 def printed(comparison):
-    return " ".join(to_terminal(summary(comparison)).split())
+    return " ".join(to_terminal(outline(Subject(comparison, "summary"))).split())
 
 
 def test_a_new_collective_is_first_in_the_json_and_named_in_the_summary(lab):

@@ -7,7 +7,7 @@ from stepdiff.analyze.ledger import REMAINDER
 from stepdiff.analyze.time.ledger import calls_by_site, time_ledger, time_side
 from stepdiff.read.trace import read_trace
 from stepdiff.records.trace import STAND_INS
-from stepdiff.report.sections.ledgers import folded
+from stepdiff.report.sections.ledgers.figures import folded
 
 PLANTED = "mini/extras.py:planted"
 # The length of a usual kernel, for a step that the host, both, or the GPU paces.

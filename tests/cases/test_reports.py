@@ -15,7 +15,7 @@ from stepdiff.analyze.case_results.sweeps import sweep_points
 from stepdiff.analyze.interventions import confirmed_sites, fixes
 from stepdiff.case import Project, parse_request, requested_cases
 from stepdiff.records.run import load_runs
-from stepdiff.report.sections.fix import effect_in_words
+from stepdiff.report.outline.fix import effect_in_words
 
 PROJECT = Project(Path(__file__).parents[2])
 RECORDED = parse_request(world="recorded")

@@ -65,8 +65,8 @@ def test_what_can_affect_the_result_comes_first_and_is_never_folded(stepdiff, a,
     write(a, argument_list(**shared(1)) + steps_log())
     write(b, argument_list(**shared(2), **idle, zero_stage=3) + steps_log())
     text = stepdiff("compare", a, b, *form)
-    order = ["tensor_model_parallel_size", "zero_stage", "odd_00", "odd_44", "61 more"]
-    assert sorted(order, key=text.index) == order
+    order = ["tensor_model_parallel_size", "zero_stage", "odd_00", "odd_44"]
+    assert sorted(order, key=text.index) == order and "new_option" not in text
 
 
 def test_a_changed_value_stands_out_among_a_releases_new_defaults(stepdiff, a, b):
@@ -75,7 +75,7 @@ def test_a_changed_value_stands_out_among_a_releases_new_defaults(stepdiff, a, b
     write(b, argument_list(cuda_graph_steps=3, **added, overlap_grad_reduce=False))
     text = stepdiff("compare", a, b)
     assert text.index("overlap_grad_reduce") < text.index("cuda_graph_steps")
-    assert "knob" not in text and "60 more" in text
+    assert "knob" not in text and "--json also lists" in text
 
 
 def test_paths_and_names_come_last(stepdiff, a, b):

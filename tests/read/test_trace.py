@@ -9,7 +9,7 @@ from stepdiff.read.trace import events as trace_events
 from stepdiff.read.trace import read_trace, read_traces, reduce_trace
 from stepdiff.read.trace import timeline as trace_timeline
 from stepdiff.records.errors import InputError
-from stepdiff.report.sections.ledgers import folded
+from stepdiff.report.sections.ledgers.figures import folded
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from stepdiff.case.versions import public_name
 from stepdiff.records import secret_files
 from stepdiff.records.errors import InputError
 from stepdiff.records.secrets import could_be, holds_secret, is_secret_name, learn, redact
-from stepdiff.report.public import public_caveat
+from stepdiff.report.outline.public import public_caveat
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from stepdiff.case import find_project, parse_request
 from stepdiff.records.run import load_runs, save_run
-from stepdiff.report.comparison import comparison_report
 from stepdiff.report.formats.html import html_body
 from stepdiff.report.formats.markdown import to_markdown
+from stepdiff.report.outline.report import comparison_report
 from stepdiff.workflows.compare import compare
 from stepdiff.workflows.investigate import Investigation
 
@@ -49,12 +49,13 @@ def test_the_figures_of_a_planted_regression(tmp_path):
     assert set(re.findall(r"\]\((figures/\S+?)\)", report.markdown)) <= set(report.files)
 
 
-def test_the_report_names_the_arguments_that_differ_and_the_known_causes():
+def test_the_report_names_the_settings_that_differ_and_not_the_issue_that_it_answers():
     project = find_project(Path(__file__).parent)
     request = parse_request(cases="memory", world="recorded")
     text = Investigation(project, request).report().markdown
-    assert row(text, "`overlap-grad-reduce`") == ["set", "not set"]
-    assert "makes one bucket of the whole model" in text.partition("Known causes")[2]
+    assert row(text, "`overlap-grad-reduce`") == ["set", "not set", ""]
+    assert row(text, "`DistributedDataParallelConfig.bucket_size`")[-1] == "each side's own code"
+    assert "Known causes" not in text and "okenizer" not in text
 
 
 def test_a_bundle_of_patches_confirms_no_row(tmp_path):
@@ -126,7 +127,7 @@ def test_without_a_gpu_there_are_only_ratios(tmp_path, question):
     text = lab.whole()
     assert "50.0% more memory" in text and "GPU is busy" not in text
     absolute = re.findall(r"[\d.,]+ (?:ms|[KMG]i?B|bytes)\b|\d,\d{3},\d{3}", text)
-    assert absolute == ["250 ms"]  # which is quoted
+    assert set(absolute) == {"250 ms"}  # which is quoted
 
 
 class Tags(HTMLParser):

@@ -54,7 +54,7 @@ BLOCKS = [
     b.Markdown("#### Why\n\n|a|b|\n|-|-|\n|" + "wide" * 40 + f"|[patch]({PATCH})|"),
     b.Fold("More", [b.Table(list("abcdefghijkl"), [["1,000.00 GiB"] * 12]), b.Code("x" * 300)]),
     b.Paragraph(link(code("y" * 200), PATCH)),
-    b.Attachment("stacks.gz", "Stacks", lambda: b"\0stacks"),
+    b.Attachment("stacks.gz", "Stacks", lambda: "a;b 1"),
 ]
 
 
@@ -174,7 +174,7 @@ def test_patches_and_attachments_travel_with_the_page(show, tmp_path):
     assert tab.each("a[download]", "one.download") == ["fix.patch", "fix.patch", "stacks.gz"]
     folder = {"downloadPath": str(tmp_path / "saved"), "eventsEnabled": True}
     tab.call("Browser.setDownloadBehavior", behavior="allow", **folder)
-    for name, content in (("fix.patch", b"a diff"), ("stacks.gz", b"\0stacks")):
+    for name, content in {"fix.patch": b"a diff", "stacks.gz": BLOCKS[-1].content()}.items():
         tab.click(f"p a[download='{name}']")
         tab.wait_for("Browser.downloadProgress", state="completed")
         assert (tmp_path / "saved" / name).read_bytes() == content
@@ -220,7 +220,7 @@ MARKED = [
     b.Table([MARKUP], [[MARKUP]], MARKUP, MARKUP, opens=[[b.Code(MARKUP)]]),
     b.Figure(MARKUP, MARKUP, MARKUP, picture),
     flame({(MARKUP,): 1}, {(MARKUP,): 2}, (MARKUP, MARKUP)),
-    b.Fold(MARKUP, [b.Attachment(MARKUP, MARKUP, bytes)]),
+    b.Fold(MARKUP, [b.Attachment(MARKUP, MARKUP, str)]),
     b.Markdown(f"{MARKUP}\n\n[a](javascript:x) ![b](b.png) <!-- no -->{inline(code('`|<i>'))}"),
 ]
 

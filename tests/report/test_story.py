@@ -3,7 +3,7 @@ from lab import SLOW_SITE, Lab, skip_drawing
 
 from stepdiff.records.errors import InputError
 from stepdiff.report.formats.markdown import to_markdown
-from stepdiff.report.sections import answer as answer_section
+from stepdiff.report.outline import answer as answer_section
 from stepdiff.report.sections.explanation import written
 
 
@@ -40,7 +40,7 @@ def test_a_passage_names_a_set_only_for_figures_that_the_leading_runs_lack(lab, 
     lab.write(
         "explanation.md", f"<!-- claims: it_got_slower -->\nA\n<!-- claims: none -->\n{words}"
     )
-    assert lab.section("why").count("From rank 0 of 4 on a CPU") == captions
+    assert lab.section("why").count("From one rank on a CPU") == captions
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_a_regression_that_the_case_does_not_ask_about_is_in_the_answer(lab):
     lab.big({"old": 0, "new": 500})
     assert "needs 50.0% more memory" in answer(lab.findings())
     lab.rounds({"old": 100, "new": 100}, world="shared")  # more faithful, and its peaks are equal
-    assert "simulated: release 2.0 needs 50.0% more memory" in answer(lab.findings())
+    assert "Also, with one rank on one H100: release 2.0 needs 50.0%" in answer(lab.findings())
 
 
 def test_too_few_rounds_test_nothing(lab):
@@ -92,8 +92,8 @@ def test_too_few_rounds_test_nothing(lab):
 def test_the_most_faithful_runs_decide_and_this_machine_stands_beside_them(lab):
     lab.slow({"old": 0, "new": 1000})
     lab.slow({"old": 0, "new": 0}, world="cpu", local=True)
-    here = "rank 0 of 4 on a CPU of this machine, the other ranks simulated, model scaled down"
-    assert f"| holds | rank 0 of 4 on 1 x H100, the other ranks simulated | {here} |" in lab.whole()
+    here = "one rank on a CPU of this machine (scaled down)"
+    assert f"| holds | one rank on one H100 | {here} |" in lab.whole()
     assert f'{here}, this does not hold: "The new release is slower."' in answer(lab.findings())
     assert f"with {here}: no difference." in answer(lab.findings())
 

@@ -6,11 +6,12 @@ import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Literal
+from typing import Literal, cast
 
 from msgspec import Struct
 
 from stepdiff.analyze.evidence import Evidence, NotTested
+from stepdiff.analyze.units import Change
 from stepdiff.case.model import CLAIMS_FILE
 from stepdiff.records.errors import InputError
 
@@ -18,6 +19,7 @@ EXPLANATION_FILE = "explanation.md"
 _MARKER = re.compile(r"^<!--\s*claims:(.*?)-->[ \t]*$", re.MULTILINE)
 _PART = re.compile(r"^<!--\s*part:\s*(.*?)\s*-->[ \t]*$", re.MULTILINE)
 PARTS = ("why", "fix", "unknown", "more")  # where in the report a passage goes
+LAST_FIGURES = 2  # that a claim read, which the report shows if it does not hold
 
 State = Literal["holds", "no longer holds", "not tested"]
 Predicate = Callable[[Evidence], bool]
@@ -26,6 +28,30 @@ Predicate = Callable[[Evidence], bool]
 class Check(Struct, frozen=True):
     runs: Evidence
     holds: bool
+    last_read: list[tuple[str, object]]  # the claim's last calls, which decided it, with results
+
+
+class _Recorder:
+    """Stands in for an Evidence, and notes the figures that a claim asks it for."""
+
+    def __init__(self, runs: Evidence) -> None:
+        self._runs = runs
+        self.read: list[tuple[str, object]] = []
+
+    def __getattr__(self, name: str) -> object:
+        member = getattr(self._runs, name)
+        if not inspect.ismethod(member):
+            return member
+
+        def noting(*args: object, **named: object) -> object:
+            result = member(*args, **named)
+            # Any other text, such as an error message, could name a path.
+            if isinstance(result, float | int | Change) or name in ("version", "status"):
+                given = [*map(repr, args), *(f"{key}={value!r}" for key, value in named.items())]
+                self.read.append((f"{name}({', '.join(given)})", result))
+            return result
+
+        return noting
 
 
 class Claim(Struct, frozen=True):
@@ -57,8 +83,8 @@ class Passage(Struct, frozen=True):
         return all(claim.state == "holds" for claim in self.claims)
 
     def sources(self, evidence: Sequence[Evidence]) -> list[Evidence]:
-        """Where its figures may come from: first the runs that decided its claims, and never
-        runs that contradict one."""
+        """Return the sets that its figures may come from. Those that decided its claims come
+        first, and those that contradict one are left out."""
         checks = [check for claim in self.claims for check in claim.checks]
         against = [check.runs for check in checks if not check.holds]
         deciding = [claim.checks[0].runs for claim in self.claims if claim.checks]
@@ -108,10 +134,11 @@ def _check(path: Path, name: str, predicate: Predicate, evidence: Sequence[Evide
     checks, obstacles = [], []
     for runs in evidence:
         try:
-            holds = predicate(runs.as_written())
+            recorder = _Recorder(runs.as_written())
+            holds = predicate(cast(Evidence, recorder))
             if holds not in (True, False):
                 raise TypeError(f"{name} returned {holds!r}, not True or False")
-            checks.append(Check(runs, bool(holds)))
+            checks.append(Check(runs, bool(holds), recorder.read[-LAST_FIGURES:]))
         except NotTested as obstacle:
             obstacles.append(obstacle)
         except Exception as error:

@@ -58,19 +58,25 @@ class Findings:
     def file_prefix(self) -> str:
         return re.sub(r"[^\w.-]", "_", self.case.name)
 
+    @property
+    def has_run_a_side(self) -> bool:
+        """Whether any run is of the baseline or the candidate, as opposed to a sweep's point."""
+        sides = self.case.baseline.name, self.case.candidate.name
+        return any(stored.run.arm in sides for runs in self.sets for stored in runs.runs)
+
     def having(self, figure: Callable[[Evidence], object]) -> list[Evidence]:
-        """The sets that can give this figure, the most faithful first."""
+        """Return the sets that can give this figure, the most faithful first."""
         return [runs for runs in self.evidence if attempt(figure, runs) is not None]
 
     def answering(self, question: str = "", a: str = "", b: str = "") -> list[Evidence]:
-        """The sets that compare two arms, by default the case's sides. The first leads."""
+        """Return the sets that compare two arms, by default the case's sides. The first leads."""
         sets = self.having(lambda runs: runs.ask(b, a or runs.baseline, question))
         if (question or self.case.question) == "accuracy":
             sets.sort(key=lambda runs: _numbers_tell_less(runs, a, b))
         return sets
 
     def compare(self, a: str = "", b: str = "") -> Comparison | None:
-        """Each question is answered by the most faithful set that can. None without any run."""
+        """Answer each question from the most faithful set that can. Return None with no run."""
         leading = {
             name: sets[0] for name in get_args(Quantity) if (sets := self.answering(name, a, b))
         }
@@ -95,7 +101,7 @@ class Findings:
         )
 
     def source_of(self, question: Question) -> Evidence:
-        """The set that a question of `compare` was asked of."""
+        """Return the set of runs that answered one of the questions of `compare`."""
         runs = [*question.a.runs, *question.b.runs]
         return next(one for one in self.evidence if any(s.run is runs[0] for s in one.set.runs))
 

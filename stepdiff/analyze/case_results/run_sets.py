@@ -24,7 +24,7 @@ class RunSet(NamedTuple):
     runs: tuple[StoredRun, ...]
 
     def of(self, arm: str, purpose: Purpose | None = None) -> list[StoredRun]:
-        """The arm's runs that ended well, oldest first."""
+        """Return the arm's runs that ended well, oldest first."""
         return [
             stored
             for stored in self.runs
@@ -48,7 +48,7 @@ class RunSet(NamedTuple):
 def sort_into_sets(
     case: Case, recorded: Iterable[StoredRun], local: Iterable[StoredRun]
 ) -> list[RunSet]:
-    """The most faithful first. Local runs that have all been recorded since count once."""
+    """Return the sets, most faithful first. Local runs that were all recorded since count once."""
     kept, own = _sets(recorded, "recorded"), _sets(local, "this machine")
     known = {_identity(stored.run) for runs in kept for stored in runs.runs}
     own = [runs for runs in own if any(_identity(s.run) not in known for s in runs.runs)]

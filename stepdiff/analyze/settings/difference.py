@@ -19,6 +19,7 @@ Settings = dict[SettingSource, dict[str, Value]]
 WITH_DEFAULTS = ("resolved", "built")  # these also list what nobody chose
 _LISTS_ALL = ("given", "resolved", "environment")  # so that a missing name is a difference
 _SPELLINGS = {"true": "True", "false": "False", "null": "None"}  # of YAML, and of Python
+_DTYPES = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}  # of torch, and of flags
 
 
 class ConfigRow(Struct, frozen=True):
@@ -29,7 +30,7 @@ class ConfigRow(Struct, frozen=True):
 
 
 def settings_of(side: Sequence[Series], launches: Sequence[LaunchScript] = ()) -> Settings:
-    """What is known of how one side ran. Its first run speaks for it, timed runs foremost."""
+    """Collect what is known of how a side ran. Its first run speaks for it, timed runs foremost."""
     found: Settings = {}
 
     def add(origin: SettingSource, values: Mapping[str, Value]) -> None:
@@ -60,7 +61,7 @@ def settings_of(side: Sequence[Series], launches: Sequence[LaunchScript] = ()) -
 
 
 def config_difference(a: Settings, b: Settings) -> list[ConfigRow] | None:
-    """None if the sides tell nothing of the same kind."""
+    """Return the settings that differ, or None if the sides tell nothing of the same kind."""
     rows: dict[str, ConfigRow] = {}
     comparable = False
     origins: tuple[SettingSource, ...] = ("version", "given", "resolved", "environment", "observed")
@@ -82,7 +83,7 @@ def config_difference(a: Settings, b: Settings) -> list[ConfigRow] | None:
 
 
 def not_compared(a: Settings, b: Settings) -> list[str]:
-    """The names whose values may differ where a stored run has only `(redacted)`."""
+    """Return the names whose values may differ where a stored run has only `(redacted)`."""
     return sorted(
         {
             name
@@ -94,7 +95,7 @@ def not_compared(a: Settings, b: Settings) -> list[str]:
 
 
 def setting(settings: Settings, name: str) -> Value | None:
-    """One setting by its canonical name, from the most reliable origin that has it."""
+    """Return one setting by its canonical name, from the most reliable origin that has it."""
     origins: tuple[SettingSource, ...] = ("version", "resolved", "observed", "given", "environment")
     for origin in origins:
         for spelled, value in settings.get(origin, {}).items():
@@ -108,7 +109,7 @@ def canonical(name: str) -> str:
 
 
 def same_value(a: Value | None, b: Value | None) -> bool:
-    """3e-4 is 0.0003, and a script's `--data-path x` is a log's ['x']."""
+    """Ignore spelling: 3e-4 is 0.0003, torch.float32 is fp32, and a script's x is a log's ['x']."""
     return a == b or _comparable(a) == _comparable(b)
 
 
@@ -145,7 +146,8 @@ def _comparable(value: Value | None) -> list[float | str] | None:
 def _number_or_word(word: str) -> float | str:
     if re.fullmatch(r"[-+]?(\d{1,15}(\.\d*)?|\.\d+)([eE][-+]?\d+)?", word):
         return float(word)
-    return _SPELLINGS.get(word.lower(), word)
+    plain = word.lower().removeprefix("torch.")
+    return _SPELLINGS.get(plain) or _DTYPES.get(plain, word)
 
 
 def imported_versions(run: Run) -> dict[str, str]:
@@ -159,8 +161,8 @@ def imported_versions(run: Run) -> dict[str, str]:
 
 def _versions(run: Run) -> dict[str, str]:
     versions = imported_versions(run)
-    for name, source in (("megatron", run.megatron), ("bridge", run.bridge)):
-        if source and (described := _described(source)):
+    for name, source in run.sources.items():
+        if described := _described(source):
             versions[name] = described
     if run.megatron.release and versions.get("megatron") == versions.get("megatron-core"):
         del versions["megatron"]

@@ -37,7 +37,7 @@ def suspects(side: str, settings: Settings, symptoms: dict[str, Collection[str]]
 
 
 def _all(results: list[bool | None]) -> bool | None:
-    """None is unknown."""
+    """Return whether all are true, or None if that cannot be known."""
     if False in results:
         return False
     return None if None in results or not results else True

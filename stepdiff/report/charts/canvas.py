@@ -40,13 +40,15 @@ _STYLE = {
 
 
 def seaborn() -> Any:
-    """It takes seconds to import, which a notebook that draws nothing is spared."""
+    """Import seaborn only when a figure is drawn, because that takes seconds."""
     return import_module("seaborn")
 
 
 def chart(name: str) -> Callable[[Callable[..., Axes]], Callable[..., blocks.Figure]]:
-    """The function then takes a title and a source as its last arguments, and draws nothing until
-    its figure is shown. Whatever the user's matplotlibrc or notebook has set is ignored."""
+    """Turn a plotting function into one that returns a Figure, which is drawn when it is shown.
+
+    The new function also takes a title and the small print. It ignores the user's matplotlibrc.
+    """
 
     def decorate(plot: Callable[..., Axes]) -> Callable[..., blocks.Figure]:
         def make(*args: Any) -> blocks.Figure:
@@ -66,7 +68,7 @@ def chart(name: str) -> Callable[[Callable[..., Axes]], Callable[..., blocks.Fig
 
 
 def wrapped(text: str, width: int, lines: int = 2) -> str:
-    """A site breaks after its file."""
+    """Wrap a label. The name of a site may break after its file."""
     words = plain_text(text).replace("`", "").replace(".py:", ".py: ")
     text = textwrap.fill(words, width, max_lines=lines, placeholder=" ...", break_on_hyphens=False)
     return text.replace(".py: ", ".py:")
@@ -77,7 +79,7 @@ def percent(share: float, _tick: float) -> str:
 
 
 def canvas(*heights: float, left: float = 0.14) -> list[Axes]:
-    """Plots of these inches, one above the other. Their labels are added around them."""
+    """Return plots one above the other, with these heights in inches. Labels go around them."""
     figure = Figure(figsize=(WIDTH, sum(heights)), dpi=160)
     figure.subplots_adjust(left, 0, 0.97, 1, hspace=0.15)
     plots = figure.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)
@@ -87,7 +89,7 @@ def canvas(*heights: float, left: float = 0.14) -> list[Axes]:
 
 
 def rows(names: Sequence[str], notes: Sequence[str], height: float = 0.2) -> tuple[Axes, Any]:
-    """Each name and note stands above its row, which has the whole width. y counts inches down."""
+    """Return a plot with a row under each name and note, and each row's y, in inches down."""
     names = [wrapped(name, LETTERS - 4 - max(map(len, notes))) for name in names]
     ends = np.cumsum([LINE * (name.count("\n") + 1) + height + 0.12 for name in names])
     (axes,) = canvas(ends[-1] + 0.06, left=0.01)
@@ -102,7 +104,7 @@ def rows(names: Sequence[str], notes: Sequence[str], height: float = 0.2) -> tup
 
 
 def bars(axes: Axes, y: Any, start: Any, end: Any, colours: Sequence[Any]) -> None:
-    """One on each of `rows`."""
+    """Draw one bar on each row of a plot that `rows` made."""
     frame = pd.DataFrame({"x": end - start, "y": y})
     style = {"native_scale": True, "width": 0.17 / min(np.diff(y), default=1), "errorbar": None}
     seaborn().barplot(frame, x="x", y="y", orient="y", left=start, color=INK, ax=axes, **style)
@@ -111,7 +113,7 @@ def bars(axes: Axes, y: Any, start: Any, end: Any, colours: Sequence[Any]) -> No
 
 
 def layers(axes: Axes, y: Any, arms: Sequence[Label], ends: Mapping[str, Any]) -> None:
-    """Bars of parts that end at these values, each paler than the one before."""
+    """Draw stacked bars whose parts end at these values, each paler than the one before."""
     shades = dict(zip(ends, np.geomspace(1, 0.3, len(ends)), strict=True))
     for part, start in zip(ends, [0, *ends.values()], strict=False):
         bars(axes, y, start, ends[part], [(arm.colour, shades[part]) for arm in arms])
@@ -119,7 +121,7 @@ def layers(axes: Axes, y: Any, arms: Sequence[Label], ends: Mapping[str, Any]) -
 
 
 def curves(axes: Axes, lines: Sequence[tuple[pd.Series, Any]]) -> list[Any]:
-    """Each with its style. Returns their samples for a key."""
+    """Draw each line in its style, and return their samples for the legend."""
     points = [(n, x, y) for n, (series, _) in enumerate(lines) for x, y in series.items()]
     frame = pd.DataFrame(points, columns=["line", "x", "y"], dtype=float).query("abs(y) < inf")
     if len(frame):
@@ -130,7 +132,7 @@ def curves(axes: Axes, lines: Sequence[tuple[pd.Series, Any]]) -> list[Any]:
 
 
 def key(axes: Axes, entries: Sequence[tuple[Any, str]], arms: Sequence[Label] = ()) -> None:
-    """Every figure has one, for its title. With `arms`, it says what their colours mean."""
+    """Add the legend, which carries the title. With `arms`, it says what their colours mean."""
     kinds = [kind for kind in EFFECTS if any(arm.kind == kind for arm in arms)]
     shown = [*entries, *((Patch(color=COLOURS[k]), EFFECTS[k]) for k in kinds if len(kinds) > 1)]
     names = [wrapped(name, LETTERS - 4) for _, name in shown]
@@ -140,7 +142,7 @@ def key(axes: Axes, entries: Sequence[tuple[Any, str]], arms: Sequence[Label] = 
 
 
 def _png(figure: Any, title: str) -> bytes:
-    """Drawn with room to spare and then cropped, which is faster than measuring every label."""
+    """Draw with room to spare and then crop, which is faster than measuring every label."""
     (above,) = figure.legends
     above.set_title(wrapped(title, 44, 4), {"size": 12.5, "weight": "bold"})
     top = figure.get_figheight() + 1.4 + 0.45 * len(above.texts)

@@ -62,9 +62,9 @@ def sweep_chart(
                 drawn[f"{sweep}: {world}"] = pd.Series(own), style | look
     key(axes, list(zip(curves(axes, list(drawn.values())), drawn, strict=True)))
     failed = {p.release for p in lines[0][1] if p.change is None}
-    names = [wrapped(release, 12, 1) + "*" * (release in failed) for release in releases]
+    names = [wrapped(release, 12, 1) + ("*" if release in failed else "") for release in releases]
     axes.set_xticks(range(len(names)), names, rotation=45 if len(names) < 14 else 90)
-    axes.set_xlabel("Release" + " (* a run failed, and has no point)" * bool(failed))
+    axes.set_xlabel("Release (* a run failed, and has no point)" if failed else "Release")
     axes.set_ylabel(f"{what}\nagainst the baseline")
     axes.yaxis.set_major_formatter(percent)
     return axes

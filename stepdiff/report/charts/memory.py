@@ -16,10 +16,13 @@ from stepdiff.report.labels import Label
 
 @chart("peaks")
 def peaks_chart(arms: Sequence[tuple[Label, float, float]], scale: Scale) -> Axes:
-    """Each arm with the bytes that it holds between steps and its peak, the baseline first."""
+    """Draw each arm's bytes between steps and at its peak. The baseline must come first."""
     labels, (held, peaks) = [arm[0] for arm in arms], np.array([arm[1:] for arm in arms]).T
     unit = scale.unit_for(max(peaks))
-    changes = ["", *(f" ({Share(p / peaks[0] - 1).signed})" * (not unit.whole) for p in peaks[1:])]
+    changes = [
+        "",
+        *("" if unit.whole else f" ({Share(p / peaks[0] - 1).signed})" for p in peaks[1:]),
+    ]
     notes = [unit.show(peak) + change for peak, change in zip(peaks, changes, strict=True)]
     axes, y = rows([arm.title for arm in labels], notes)
     parts = {"held between steps": held / unit.size, "added at the peak": peaks / unit.size}

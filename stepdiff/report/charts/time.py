@@ -35,7 +35,9 @@ def steps_chart(arms: Sequence[tuple[Label, Sequence[Floats]]], scale: Scale) ->
     axes.scatter(dots.x[is_cut], dots.y[is_cut], 20, INK, marker=">")
     axes.scatter(runs["median"] / unit.size, runs.y, 40, INK, marker="|")
     hint = "A line of dots is one run, and the bar its median"
-    axes.set(xlabel=f"Step time, {unit.label}\n{hint}" + "\n▶ is off the scale" * any(is_cut))
+    if any(is_cut):
+        hint += "\n▶ is off the scale"
+    axes.set(xlabel=f"Step time, {unit.label}\n{hint}")
     key(axes, [], [arm for arm, _ in arms])
     return axes
 
@@ -66,7 +68,7 @@ def changes_chart(
     left, right = axes.get_xlim()  # a wild interval runs off the edge
     axes.set_xlim(max(left, -1), min(right, 1 + max(abs(share) for _, share in named)))
     axes.xaxis.set_major_formatter(percent)
-    hint = "\nThe bars split the gap by function" * bool(parts)
+    hint = "\nThe bars split the gap by function" if parts else ""
     axes.set_xlabel(f"Step time against the baseline, with its 95% interval{hint}")
     key(axes, [], [arm for arm, _ in arms])
     return axes

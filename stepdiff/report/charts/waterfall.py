@@ -26,6 +26,7 @@ def waterfall_chart(bars: Sequence[Row], scale: Scale, what: str) -> Axes:
     starts = np.array([0, *deltas.cumsum()[:-2], 0]) / unit.size
     canvas.bars(axes, y, starts, starts + deltas / unit.size, [*sides, canvas.INK])
     axes.vlines(deltas.cumsum()[:-1] / unit.size, y[:-1] - 0.08, y[1:] + 0.08, canvas.MUTED, lw=0.6)
-    axes.set_xlabel(f"{what}, {unit.label}" + "\nA pale bar is noise" * any(b.noise for b in bars))
+    hint = "\nA pale bar is noise" if any(bar.noise for bar in bars) else ""
+    axes.set_xlabel(f"{what}, {unit.label}{hint}")
     canvas.key(axes, [])
     return axes

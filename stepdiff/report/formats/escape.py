@@ -26,13 +26,13 @@ def plain_text(text: str) -> str:
 
 
 def markdown_text(text: str) -> str:
-    """Inert in a paragraph, a heading, a list item and a table cell."""
+    """Escape the text for a paragraph, a heading, a list item or a table cell."""
     escaped = _MARKUP.sub(r"\\\g<0>", plain_text(text).strip()).translate(_ENTITIES)
     return _AUTOLINK.sub("&#8203;", _LIST_NUMBER.sub(r"\1\\\2", escaped))
 
 
 def markdown_code(text: str) -> str:
-    """A code span, safe in a table cell too."""
+    """Return a code span, which is safe in a table cell too."""
     text = plain_text(text).strip()
     if not text:
         return ""
@@ -43,6 +43,6 @@ def markdown_code(text: str) -> str:
 
 
 def markdown_block(text: str, language: str = "text") -> str:
-    """A fenced block that its content cannot close."""
+    """Return a fenced block that its content cannot close."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return "\n".join([fence + language, *map(plain_text, text.splitlines()), fence])

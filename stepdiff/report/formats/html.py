@@ -11,7 +11,6 @@ from importlib.resources import files
 from itertools import chain, groupby, repeat
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from markdown_it import MarkdownIt
 from markupsafe import Markup, escape
@@ -20,7 +19,7 @@ from stepdiff.records.secrets import holds_secret
 from stepdiff.report import blocks as b
 from stepdiff.report.formats.escape import plain_text
 from stepdiff.report.formats.flame import SMALLEST, flame_json
-from stepdiff.report.formats.markdown import path_of
+from stepdiff.report.formats.markdown import path_of, quoted
 from stepdiff.report.text import anchor, as_text, link, strong
 
 LONG_TABLE = 15  # rows; any more can be sorted and filtered
@@ -73,14 +72,14 @@ def html_page(blocks: Sequence[b.Block], linked: Mapping[str, Path] = {}) -> str
     )
 
 
-def html_body(blocks: Sequence[b.Block]) -> str:
-    """Needs no script and no style sheet."""
-    return str(_Fragment().blocks(blocks))
+def html_body(blocks: Sequence[b.Block], moved: Mapping[str, str] = {}) -> str:
+    """Return HTML that needs no script or style sheet. `moved` replaces the URLs that it lists."""
+    return str(_Fragment(moved).blocks(blocks))
 
 
 def tag(name: str, *content: object, **attributes: object) -> Markup:
     given = "".join(f' {k.rstrip("_")}="{escape(v)}"' for k, v in attributes.items() if v)
-    end = f"</{name}>" * (name != "img")
+    end = "" if name == "img" else f"</{name}>"
     return Markup(f"<{name}{given}>{''.join(map(escape, content))}{end}")
 
 
@@ -95,7 +94,8 @@ def _data(content: bytes, kind: str = "application/octet-stream") -> str:
 
 
 class _Fragment:
-    def __init__(self) -> None:
+    def __init__(self, moved: Mapping[str, str] = {}) -> None:
+        self._moved = moved
         self.contents: list[tuple[int, str, str]] = []  # each heading's level, text and anchor
         self._anchors: list[str] = []
 
@@ -124,7 +124,7 @@ class _Fragment:
                 yield tag("img", src=source, alt=title, width=500, style="max-width:100%")
                 yield from self.parts(b.small(block.where))
             case b.Attachment():
-                yield from self.parts(b.small(link(block.text, path_of(block))))
+                yield from self.parts(b.small(block.without_a_link))
             case b.Code(text):
                 yield tag("pre", tag("code", "\n".join(map(plain_text, text.splitlines()))))
             case b.Markdown(source):
@@ -143,7 +143,7 @@ class _Fragment:
         return Markup().join(made)
 
     def target(self, url: str) -> dict[str, str]:
-        return {"href": quote(url, safe="/:?=#%&")}
+        return {"href": quoted(self._moved.get(url, url))}
 
     def table(self, table: b.Table) -> Markup:
         head, *rows = self.lines(table) or [Markup()]
@@ -151,7 +151,7 @@ class _Fragment:
         return tag("div", whole, class_="wide", style="overflow-x:auto")
 
     def lines(self, table: b.Table, opens: Sequence[Sequence[b.Block]] = ()) -> list[Markup]:
-        """The header, then the rows."""
+        """Return the table's header, and then its rows."""
         styles = list(map(_style, table.columns))
         headers = [style.replace("nowrap", "normal") for style in styles]
         texts = zip(*([column.title, *column.cells] for column in table.columns), strict=True)
@@ -170,7 +170,7 @@ class _Fragment:
         return lines
 
     def _anchor(self, heading: object) -> str:
-        """GitHub's, so that the same links work in both places."""
+        """Return the anchor that GitHub would make, so that the same links work in both places."""
         self._anchors.append(name := anchor(heading))
         before = self._anchors.count(name) - 1
         return f"{name}-{before}" if before else name
@@ -192,7 +192,7 @@ class _Fragment:
 
 
 class _Page(_Fragment):
-    """What page.js and page.css add to."""
+    """The whole page, whose tables and flame graphs page.js and page.css bring to life."""
 
     def __init__(self, linked: Mapping[str, Path]) -> None:
         super().__init__()
@@ -205,6 +205,7 @@ class _Page(_Fragment):
     def parts(self, block: b.Block) -> Iterator[Markup]:
         if isinstance(block, b.Attachment):
             self._carried[path_of(block)] = block.content
+            block = b.small(link(block.text, path_of(block)))
         elif isinstance(block, b.FlameGraph):
             names = (plain_text(name).replace("`", "") for name in block.names)
             yield _FLAME.format(*names, tree=flame_json(block), smallest=SMALLEST)
@@ -225,7 +226,7 @@ class _Page(_Fragment):
         head, *lines = self.lines(b.Table(whole.header, [*whole.rows, *own]), whole.opens)
         groups = []
         for at, line in enumerate(lines):
-            only = "short" if at >= len(long) else "long" * (long[at] not in short)
+            only = "short" if at >= len(long) else "" if long[at] in short else "long"
             groups.append(tag("tbody", line, class_=only, hidden=only == "short"))
         scrolled = tag("div", tag("table", tag("thead", head), *groups), class_="wide")
         return tag("div", _FILTER, scrolled, class_="ledger")

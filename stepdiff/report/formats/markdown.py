@@ -6,6 +6,7 @@ from itertools import groupby
 from urllib.parse import quote
 
 from stepdiff.report.blocks import (
+    FIGURES,
     Attachment,
     Block,
     Bullets,
@@ -21,16 +22,18 @@ from stepdiff.report.blocks import (
 from stepdiff.report.formats.escape import markdown_block, markdown_code, markdown_text, plain_text
 from stepdiff.report.text import Span, as_text, link, strong
 
-FIGURES = "figures"
-
 
 def to_markdown(blocks: Iterable[Block]) -> str:
     return "\n\n".join(part for block in blocks for part in _parts(block) if part)
 
 
 def path_of(block: Figure | Attachment) -> str:
-    """From the report."""
-    return f"{FIGURES}/{block.name}{'.png' * isinstance(block, Figure)}"
+    """Return the file's path from the report."""
+    return f"{FIGURES}/{block.name}.png" if isinstance(block, Figure) else f"{FIGURES}/{block.name}"
+
+
+def quoted(url: str) -> str:
+    return quote(url, safe="/:?=#%&")
 
 
 def inline(value: object) -> str:
@@ -39,7 +42,7 @@ def inline(value: object) -> str:
         text = "".join(_styled(list(run)) for _, run in groupby(spans, lambda span: span.code))
         if url:
             made = made[:-1] + "\\!" if made.endswith("!") else made  # or it would be an image
-            text = f"[{text}]({quote(url, safe='/:?=#%&')})"
+            text = f"[{text}]({quoted(url)})"
         made += f"**{text}**" if is_strong else text
     return made
 
@@ -48,7 +51,7 @@ def _styled(spans: list[Span]) -> str:
     text = "".join(span.text for span in spans)
     if spans[0].code:
         return markdown_code(text)
-    before, after = (" " * edge.isspace() for edge in (text[0], text[-1]))
+    before, after = (" " if edge.isspace() else "" for edge in (text[0], text[-1]))
     return f"{before}{markdown_text(text)}{after}" if text.strip() else " "
 
 
@@ -73,7 +76,7 @@ def _parts(block: Block) -> Iterator[str]:
             yield f"!{inline(link(block.title, path_of(block)))}"
             yield from _parts(small(block.where))
         case Attachment():
-            yield from _parts(small(link(block.text, path_of(block))))
+            yield from _parts(small(block.without_a_link))
         case Code(text, language):
             yield markdown_block(text, language)
         case Markdown(source):

@@ -5,6 +5,7 @@ const all = (root, selector) => [...root.querySelectorAll(selector)];
 const SIZES = { KiB: 2 ** 10, MiB: 2 ** 20, GiB: 2 ** 30, KB: 1e3, MB: 1e6, GB: 1e9 };
 
 function amount(text) {
+  if (text === "\u221e") return Number.MAX_VALUE;
   const [, number, unit] = text.replaceAll(",", "").match(/^([-+]?[\d.]+(?:e[-+]\d+)?) ?(\w*)/) ?? [];
   return number * (SIZES[unit] ?? 1);
 }

@@ -9,7 +9,7 @@ from stepdiff.analyze.evidence import Evidence, attempt
 from stepdiff.analyze.units import Deviation
 from stepdiff.report.blocks import Blocks, Bullets, Figure, Paragraph, Table
 from stepdiff.report.charts.curves import loss_chart
-from stepdiff.report.labels import Label, arms_in_order, label, title, where
+from stepdiff.report.labels import Label, arms_in_order, label, reference_in, title, where
 from stepdiff.report.sections.numbers import along_the_model, ledger
 from stepdiff.report.sections.sets import each_set
 from stepdiff.report.text import prose
@@ -40,7 +40,7 @@ def _numbers(findings: Findings, runs: Evidence) -> Blocks:
 
 
 def figure(findings: Findings, runs: Evidence) -> Figure | None:
-    """For a case that asks about accuracy."""
+    """Return the main figure of a case that asks about accuracy."""
     a, b = (label(findings, runs, arm) for arm in (runs.baseline, runs.candidate))
     asked, source = runs.accuracy(), where(runs.set)
     drawn = chain(along_the_model(asked, b, source), losses(a, [(b, asked)], source))
@@ -48,7 +48,7 @@ def figure(findings: Findings, runs: Evidence) -> Figure | None:
 
 
 def other_arms(runs: Evidence) -> Blocks:
-    """Against the baseline, which has the floor: a fix is an arm that no longer differs from it."""
+    """Yield each other arm's verdict against the baseline, whose rounding error is known."""
     arms = [arm for arm in arms_in_order(runs) if arm not in (runs.baseline, runs.candidate)]
     found = ((arm, attempt(runs.accuracy, arm, runs.baseline)) for arm in arms)
     rows = [
@@ -85,14 +85,8 @@ def losses(
     yield loss_chart([(arm, side.longest) for arm, side in sides if side.longest], title, where)
 
 
-def reference_in(runs: Evidence) -> str:
-    """The reference if it ran, else the baseline."""
-    references = (arm.name for arm in runs.case.arms.values() if arm.role == "reference")
-    return next((a for a in references if attempt(runs.runs_for, a, "accuracy")), runs.baseline)
-
-
 def _pairs(runs: Evidence) -> list[tuple[str, str]]:
-    """The sides against the reference, and every other arm against the one that it follows."""
+    """Pair each side with the reference, and every other arm with the one that it follows."""
     reference = reference_in(runs)
     sides = (runs.baseline, runs.candidate)
     pairs = [(a, reference if a in sides else runs.followed(a)) for a in arms_in_order(runs)]

@@ -7,7 +7,7 @@ from stepdiff.analyze.time.rank_waits import LABELS
 from stepdiff.analyze.units import Share
 from stepdiff.report.blocks import Blocks, Fold, Paragraph, Table
 from stepdiff.report.labels import where
-from stepdiff.report.ledger_table import calls
+from stepdiff.report.sections.ledgers.table import calls
 from stepdiff.report.text import code, prose, site
 
 ROWS = 30
@@ -26,7 +26,8 @@ def section(findings: Findings) -> Blocks:
 
 def counts(asked: CollectivesQuestion, where: str = "") -> Blocks:
     if asked.difference is None:
-        yield from [Paragraph(NOT_RECORDED)] * bool(asked.a.runs and asked.b.runs)
+        if asked.a.runs and asked.b.runs:
+            yield Paragraph(NOT_RECORDED)
     elif not asked.difference:
         yield Paragraph(f"Neither side issues a collective in a step. {where}")
     else:
@@ -35,7 +36,7 @@ def counts(asked: CollectivesQuestion, where: str = "") -> Blocks:
 
 
 def changes(asked: CollectivesQuestion, most: int) -> Blocks:
-    """In short."""
+    """Yield the collectives that differ, or their totals if none does."""
     if changed := [row for row in asked.difference or () if any(row.change)]:
         yield _table(asked, changed, "Collectives that differ, in a step", most, full_paths=True)
     elif asked.difference:
@@ -86,7 +87,7 @@ def _table(
 
 
 def time_in_collectives(asked: TimeQuestion) -> Blocks:
-    """Set against the profiled step, since the profiler makes ranks wait for each other."""
+    """Yield this time as a share of the profiled step, since profiling makes ranks wait."""
     ledger = asked.ledger
     if not ledger or not (ledger.a.communication or ledger.b.communication):
         return
@@ -110,7 +111,7 @@ def time_in_collectives(asked: TimeQuestion) -> Blocks:
 
 
 def time_in_short(asked: TimeQuestion, most: int) -> Blocks:
-    """Who issues them matters only if they are to blame."""
+    """Yield the time in collectives. Their callers follow only if collectives are to blame."""
     yield from time_in_collectives(asked)
     if asked.ledger and any(row.site in LABELS for row in asked.ledger.suspects()[:most]):
         yield from time_by_function(asked, most)

@@ -1,26 +1,19 @@
-"""Why the sides differ: the written explanation as far as it holds, or else a generated one."""
+"""A case's written explanation as far as it holds, and the claims that it rests on."""
 
 import re
 from collections import Counter
-from collections.abc import Sequence
 from functools import cache
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from jinja2 import StrictUndefined, TemplateSyntaxError, Undefined
-from jinja2.meta import find_undeclared_variables
-from jinja2.sandbox import SandboxedEnvironment
-from markupsafe import Markup
-
-from stepdiff.analyze.case_results.claims import Claim, Passage
+from stepdiff.analyze.case_results.claims import Check, Claim, Passage
 from stepdiff.analyze.case_results.findings import Findings
 from stepdiff.analyze.evidence import Evidence, NotTested
-from stepdiff.analyze.interventions import confirmed_sites
 from stepdiff.records.errors import InputError
-from stepdiff.report.blocks import Blocks, Fold, Markdown, Paragraph, Table, small
+from stepdiff.report.blocks import Blocks, Bullets, Fold, Markdown, Table, small
 from stepdiff.report.formats.markdown import inline
-from stepdiff.report.labels import place, title
-from stepdiff.report.text import code, count, joined, prose, site, strong, words
+from stepdiff.report.labels import place
+from stepdiff.report.text import Text, code, count, joined, prose, site, strong, words
 
 # Inside backticks, Markdown's own escapes would show.
 _VALUE_IN_BACKTICKS = re.compile(r"`\{\{([^`{}]+)\}\}`")
@@ -32,45 +25,43 @@ class Written(NamedTuple):
     text: str
     source: Evidence | None  # None if it has neither a claim nor a figure
     passage: Passage
-    disputed: Sequence[Claim] = ()  # by other runs; each is said once, where it is first relied on
 
 
 def written(findings: Findings) -> list[Written]:
-    """Nothing, unless the first passage, which is the answer, may be told."""
+    """Fill in the passages that hold. If the first, which is the answer, does not, none is told."""
     filled = [_fill_in(passage, findings) for passage in findings.explanation.passages]
-    told, said = [], set[str]()
-    for one in filter(None, filled if filled and filled[0] else []):
-        if one.text:
-            disputed = [c for c in one.passage.claims if c.dissent and c.name not in said]
-            said.update(claim.name for claim in disputed)
-            told.append(one._replace(disputed=disputed))
-    return told
+    return [one for one in filled if one and one.text] if filled and filled[0] else []
 
 
 def passages(told: list[Written], lead: Evidence | None) -> Blocks:
-    """Figures that are not from the leading runs say whose they are."""
-    for (source, disputed), group in groupby(told, key=lambda one: (one.source, one.disputed)):
+    """Yield the passages, and name the runs behind any figure that is not from the leading set."""
+    for source, group in groupby(told, key=lambda one: None if one.source is lead else one.source):
         yield Markdown(_as_one([one.text for one in group]))
-        notes = [f"From {place(source.set)}."] if source and source is not lead else []
-        for claim in disputed:
-            places = ", and with ".join(place(runs.set) for runs in claim.dissent)
-            statement = claim.statement.replace("`", "")
-            notes.append(f'In less faithful runs, with {places}, this does not hold: "{statement}"')
-        if notes:
-            yield small(" ".join(notes))
+        if source:
+            yield small(f"From {place(source.set)}.")
+
+
+def dissent(passage: Passage) -> Blocks:
+    """Say which runs contradict a passage. Each set is named once, with its first such claim."""
+    first = {runs: claim for claim in reversed(passage.claims) for runs in claim.dissent}
+    for runs, claim in first.items():
+        sentence = 'In less faithful runs, with {}, this does not hold: "{}"'
+        yield small(words(sentence, place(runs.set), prose(claim.statement)))
 
 
 def _as_one(texts: list[str]) -> str:
-    """Bullets that are passages of their own still make one list."""
+    """Join passages, so that bullets which are passages of their own still make one list."""
     return re.sub(r"(?m)^(- .*)\n\n(?=- )", r"\1\n", "\n\n".join(texts))
 
 
 def _fill_in(passage: Passage, findings: Findings) -> Written | None:
+    from jinja2 import TemplateSyntaxError, meta  # here, so that a summary needs no Jinja
+
     source = _VALUE_IN_BACKTICKS.sub(r"{{ (\1) | code }}", passage.template)
     place_in_file = f"{findings.explanation.path}, passage at line {passage.line}"
     try:
         parsed = _jinja().parse(source)
-        rests_on_runs = passage.claims or "runs" in find_undeclared_variables(parsed)
+        rests_on_runs = passage.claims or "runs" in meta.find_undeclared_variables(parsed)
         template = _jinja().from_string(parsed)
     except TemplateSyntaxError as error:
         raise InputError(f"{place_in_file}: {error.message}") from error
@@ -88,7 +79,11 @@ def _fill_in(passage: Passage, findings: Findings) -> Written | None:
 
 
 @cache
-def _jinja() -> SandboxedEnvironment:
+def _jinja() -> Any:
+    from jinja2 import StrictUndefined, Undefined
+    from jinja2.sandbox import SandboxedEnvironment
+    from markupsafe import Markup
+
     def inert(value: object) -> Markup:
         return (
             value
@@ -103,37 +98,28 @@ def _jinja() -> SandboxedEnvironment:
     return made
 
 
-def generated_cause(runs: Evidence) -> Paragraph:
-    asked = runs.ask()
-    if asked.name == "accuracy":
-        lacking = "Only fingerprints can show where the numbers differ, and these runs have none."
-        return Paragraph(
-            prose(" ".join(list(asked.verdict())[1:]) or lacking * (asked.direction != "none"))
-        )
-    if asked.direction == "unsure":
-        found = " ".join(asked.where()) or "Nothing is blamed."
-        return Paragraph(
-            f"These rounds cannot tell the gap from noise. {found} More rounds or a quieter machine"
-            " will narrow the interval."
-        )
-    if asked.direction != "up":
-        return Paragraph("It is not shown to be worse, so there is nothing to explain.")
-    if not (asked.ledger and (rows := asked.ledger.suspects())):
-        return Paragraph("No function stands out, or a side has no profile or snapshot.")
-    proof = confirmed_sites(runs).get(rows[0].site)
-    standing = words("It is a {}: no change to it alone has closed its share.", strong("suspect"))
-    if proof:
-        standing = words("That is {} by {}.", strong("confirmed"), title(runs, proof))
-    amount = asked.scale(rows[0].delta).signed
-    return Paragraph(words("{} adds most: {}. {}", code(rows[0].site), amount, standing))
+def contradictions(findings: Findings, with_dissent: bool) -> Blocks:
+    """List the claims that no longer hold, and those that less faithful runs contradict."""
+    every = findings.explanation.claims
+    failed = [
+        words('"{}" {}', prose(claim.statement), _grounds(claim.checks[0]))
+        for claim in every
+        if claim.state == "no longer holds"
+    ]
+    yield Bullets(failed, "Claims of the case that these runs contradict")
+    disputed = [
+        words('"{}" {}', prose(claim.statement), _grounds(check))
+        for claim in every
+        for check in claim.checks
+        if with_dissent and claim.state == "holds" and not check.holds
+    ]
+    if disputed:
+        yield Fold("What does not hold in less faithful runs", [Bullets(disputed)])
 
 
-def why(findings: Findings) -> Blocks:
-    """All of it in one place, with the claims that it rests on."""
-    told, sets = written(findings), findings.answering()
-    yield from passages(told, sets[0] if sets else None)
-    yield from map(generated_cause, [] if told else sets[:1])
-    yield from claims(findings)
+def _grounds(check: Check) -> Text:
+    figures = joined(words("{} is {}", code(call), value) for call, value in check.last_read)
+    return words("Not so with {}{}.", place(check.runs.set), figures and words(": {}", figures))
 
 
 def claims(findings: Findings) -> Blocks:

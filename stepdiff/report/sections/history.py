@@ -53,7 +53,7 @@ def _is_comparable(runs: Evidence) -> bool:
 
 
 def _colours(findings: Findings) -> dict[str, str]:
-    """A sweep that has a side's arguments has its colour."""
+    """Return each sweep's colour. A sweep with the arguments of a side gets that side's."""
     sides = {
         arm.args: COLOURS[arm.role] for arm in (findings.case.baseline, findings.case.candidate)
     }
@@ -80,7 +80,8 @@ def _title(points: list[SweepPoint]) -> str:
         key=lambda pair: pair[0],
         default=(Share(), first),
     )
-    title += f", eases in {eased.release}" * (fall < -NOTABLE_STEP)
+    if fall < -NOTABLE_STEP:
+        title += f", eases in {eased.release}"
     return f"{title}, and is {Share(own[-1].change or 0).signed} in {own[-1].release}"
 
 

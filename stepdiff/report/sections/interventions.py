@@ -1,11 +1,13 @@
 """What each intervention did, beside what the ledger predicted."""
 
+from collections import defaultdict
+
 from stepdiff.analyze.case_results.findings import Findings
 from stepdiff.analyze.evidence import Evidence, attempt
 from stepdiff.analyze.interventions import Effect, call_change, effects, interventions, shown_in
 from stepdiff.report.blocks import Blocks, Bullets, Paragraph, Table
 from stepdiff.report.labels import title, where
-from stepdiff.report.ledger_table import calls
+from stepdiff.report.sections.ledgers.table import calls
 from stepdiff.report.sections.sets import each_set
 from stepdiff.report.text import Text, code, joined, site, strong, words
 
@@ -39,8 +41,8 @@ def _effects(runs: Evidence) -> Blocks:
         for effect in found
     ]
     notes = [
-        f"Amounts are in {unit.label}. " * bool(unit.whole),
-        f"{runs.ask().how_it_predicts} " * any(effect.predicted for effect in found),
+        f"Amounts are in {unit.label}. " if unit.whole else "",
+        f"{runs.ask().how_it_predicts} " if any(effect.predicted for effect in found) else "",
         where(runs.set),
     ]
     header = ["Intervention", "Against", "Change", "Measured", "Predicted", "Result"]
@@ -62,18 +64,16 @@ def outcome(runs: Evidence, effect: Effect) -> Text | str:
 
 
 def _mishaps(runs: Evidence) -> list[Text]:
-    """Interventions that failed, and patches that were left out."""
-    notes = []
+    """Describe the interventions that failed, and the patches that were left out."""
+    arms_with = defaultdict(list)
     for arm in (arm.name for arm in interventions(runs)):
         for stored in runs.set.of(arm)[-1:]:
-            notes += [
-                words("{}: {} is left out: {}.", title(runs, arm), code(patch.name), patch.state)
-                for patch in stored.run.patches
-                if patch.state != "applied"
-            ]
+            for patch in (patch for patch in stored.run.patches if patch.state != "applied"):
+                left_out = words("{} is left out: {}.", code(patch.name), patch.state)
+                arms_with[left_out].append(title(runs, arm))
         for run in [] if runs.set.of(arm) else runs.set.failures(arm)[-1:]:
-            notes.append(words("{}: {}. {}", title(runs, arm), strong(run.status), code(run.error)))
-    return notes
+            arms_with[words("{}. {}", strong(run.status), code(run.error))].append(title(runs, arm))
+    return [words("{}: {}", joined(arms, "; "), mishap) for mishap, arms in arms_with.items()]
 
 
 def _counted_arms(runs: Evidence) -> list[str]:

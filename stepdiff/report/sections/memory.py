@@ -64,8 +64,8 @@ def _memory(runs: Evidence) -> Blocks:
         f"All are read at the end of step {iterations[0]}"
         if len(iterations) == 1
         else f"Not like for like: they were read after steps {iterations}",
-        ", on the worst rank" * (runs.set.world.processes > 1),
-        f", in {unit.label}" * bool(unit.whole),
+        ", on the worst rank" if runs.set.world.processes > 1 else "",
+        f", in {unit.label}" if unit.whole else "",
     ]
     yield Table(
         header, list(map(row, _measured(runs))), note=f"{''.join(notes)}. {where(runs.set)}"
@@ -102,10 +102,9 @@ def _expected(runs: Evidence) -> Blocks:
         f"What is held between steps comes within {max(map(abs, misses))} of what the model's"
         " shape and the sharding predict."
     )
-    note = (
-        f"In {unit.label}. " * bool(unit.whole)
-        + "Padding and library workspaces are not predicted."
-    )
+    note = "Padding and library workspaces are not predicted."
+    if unit.whole:
+        note = f"In {unit.label}. {note}"
     yield Table(["", *(title(runs, arm) for arm in found)], rows, note=f"{note} {where(runs.set)}")
     if runs.on_gpu:
         sums = (

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from stepdiff.analyze.accuracy.numbers import LedgerRow, Numbers
 from stepdiff.analyze.accuracy.question import AccuracyQuestion
-from stepdiff.analyze.units import Deviation
 from stepdiff.report.blocks import Blocks, Table
 from stepdiff.report.labels import Label
 from stepdiff.report.text import code, site
@@ -24,7 +23,7 @@ def along_the_model(asked: AccuracyQuestion, b: Label, where: str) -> Blocks:
 
 
 def ledger(asked: AccuracyQuestion) -> Blocks:
-    """The rows around the first that differs. A page has them all."""
+    """Yield the ledger's rows around the first that differs. report.html has all its rows."""
     numbers = asked.numbers
     if not (numbers and (first := _first_row(numbers))):
         return
@@ -55,21 +54,14 @@ def _table(numbers: Numbers, rows: Sequence[LedgerRow], first: LedgerRow) -> Tab
         is_blamed = row is first and numbers.first_difference
         remark = "first" if is_blamed else "" if row.inputs_agree else "inputs differ"
         module = code(row.module) or "the model"
-        figures = _relative(row.relative) or "none", _floor(row.floor)
+        figures = _relative(row.relative), _relative(row.floor)
         return [module, row.phase, row.tensor, *figures, remark, site(row.site)]
 
-    header = ["Module", "Phase", "Tensor", "Difference", "Rounding", "", "Source"]
+    header = ["Module", "Phase", "Tensor", "Relative difference", "Rounding", "", "Source"]
     title = f"Where the numbers differ ({_moment(numbers).lower()})"
     return Table(header, list(map(cells, rows)), title)
 
 
-def _floor(value: float) -> str:
-    return "any" if math.isinf(value) else _relative(value)
-
-
 def _relative(value: float) -> str:
-    if math.isinf(value):
-        return "unrelated"
-    if value >= 10:
-        return f"{value:.3g} times"
-    return str(Deviation(value)) if value > 0 else ""
+    """Write every figure in one notation, so that a column can be compared and sorted."""
+    return "\N{INFINITY}" if math.isinf(value) else f"{value:.1e}" if value > 0 else "0"

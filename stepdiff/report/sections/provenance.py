@@ -1,8 +1,8 @@
 """What ran where, what failed, what did not run, and how to run it again."""
 
 import shlex
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 
 from stepdiff.analyze.case_results.findings import Findings
 from stepdiff.analyze.case_results.run_sets import RunSet
@@ -11,21 +11,45 @@ from stepdiff.case import Case
 from stepdiff.records.run import Run, Source
 from stepdiff.report.blocks import Blocks, Bullets, Code, Fold, Paragraph, Table
 from stepdiff.report.commands import run_command
-from stepdiff.report.labels import place, where
+from stepdiff.report.labels import in_full, place
 from stepdiff.report.text import Text, code, count, joined, prose, words
+
+_PACKAGES = {"torch": "torch", "transformer-engine": "Transformer Engine"}
+
+
+def what_ran_where(sets: Sequence[RunSet]) -> Bullets:
+    """Say once what the sets' short names leave out: the simulated ranks, versions and dates."""
+    items = []
+    if simulated := [runs for runs in sets if runs.world.processes < runs.world.ranks]:
+        usual = simulated[0].world.ranks
+        others = {f"of {r.world.ranks} in setting {r.setting}": r.world.ranks for r in simulated}
+        but = ", ".join(text for text, ranks in others.items() if ranks != usual)
+        of = f"{usual} ({but})" if but else usual
+        items.append(f'"One rank" is rank 0 of {of}, with the other ranks simulated.')
+    for hardware in dict.fromkeys(runs.hardware for runs in sets):
+        own = [runs for runs in sets if runs.hardware == hardware]
+        ran = [imported_versions(stored.run) for runs in own for stored in runs.runs]
+        facts = [
+            f"{name} {' and '.join(found)}"
+            for package, name in _PACKAGES.items()
+            if (found := sorted({one[package] for one in ran if one.get(package)}))
+        ]
+        dates = sorted(date for runs in own for date in runs.dates)
+        facts.append(" to ".join(dict.fromkeys([dates[0], dates[-1]])))
+        items.append(f"{hardware.removeprefix('1 x ')}: {', '.join(facts)}.")
+    return Bullets(items, "What ran where")
 
 
 def provenance(findings: Findings) -> Blocks:
-    failures = Counter(
-        (findings.case.arms[run.arm].title, place(runs), run.status, run.error)
-        for runs in findings.sets
-        for run in runs.failures()
-    )
+    failed = defaultdict(list)
+    for runs in findings.sets:
+        for run in runs.failures():
+            failed[place(runs), run.status, run.error].append(findings.case.arms[run.arm].title)
     yield Table(
         ["Failed", "Where", "Runs", "Status", "Error"],
         [
-            [prose(arm), at, n, status, code(error)]
-            for (arm, at, status, error), n in failures.items()
+            [joined(map(prose, dict.fromkeys(arms)), "; "), at, len(arms), status, code(error)]
+            for (at, status, error), arms in failed.items()
         ],
     )
     yield Bullets(list(_not_run(findings)), "Not run")
@@ -54,7 +78,7 @@ def _set(findings: Findings, runs: RunSet) -> Blocks:
     common = dict(set.intersection(*(set(imported_versions(run).items()) for run in ran)))
     environment = set.intersection(*(set(run.environment.items()) for run in ran))
     first = next((run for run in ran if run.role == "baseline"), ran[0])
-    yield Paragraph(words("{} {}", where(runs), prose(case.settings[runs.setting].note)))
+    yield Paragraph(words("With {}. {}", in_full(runs), prose(case.settings[runs.setting].note)))
     if not runs.has_all_ranks(case):
         yield Paragraph("These runs have fewer ranks than the case, and give no figure.", "warning")
     hosts = {f"{r.hardware.cpu}, {r.hardware.cores} cores" for r in ran if r.hardware.gpus}
@@ -62,7 +86,6 @@ def _set(findings: Findings, runs: RunSet) -> Blocks:
         "Host": joined(sorted(hosts), "; "),
         "Driver": joined(sorted({run.hardware.driver for run in ran})),
         "Versions": joined(f"{name} {version}" for name, version in sorted(common.items())),
-        "Bridge": first.bridge and _source(first.bridge),
         "Environment": joined(code(f"{name}={value}") for name, value in sorted(environment)),
         "Only these runs again": code(
             run_command(case, findings.request, runs.world.name, runs.setting)
@@ -73,7 +96,7 @@ def _set(findings: Findings, runs: RunSet) -> Blocks:
     yield Bullets(list(map(prose, stand_ins)), "What was simulated or worked around")
     by_arm = ([run for run in every if run.arm == arm] for arm in case.arms)
     yield Table(
-        ["Arm", "Megatron", "Changes", "Runs"], [_arm(case, own, common) for own in by_arm if own]
+        ["Arm", "Code", "Changes", "Runs"], [_arm(case, own, common) for own in by_arm if own]
     )
     yield Paragraph(words("The command of {}:", code(first.arm)))
     yield Code(shlex.join(first.command or [first.script, *first.args]), "sh")
@@ -93,7 +116,8 @@ def _arm(case: Case, runs: list[Run], common: dict[str, str]) -> list[object]:
     purposes = Counter(run.purpose for run in runs)
     return [
         code(arm.name),
-        _source(run.megatron) or versions.get("megatron-core"),
+        "; ".join(f"{tree} {_source(source)}" for tree, source in run.sources.items())
+        or versions.get("megatron-core"),
         joined(changes, "; "),
         ", ".join(f"{number} {purpose}" for purpose, number in sorted(purposes.items())),
     ]

@@ -12,7 +12,10 @@ def each_set(
     write: Callable[[Evidence], Iterable[Block]],
     variants_in: Callable[[Evidence], Collection[object]] = lambda _: (),
 ) -> Blocks:
-    """The first, this machine's, and any with an arm, setting or verdict that those before lack."""
+    """Write the first set of runs, and fold away those of this machine and those that add news.
+
+    A set adds news if `variants_in` gives an arm, a setting or a verdict that no earlier set had.
+    """
     seen: set[object] = set()
     for runs in sets:
         variants = set(variants_in(runs))

@@ -26,7 +26,7 @@ class Timed(NamedTuple):
 def timing(findings: Findings) -> Blocks:
     def variants(runs: Evidence) -> list[object]:
         verdict = {(runs.compare().time.direction,)} - {("unsure",)}
-        return [*_timed_arms(runs), *[runs.set.setting] * runs.on_gpu, *verdict]
+        return [*_timed_arms(runs), *([runs.set.setting] if runs.on_gpu else []), *verdict]
 
     return each_set(findings.answering("time"), partial(_timing, findings), variants)
 

@@ -9,8 +9,7 @@ from stepdiff.analyze.time.difference import summarize
 from stepdiff.analyze.units import Deviation, Share
 from stepdiff.case.model import Quote, Upstream
 from stepdiff.report.blocks import Blocks, Bullets, Paragraph, Table
-from stepdiff.report.labels import place
-from stepdiff.report.sections.accuracy import reference_in
+from stepdiff.report.labels import place, reference_in
 from stepdiff.report.text import NOTHING, link, prose, words
 
 
@@ -89,7 +88,7 @@ def _table(findings: Findings, reported: Upstream, quotes: Sequence[Quote]) -> T
     for row, above in reversed(list(zip(rows[1:], rows, strict=False))):
         row[-1] = "the same" if row[-1] and row[-1] == above[-1] else row[-1]
     return Table(
-        ["Baseline to candidate", "Quoted", "Quoted change", "Ours", "Our change", "Ours is from"],
+        ["Baseline to candidate", "Quoted", "Quoted change", "Ours", "Our change", "Measured with"],
         rows,
         note=words(
             "Quoted figures are from {}{}, and were not measured here. Memory is rank 0's, and a GB"

@@ -1,6 +1,5 @@
 """A question's ledger as figures and tables, for a case and for two folders alike."""
 
-import gzip
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,9 +18,9 @@ from stepdiff.report.charts.memory import timeline_chart
 from stepdiff.report.charts.time import gpu_chart
 from stepdiff.report.charts.waterfall import waterfall_chart
 from stepdiff.report.labels import Label
-from stepdiff.report.ledger_table import ledger_table, unit_of
 from stepdiff.report.sections.communication import time_by_function, time_in_collectives
-from stepdiff.report.sections.holders import holders
+from stepdiff.report.sections.ledgers.holders import holders
+from stepdiff.report.sections.ledgers.table import ledger_table, unit_of
 from stepdiff.report.text import prose, shorten
 
 ROWS = 10
@@ -48,7 +47,8 @@ def waterfall(question: Question, pair: Pair) -> Figure:
     ledger, show = question.ledger, unit_of(question).show
     assert ledger
     title = f"{question.quantity} shows no rise, so no function is blamed"
-    for first in ledger.suspects()[: question.direction in (None, "up") and ledger.gap > 0]:
+    if question.direction in (None, "up") and ledger.gap > 0 and ledger.suspects():
+        first = ledger.suspects()[0]
         title = f"{shorten(first.site.short, 80)} adds most: {show(first.delta, True)}"
     what = f"Change in {question.quantity.lower()}"
     figure = waterfall_chart(ledger.largest(ROWS), question.scale, what, title, pair.where)
@@ -75,7 +75,8 @@ def time_ledger(question: TimeQuestion, pair: Pair, control: TimeQuestion | None
     if not question.ratios_only and ledger.a.gpu and ledger.b.gpu:
         busy = f"{ledger.b.gpu.busy_ms / ledger.b.step_ms:.0%}"
         title = f"{_PACE[ledger.b.pace]} sets the pace: the GPU is busy for {busy} of the step"
-        title += f" in {pair.b.title}" * (ledger.a.pace != ledger.b.pace)
+        if ledger.a.pace != ledger.b.pace:
+            title += f" in {pair.b.title}"
         yield gpu_chart([(pair.a, ledger.a.gpu), (pair.b, ledger.b.gpu)], title, pair.where)
     noise = (
         "the baseline shows against itself" if ledger.has_control else "processes usually differ by"
@@ -118,17 +119,12 @@ def time_ledger(question: TimeQuestion, pair: Pair, control: TimeQuestion | None
         yield Attachment(
             f"{pair.files_as}-stacks-{label.kind}.folded.gz",
             f"Folded stacks of {label.title}, for speedscope or difffolded.pl",
-            partial(
-                lambda side: gzip.compress(
-                    folded(ledger.stacks[side]).encode(errors="replace"), mtime=0
-                ),
-                side,
-            ),
+            partial(folded, ledger.stacks[side]),
         )
 
 
 def folded(stacks: Stacks) -> str:
-    """`frame;frame;frame microseconds` lines. A viewer splits at semicolons and line ends."""
+    """Return `frame;frame;frame microseconds` lines, with no semicolon or line end in a name."""
     totals: Counter[str] = Counter()
     for (_, path), ms in stacks.items():
         totals[";".join(" ".join(name.replace(";", ",").split()) for name in path)] += round(
@@ -141,7 +137,7 @@ def memory_ledger(question: MemoryQuestion, pair: Pair) -> Blocks:
     if not (ledger := question.ledger):
         return
     rank = question.peaks.rank
-    whose = f" on rank {rank}{', the fullest' * question.a.planned}" * bool(rank)
+    whose = f" on rank {rank}" if rank else ""
     yield from _ledger(question, pair, f"These are the blocks alive at each side's peak{whose}.")
     yield from holders(question, ROWS)
     show = question.scale.unit_for(ledger.a.peak_bytes).show

@@ -10,7 +10,7 @@ SLIGHT = 0.01  # of the largest change
 
 
 def holders(question: MemoryQuestion, count: int) -> Blocks:
-    """The paths that changed most either way, then the others as one row."""
+    """Yield a table of the paths that changed most either way, with the others as one row."""
     if not (question.ledger and (rows := question.ledger.holders)):
         return
     largest = max(abs(row.delta_bytes) for row in rows)

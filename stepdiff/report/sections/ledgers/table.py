@@ -1,16 +1,17 @@
 """Any ledger as a table."""
 
 from collections.abc import Mapping
-from functools import partial
+from heapq import nlargest
 
 from stepdiff.analyze.ledger import REMAINDER, Column, Ledger, Row
 from stepdiff.analyze.question import Question
 from stepdiff.analyze.units import Unit
-from stepdiff.report.blocks import Block, Code, Paragraph, Table
+from stepdiff.report.blocks import Block, Blocks, Code, Paragraph, Table
 from stepdiff.report.text import code, joined, shorten, site, strong, words
 
 NOTABLE = 0.05  # of the gap: a smaller row is no suspect
-ROWS_ON_A_PAGE, CALLERS, FRAMES = 60, 3, 14
+HIDES_A_PART = 0.25  # of the gap: savings this large make the causes add up to clearly more
+WITH_CALLERS, CALLERS, FRAMES = 40, 3, 14
 
 
 def ledger_table(
@@ -18,19 +19,18 @@ def ledger_table(
     count: int,
     confirmed: Mapping[str, str] = {},
     full_paths: bool = False,
-    details: bool = True,
 ) -> Table:
-    """`confirmed` has sites, each with the intervention that shows it."""
+    """Return the `count` largest rows. `confirmed` names the intervention that proves a site."""
     ledger = question.ledger
     assert ledger
     rows, unit = ledger.largest(count), unit_of(question)
-    columns = [column for column in ledger.columns if details and column.kind != "code"]
+    columns = [column for column in ledger.columns if column.kind != "code"]
     rest = "all other functions" if ledger.row_is == "function" else "all the rest"
 
     def standing(row: Row) -> object:
         is_blamed = question.direction in (None, "up") and 0 < NOTABLE * ledger.gap <= row.delta
         if row.noise or not (is_blamed and row.site.is_code):
-            return "noise" * row.noise
+            return "noise" if row.noise else ""
         return strong("confirmed") if row.site in confirmed else "suspect"
 
     def line(row: Row) -> list[object]:
@@ -40,12 +40,18 @@ def ledger_table(
         return [name_or_rest, unit.show(row.delta, True), *cells, standing(row)]
 
     def whole() -> Table:
-        table = ledger_table(question, ROWS_ON_A_PAGE, confirmed)
-        opened = partial(_opened, ledger, unit, confirmed)
-        table.opens, table.whole = list(map(opened, ledger.largest(ROWS_ON_A_PAGE))), None
+        """Return every row. Only those that lead in some column open to their callers."""
+        table = ledger_table(question, len(ledger.rows), confirmed)
+        leading = {
+            row.site
+            for field in ("delta", *(column.field for column in columns))
+            for row in _largest_by(field, ledger)
+        }
+        every, table.whole = ledger.largest(len(ledger.rows)), None
+        table.opens = [_opened(ledger, unit, confirmed, row, row.site in leading) for row in every]
         return table
 
-    total = f"{unit.show(ledger.gap, True)}{f' of {unit.whole}' * bool(unit.whole)}"
+    total = unit.show(ledger.gap, True) + (f" of {unit.whole}" if unit.whole else "")
     return Table(
         [ledger.row_is.capitalize(), "Change", *(column.title for column in columns), "Standing"],
         list(map(line, rows)),
@@ -55,6 +61,22 @@ def ledger_table(
     )
 
 
+def gains_and_losses(question: Question) -> Blocks:
+    """Say how the gap adds up, if what the candidate saves hides a part of what it costs."""
+    ledger = question.ledger
+    if not ledger or question.direction != "up":
+        return
+    changes = [row.delta for row in ledger.rows if row.site.is_code and not row.noise]
+    more, less = sum(x for x in changes if x > 0), sum(x for x in changes if x < 0)
+    if -less >= HIDES_A_PART * ledger.gap:
+        parts = (ledger.gap, more, less, ledger.gap - more - less)
+        sentence = (
+            "The gap of {} is the sum of {} in the functions that cost the candidate more, {} in"
+            " those that cost it less, and {} in noise and the rest."
+        )
+        yield Paragraph(words(sentence, *(question.scale(part).signed for part in parts)))
+
+
 def unit_of(question: Question) -> Unit:
     rows = question.ledger.rows if question.ledger else []
     return question.scale.unit_for(max((abs(row.delta) for row in rows), default=0))
@@ -62,6 +84,10 @@ def unit_of(question: Question) -> Unit:
 
 def calls(number: float) -> str:
     return f"{number:,.1f}".removesuffix(".0")
+
+
+def _largest_by(field: str, ledger: Ledger) -> list[Row]:
+    return nlargest(WITH_CALLERS, ledger.rows, key=lambda row: abs(getattr(row, field)))
 
 
 def _cell(row: Row, column: Column, unit: Unit) -> object:
@@ -75,14 +101,16 @@ def _cell(row: Row, column: Column, unit: Unit) -> object:
     return calls(value) if column.kind == "count" else unit.show(value, column.kind == "change")
 
 
-def _opened(ledger: Ledger, unit: Unit, confirmed: Mapping[str, str], row: Row) -> list[Block]:
+def _opened(
+    ledger: Ledger, unit: Unit, confirmed: Mapping[str, str], row: Row, with_callers: bool
+) -> list[Block]:
     if row.site == REMAINDER:
         return []
     named = {c.title: _cell(row, c, unit) for c in ledger.columns if c.kind == "code"}
     named["Confirmed by"] = confirmed.get(row.site, "")
     facts = [code(row.site), *(words("{}: {}", *fact) for fact in named.items() if fact[1])]
     blocks: list[Block] = [Paragraph(joined(facts, ". "))]
-    for path, a, b in ledger.callers.get(row.site, [])[:CALLERS]:
+    for path, a, b in ledger.callers.get(row.site, [])[:CALLERS] if with_callers else ():
         if len(path) > 1:
             amounts = f"{unit.show(b - a, True)} ({unit.show(a)} to {unit.show(b)})"
             blocks.append(Paragraph(f"{amounts}, called through:"))

@@ -54,7 +54,7 @@ def _public_value(row: ConfigRow, value: Value | None) -> Value | None:
 
 
 def _is_common(word: str) -> bool:
-    """Also a name that is made of common words, such as DefaultTokenizer or float32."""
+    """Return whether the word is common, or made of common words as DefaultTokenizer is."""
     parts = _PART_OF_A_WORD.findall(word)
     is_random = len(re.findall(r"[A-Za-z]\d", word)) > 2
     return is_common_word(word) or (not is_random and all(map(is_common_word, parts)))

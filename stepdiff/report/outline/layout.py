@@ -1,0 +1,152 @@
+"""The outline: the decision, then what changed, why, what to do, and what was tested."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from stepdiff.analyze.comparison import Comparison
+from stepdiff.analyze.question import Caveat, Question
+from stepdiff.report.blocks import Block, Blocks, Bullets, Paragraph, Table, under
+from stepdiff.report.outline.public import public_caveat
+from stepdiff.report.outline.settings import known_causes, settings_that_differ
+from stepdiff.report.outline.subject import Length, Subject
+from stepdiff.report.sections import communication, numbers
+from stepdiff.report.sections.ledgers.holders import holders
+from stepdiff.report.sections.ledgers.table import gains_and_losses, ledger_table
+from stepdiff.report.text import joined, prose, strong, words
+
+LEDGER_ROWS: dict[Length, int] = {"summary": 8, "comment": 8, "report": 5}
+
+
+def outline(subject: Subject) -> list[Block]:
+    return [*decision(subject), *details(subject)]
+
+
+def decision(subject: Subject) -> Blocks:
+    """Yield all that a reader needs who stops at the top."""
+    yield from subject.answer()
+    yield from subject.reported()
+    if advice := subject.advice():
+        yield Paragraph(words("{} {}", strong("What to do."), advice))
+    if subject.length == "report":  # the shorter lengths end with this, a screen further down
+        asked = subject.comparison.ask(subject.question or "status")
+        if untested := asked.covered.not_compared:
+            yield Paragraph(words("{} {}.", strong("Not tested:"), joined(untested, "; ")))
+
+
+def details(subject: Subject, level: int = 3) -> Blocks:
+    """Yield the four parts. Only the report is long enough to need their headings."""
+    parts = {
+        "What changed": _what_changed,
+        "Why": _why,
+        "What to do": _what_to_do,
+        "What was and was not tested": _tested,
+    }
+    for heading, write in parts.items():
+        blocks = under(level, heading, write(subject))
+        yield from blocks if subject.length == "report" else blocks[1:]
+
+
+def readings(subject: Subject) -> Table:
+    comparison = subject.comparison
+    rows = [
+        [*reading, subject.source_of(question) if number == 0 else ""]
+        for question in comparison.questions
+        for number, reading in enumerate(question.readings())
+    ]
+    notes = [note for question in comparison.questions for note in question.method()]
+    if any(question.ratios_only and question.direction for question in comparison.questions):
+        notes.append("Without a GPU, times and bytes are shares of the baseline's.")
+    header = ["", prose(comparison.a.name), prose(comparison.b.name), "change", "measured with"]
+    return Table(header, rows, note=" ".join(notes))
+
+
+def _what_changed(subject: Subject) -> Blocks:
+    yield from subject.figure()
+    if subject.length != "comment" or not subject.reported():
+        yield readings(subject)
+    accuracy = subject.comparison.accuracy
+    if accuracy.numbers and subject.length == "report" and subject.question:
+        yield Paragraph(prose(" ".join(accuracy.verdict_on_numbers())))
+
+
+def _why(subject: Subject) -> Blocks:
+    if subject.length == "comment" and subject.has_written_answer:
+        return  # that answer has said why
+    written = subject.written("why")
+    yield from written
+    for question in subject.to_split():
+        yield from gains_and_losses(question) if written else _split(subject, question)
+    yield from subject.searches()
+    yield from settings_that_differ(subject)
+
+
+def _split(subject: Subject, question: Question) -> Blocks:
+    """Yield the tables that split one question's difference by its source."""
+    comparison, most = subject.comparison, LEDGER_ROWS[subject.length]
+    if question is comparison.accuracy:
+        yield from numbers.ledger(comparison.accuracy)
+    elif subject.is_brief and question.direction not in (None, "up"):
+        return
+    if question.ledger and question.ledger.rows:
+        table = ledger_table(question, most, subject.confirmed(question), not subject.is_brief)
+        yield replace(table, whole=None)
+    if question is comparison.memory:
+        yield from holders(comparison.memory, most)
+    elif question is comparison.time:
+        yield from communication.time_in_short(comparison.time, most)
+    elif question is comparison.collectives:
+        yield from communication.changes(comparison.collectives, most)
+
+
+def _what_to_do(subject: Subject) -> Blocks:
+    yield from subject.fixes()
+    if subject.length != "comment":
+        yield from subject.written("fix")
+        yield Bullets(list(map(prose, subject.comparison.to_collect())), "To learn more")
+    if not subject.has_written_answer:
+        yield known_causes(subject)
+
+
+def _tested(subject: Subject) -> Blocks:
+    def shown(caveat: Caveat) -> str:
+        return public_caveat(caveat) if subject.is_public else caveat.text
+
+    comparison = subject.comparison
+    yield subject.what_ran_where()
+    if subject.length != "comment":
+        yield Bullets(_compared(comparison), "Compared")
+    yield Bullets([shown(Caveat(text)) for text in _not_compared(comparison)], "Not tested")
+    if subject.length == "report" and (unknown := subject.written("unknown")):
+        yield Paragraph(strong("Still unknown"))
+        yield from unknown
+    yield Bullets(list(dict.fromkeys(map(shown, subject.caveats()))), "Doubts")
+    yield from subject.contradictions()
+
+
+def _costs_and_numbers(comparison: Comparison) -> tuple[Question, ...]:
+    return comparison.time, comparison.memory, comparison.accuracy
+
+
+def _compared(comparison: Comparison) -> list[str]:
+    return [
+        f"{question.quantity}: {'; '.join(compared)}."
+        for question in _costs_and_numbers(comparison)
+        if (compared := question.covered.compared)
+    ]
+
+
+def _not_compared(comparison: Comparison) -> list[str]:
+    """Name each thing that was left out once, after the questions that it was left out of."""
+    questions = _costs_and_numbers(comparison)
+    measured = [question for question in questions if question.difference]
+    left_out_of = defaultdict(list)
+    for question in measured:
+        for phrase in question.covered.not_compared:
+            left_out_of[phrase].append(question.name)
+    phrases = defaultdict(list)
+    for phrase, names in sorted(left_out_of.items(), key=lambda entry: -len(entry[1])):
+        phrases[" and ".join(names).replace(" and ", ", ", len(names) - 2)].append(phrase)
+    return [
+        *(f"{one.quantity} was not compared." for one in questions if one not in measured),
+        *(f"For {names}: {'; '.join(own)}." for names, own in phrases.items()),
+    ]

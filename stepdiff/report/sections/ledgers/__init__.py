@@ -1,0 +1,1 @@
+"""The ledgers, which split a gap by function, as tables and figures."""
