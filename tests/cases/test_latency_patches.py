@@ -124,7 +124,7 @@ def test_no_race_is_lost_on_real_streams(tmp_path):
         pytest.skip("needs a GPU")
     path = [patched("0.21.0", PATCHES, tmp_path), ROOT, os.environ["PYTHONPATH"]]
     done = subprocess.run(
-        [sys.executable, "-P", ROOT / "tests/stream_ranks.py"],
+        [sys.executable, "-P", ROOT / "tests/programs/stream_ranks.py"],
         # With one connection, the streams would share a queue and hardly race.
         env=os.environ
         | {"PYTHONPATH": os.pathsep.join(map(str, path)), "CUDA_DEVICE_MAX_CONNECTIONS": "32"},

@@ -71,7 +71,7 @@ def test_a_nan_loss_is_never_equal(tmp_path, capfd, in_both):
 
 
 def test_a_case_that_asks_about_accuracy(tmp_path, monkeypatch, capfd):
-    script = Path(__file__).parents[1].joinpath("faulty.py").read_text()
+    script = Path(__file__).parents[1].joinpath("programs/faulty.py").read_text()
     project = make_project(tmp_path, CASE, script)
     monkeypatch.chdir(tmp_path)
     words = ["check", "toy", "--world", "cpu", "--fail-over", "5%", "--report", "out"]

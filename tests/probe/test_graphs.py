@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-TESTS = Path(__file__).parents[1]
+PROGRAMS = Path(__file__).parents[1] / "programs"
 CAPTURE_BYTES = 2**27
 SNAPSHOT = {"purpose": "snapshot", "steps": 3}
 RUNS = {
@@ -35,10 +35,10 @@ def has_a_gpu():
 
 
 def run_script(name, *args):
-    paths = [str(TESTS.parent), str(TESTS), os.environ.get("PYTHONPATH")]
+    paths = [str(PROGRAMS.parents[1]), str(PROGRAMS), os.environ.get("PYTHONPATH")]
     variables = {"PYTHONPATH": os.pathsep.join(filter(None, paths)), "OMP_NUM_THREADS": "1"}
     variables["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # or looking for a GPU would break a fork
-    command = [sys.executable, TESTS / name, *args]
+    command = [sys.executable, PROGRAMS / name, *args]
     done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     return done.stdout

@@ -13,12 +13,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 def on_ranks(function, count, *, peers="real", path=()):
     """`function` is "module:name". Returns what it returned on each rank that exists."""
-    folders = [*path, ROOT / "cases" / "core_driver", ROOT / "tests", ROOT]
+    folders = [*path, ROOT / "cases/core_driver", ROOT / "tests/programs", ROOT / "tests", ROOT]
     environment = os.environ | {
         "PYTHONPATH": os.pathsep.join(map(str, folders)),
         "OMP_NUM_THREADS": "1",

@@ -1,6 +1,6 @@
 """Runs Megatron-LM's own tests of FSDP v2 on 0.21.0, with and without the latency case's patches.
 
-    python tests/upstream_suite.py
+    python tests/support/upstream_suite.py
 
 It needs Megatron-LM's history, and exits with 1 if the patches change any outcome. Each test gets
 four fresh gloo ranks, as these tests never destroy their process groups.

@@ -10,7 +10,7 @@ from stepdiff.megatron_facts.layout import MEGATRON
 
 
 def release(version):
-    return Sources(find_project(Path(__file__).parents[1]).cache).fetch(MEGATRON, version).folder
+    return Sources(find_project(Path(__file__).parents[2]).cache).fetch(MEGATRON, version).folder
 
 
 def patched(version, patches, folder):
