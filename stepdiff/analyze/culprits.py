@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from stepdiff.analyze.case_results.run_sets import RunSet
 from stepdiff.case import Case
-from stepdiff.case.own_files import ran_todays_files, released_script_digest
-from stepdiff.case.recipe import sides_digest
+from stepdiff.case.own_files import ran_todays_files
+from stepdiff.case.recipe import sides_digests
 from stepdiff.megatron_facts.layout import MEGATRON
 from stepdiff.records.bisection import FOLDER
 from stepdiff.records.culprit import Culprit, culprit_files, load_culprit, sources_of
@@ -33,8 +33,7 @@ def _is_current(stored: StoredCulprit, case: Case, sets: Sequence[RunSet]) -> bo
     """A branch may have moved since, and a checkout may have been edited."""
     culprit = stored.culprit
     setting = case.settings.get(culprit.setting)
-    scripts = ("", released_script_digest(case, setting)) if setting else ()
-    if not setting or culprit.recipe not in (sides_digest(case, setting, s) for s in scripts):
+    if not setting or culprit.recipe not in sides_digests(case, setting):
         return False
     folders = (stored.record.parents[1] / FOLDER / name for name in culprit.runs)
     own = [load_run(folder).run for folder in folders if (folder / RUN_FILE).is_file()]

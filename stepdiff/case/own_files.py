@@ -1,16 +1,17 @@
-"""The code and configuration near a setting's script, by names that hold on any machine."""
+"""Hashes the code and configuration near a script, under names that hold on any machine."""
 
 import functools
 import hashlib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from stepdiff.case.model import CLAIMS_FILE, Case, Setting
 from stepdiff.records.digest import digest
 from stepdiff.records.run import Run
 from stepdiff.records.secrets import is_secret_name
+from stepdiff.records.upgrade import WHOLE_SCRIPT
 
 MOST_FILES = 24  # they are named in each run.json, which is kept in git
 _HASH_CHARS = 8
@@ -19,7 +20,7 @@ _IMPORT = re.compile(rb"^[ \t]*(?:from|import)[ \t]+(\w+)", re.MULTILINE)
 
 
 def own_files_among(contents: Mapping[str, str], case: Case, setting: Setting) -> dict[str, str]:
-    """Of files with their SHA-256, those that lie nearest to the script, with shorter hashes."""
+    """Pick from `contents` (hashes by path) the code and configuration nearest to the script."""
     home = f"{_home(case, setting)}/"
     own = {
         name: content[:_HASH_CHARS] if content.isalnum() else digest(content)[:_HASH_CHARS]
@@ -34,22 +35,25 @@ def own_files_among(contents: Mapping[str, str], case: Case, setting: Setting) -
 
 
 def ran_todays_files(run: Run, case: Case) -> bool:
+    """Return whether the run lists the files that it used, and each is still the same."""
     setting = case.settings[run.setting]
-    if not run.used:
-        return run.script_digest == released_script_digest(case, setting)
     home = _home(case, setting)
-    return all(_sha256(home / name).startswith(hash_) for name, hash_ in run.used.files.items())
+
+    def hash_now(name: str) -> str:
+        return _whole_script_digest(case, setting) if name == WHOLE_SCRIPT else _sha256(home / name)
+
+    return bool(run.used and all(hash_now(n).startswith(h) for n, h in run.used.files.items()))
 
 
-def script_digest(case: Case, setting: Setting) -> str:
-    """A digest of the script alone, and of where it starts."""
-    is_own = not setting.script_tree
-    content = _sha256(case.folder / setting.script) if is_own else ""
-    return digest(Path(setting.script).name, os.path.normpath(setting.workdir), content)
+def script_digests(case: Case, setting: Setting) -> Iterator[str]:
+    """Yield the digests by which a stored answer may know the script. New ones get the first."""
+    content = "" if setting.script_tree else _sha256(case.folder / setting.script)
+    yield digest(Path(setting.script).name, os.path.normpath(setting.workdir), content)
+    yield _whole_script_digest(case, setting)
 
 
-def released_script_digest(case: Case, setting: Setting) -> str:
-    """The hash by which earlier releases knew a script. It serves only to place their records."""
+def _whole_script_digest(case: Case, setting: Setting) -> str:
+    """Compute the hash that `WHOLE_SCRIPT` has for today's files: see records/upgrade.py."""
     home, hashes = _home(case, setting), {}
     waiting = [] if setting.script_tree else list(home.glob("*.py"))
     imported: set[bytes] = set()

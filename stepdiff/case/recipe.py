@@ -3,11 +3,11 @@
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from stepdiff.case.model import Arm, Case, Setting
-from stepdiff.case.own_files import ran_todays_files, script_digest
+from stepdiff.case.own_files import ran_todays_files, script_digests
 from stepdiff.case.versions import public_name
 from stepdiff.megatron_facts.layout import BRIDGE, MEGATRON
 from stepdiff.records.digest import digest
@@ -59,11 +59,13 @@ def patch_sha256(patch: Path) -> str:
     return hashlib.sha256(patch_diff(patch)).hexdigest()
 
 
-def sides_digest(case: Case, setting: Setting, script: str = "") -> str:
-    """A digest of what the baseline and the candidate are asked to run, the same on any machine.
+def sides_digest(case: Case, setting: Setting) -> str:
+    """Digest what the baseline and the candidate are asked to run, alike on any machine."""
+    return next(sides_digests(case, setting))
 
-    Earlier releases put another digest of the `script` in it.
-    """
+
+def sides_digests(case: Case, setting: Setting) -> Iterator[str]:
+    """Yield each digest that a stored answer about today's two sides may have."""
     sides = [
         [
             public_name(arm_versions(setting, arm).get(MEGATRON, "")),
@@ -78,9 +80,9 @@ def sides_digest(case: Case, setting: Setting, script: str = "") -> str:
         ]
         for arm in (case.baseline, case.candidate)
     ]
-    script = script or script_digest(case, setting)
     bridge = setting.versions.get(BRIDGE)
-    return digest(sides, script, bridge and public_name(bridge, BRIDGE))
+    for script in script_digests(case, setting):
+        yield digest(sides, script, bridge and public_name(bridge, BRIDGE))
 
 
 def is_run_of(run: Run, case: Case) -> bool:
@@ -132,12 +134,12 @@ def _comparable(runs: list[Run], case: Case) -> list[Run]:
 
     They used the same code and data: today's if any did, or else that of the last wanted.
     """
-    kinds = {(run.kind, run.script_digest): run for run in runs}
+    kinds = {run.kind: run for run in runs}
     todays = {key for key, run in kinds.items() if ran_todays_files(run, case)}
-    taken: list[tuple[str, str]] = []
+    taken: list[str] = []
     for key in sorted(kinds, key=lambda key: key not in todays):
         if all(ran_alike(kinds[key], kinds[one], {key, one} <= todays) for one in taken):
             taken.append(key)
-    alike = [run for run in runs if (run.kind, run.script_digest) in taken]
+    alike = [run for run in runs if run.kind in taken]
     latest = {(run.arm, run.purpose): run.fingerprint for run in reversed(alike)}
     return [run for run in alike if run.fingerprint == latest[run.arm, run.purpose]]

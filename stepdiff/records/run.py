@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from stepdiff.records.collectives import Counted
 from stepdiff.records.stored import load_record, save_record
-from stepdiff.records.world import USUAL_WORLDS, Devices, ModelSize, Peers, World, WorldName
+from stepdiff.records.upgrade import upgraded_run
+from stepdiff.records.world import Devices, ModelSize, Peers, World, WorldName
 
 RUN_FILE = "run.json"
 
@@ -98,7 +99,7 @@ class Used(Struct, frozen=True, omit_defaults=True):
     unlike: list[str] = []  # earlier lists that `files` does not show to be in conflict with it
 
     def agrees_with(self, other: "Used") -> bool:
-        """Whether all that both runs used was the same."""
+        """Return whether everything that both runs used had the same content."""
         if self.digest in other.unlike or other.digest in self.unlike:
             return False
         return all(other.files.get(name, own) == own for name, own in self.files.items())
@@ -117,14 +118,14 @@ class Run(Struct, kw_only=True):
     warnings: list[str] = []  # what a reader of its figures must know
     disturbed: str = ""  # why its times give no verdict, such as a GPU that was in use
     setting: str = "full"
-    devices: Devices | None = None
-    peers: Peers | None = None
-    scale: ModelSize | None = None
+    devices: Devices
+    peers: Peers
+    scale: ModelSize
     ranks: int = 1
     nodes: int = 1
     steps: int = 0
     script: str = ""
-    script_digest: str = ""  # earlier releases wrote this in place of `used`
+    script_digest: str = ""  # a hash of `used.files`, for users' own tools
     args: list[str] = []
     command: list[str] = []
     env: dict[str, str] = {}  # the variables that the case sets
@@ -164,7 +165,7 @@ class Run(Struct, kw_only=True):
 
     @property
     def kind(self) -> str:
-        """Equal for two runs that were asked for the same and used the same."""
+        """A key that is equal for two runs of the same request that used the same inputs."""
         return self.fingerprint + (self.used.digest if self.used else "")
 
     @property
@@ -174,26 +175,18 @@ class Run(Struct, kw_only=True):
 
     @property
     def where(self) -> World:
-        usual = USUAL_WORLDS[self.world]
-        return World(
-            self.world,
-            self.devices or usual.devices,
-            self.peers or usual.peers,
-            self.scale or usual.scale,
-            self.ranks,
-        )
+        return World(self.world, self.devices, self.peers, self.scale, self.ranks)
 
 
 def ran_alike(a: Run, b: Run, otherwise: bool = False) -> bool:
-    """Whether two runs used the same code and data, as far as they say.
+    """Return whether two runs used the same code and data, as far as their records say.
 
-    `otherwise` is the answer if just one is of an earlier release, whose record is of another kind.
+    `otherwise` is the answer if both list files, but no file is in both lists.
     """
-    if a.used and b.used:
-        return a.used.agrees_with(b.used)
-    if a.script_digest and b.script_digest:
-        return a.script_digest == b.script_digest
-    return otherwise or not all(run.used or run.script_digest for run in (a, b))
+    if not (a.used and b.used):
+        return True
+    are_disjoint = a.used.files and b.used.files and a.used.files.keys().isdisjoint(b.used.files)
+    return a.used.agrees_with(b.used) and (otherwise or not are_disjoint)
 
 
 class StoredRun(Struct, frozen=True):
@@ -201,7 +194,7 @@ class StoredRun(Struct, frozen=True):
     folder: Path
 
     def recordings(self, kind: Literal["trace", "snapshot", "fingerprints"]) -> dict[int, Path]:
-        """By rank, ascending."""
+        """Return the run's files of one kind, by ascending rank."""
         prefix = f"{kind}.rank"
         files = self.folder.glob(f"{prefix}*")
         ranks = {path: path.name.removeprefix(prefix).partition(".")[0] for path in files}
@@ -210,11 +203,11 @@ class StoredRun(Struct, frozen=True):
 
 def load_run(folder: Path) -> StoredRun:
     remedy = "Restore it, or move its folder away."
-    return StoredRun(load_record(folder / RUN_FILE, Run, RUN_FILE, remedy), folder)
+    return StoredRun(load_record(folder / RUN_FILE, Run, RUN_FILE, remedy, upgraded_run), folder)
 
 
 def load_runs(folder: Path) -> list[StoredRun]:
-    """The finished runs in one case's folder, oldest first. Unfinished ones begin with a dot."""
+    """Load the finished runs of one folder, oldest first. Unfinished ones begin with a dot."""
     runs = [load_run(path.parent) for path in sorted(folder.glob(f"[!.]*/{RUN_FILE}"))]
     return sorted(runs, key=lambda stored: stored.run.date)
 

@@ -92,7 +92,7 @@ class Snapshot(Struct, frozen=True):
     warnings: tuple[str, ...] = ()
     holders: Holders | None = None
     after_steps_bytes: tuple[int, ...] = ()  # allocated at the end of each step
-    functions: tuple[Frame, ...] = ()  # all in the call paths that allocate near the peak
+    functions: tuple[Frame, ...] = ()  # those that allocate near the peak; empty if not known
 
     @property
     def peak_allocated_bytes(self) -> int:

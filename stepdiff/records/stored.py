@@ -2,7 +2,7 @@
 
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Protocol, TypeVar
@@ -11,6 +11,7 @@ import msgspec
 
 from stepdiff.records.errors import InputError
 from stepdiff.records.secrets import redact
+from stepdiff.records.upgrade import Json
 
 FORMAT = 1
 MAX_RECORD_BYTES = 16 * 2**20
@@ -24,11 +25,15 @@ class _Versioned(Protocol):
 Record = TypeVar("Record", bound=_Versioned)
 
 
-def load_record(path: Path, kind: type[Record], name: str, remedy: str) -> Record:
+def load_record(
+    path: Path, kind: type[Record], name: str, remedy: str, upgrade: Callable[[Json], Json] = dict
+) -> Record:
+    """Load a record, or raise an InputError that calls it `name` and ends with `remedy`."""
     try:
         if path.stat().st_size > MAX_RECORD_BYTES:
             raise InputError(f"{path}: larger than {MAX_RECORD_BYTES // 2**20} MiB")
-        record = msgspec.json.decode(path.read_bytes().removeprefix(b"\xef\xbb\xbf"), type=kind)
+        stored = msgspec.json.decode(path.read_bytes().removeprefix(b"\xef\xbb\xbf"), type=Json)
+        record = msgspec.convert(upgrade(stored), kind)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
@@ -49,7 +54,7 @@ def as_stored(content: object) -> bytes:
 
 @contextmanager
 def written_whole(path: Path) -> Iterator[Path]:
-    """A hidden name to make a file or folder under. It becomes `path` unless the block fails."""
+    """Yield a hidden path for a new file or folder. It becomes `path` unless the block fails."""
     path.parent.mkdir(parents=True, exist_ok=True)
     unfinished = path.with_name(f".{uuid.uuid4().hex}.part")
     try:

@@ -101,7 +101,7 @@ class Trace(Struct, kw_only=True):
     launches: Launches
     world_size: int | None = None
     device: str = ""  # the model of the machine's GPUs
-    transfers: Transfers | None = None  # the first reduced traces have only the sums in `launches`
-    # Nor have they these two.
-    mean_host_us: list[int] | None = None  # by node, where `tree.host_us` is a typical step's
-    steps_host_us: list[list[int]] | None = None  # for each step, by site
+    transfers: Transfers
+    mean_host_us: list[int]  # by node; `tree.host_us` is that of a typical step
+    steps_host_us: list[list[int]]  # for each step, by site
+    warnings: list[str] = []  # what a reader of its collectives' times must know

@@ -1,6 +1,7 @@
 import gzip
 import json
 
+import msgspec
 import pytest
 from msgspec.structs import replace
 from traces import Recording, busy, talking_rank, training
@@ -140,8 +141,15 @@ def test_ranks_without_a_trace_are_named(ranks):
     assert not any("Not every rank" in text for text in time_ledger(ranks(), ranks()).warnings)
 
 
-def test_reduced_traces_without_single_calls_still_blame_no_move(ranks):
-    a, b = ([replace(t, transfers=None) for t in ranks(site, 30_000)] for site in (OLD, NEW))
+def test_reduced_traces_without_single_calls_still_blame_no_move(ranks, tmp_path):
+    def as_first_stored(trace):
+        stored = msgspec.to_builtins(trace)
+        for key in ("transfers", "mean_host_us", "steps_host_us", "warnings"):
+            del stored[key]
+        (tmp_path / "reduced").write_text(json.dumps(stored))
+        return read_trace(tmp_path / "reduced")
+
+    a, b = (list(map(as_first_stored, ranks(site, 30_000))) for site in (OLD, NEW))
     found = time_ledger(a, b)
     assert deltas(found) == {}
     assert found.a.communication.own_ms == pytest.approx(30)

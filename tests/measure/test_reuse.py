@@ -12,7 +12,7 @@ from processes import is_gone
 from toy import make_project
 
 from stepdiff.case import Request, current_runs, load_case
-from stepdiff.case.own_files import released_script_digest
+from stepdiff.case.own_files import script_digests
 from stepdiff.measure.host import machine
 from stepdiff.measure.launching import launch
 from stepdiff.measure.reuse import probe_digest
@@ -254,7 +254,7 @@ def test_arms_that_ran_another_checkout_are_never_shown_together(bench, monkeypa
 def test_a_released_run_is_shown_beside_those_of_its_script_but_not_reused(bench):
     case = load_case(bench.folder)
     (stored,) = bench.measure("baseline").runs
-    digest = released_script_digest(case, case.settings["full"])
+    _, digest = script_digests(case, case.settings["full"])
     save_run(replace(stored.run, used=None, script_digest=digest), stored.folder)
     bench.measure()
     assert len(bench.shown()) == 2

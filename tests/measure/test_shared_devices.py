@@ -49,6 +49,9 @@ def on(devices):
         role="baseline",
         purpose="timing",
         world="node",
+        devices="each",
+        peers="real",
+        scale="full",
         round=1,
         status="ok",
     )

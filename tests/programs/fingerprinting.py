@@ -36,6 +36,7 @@ class Runs:
             assert self.server.stdout.readline() == "0\n", (folder / "train.log").read_text()
             what = {"case": "toy", "arm": "arm", "role": "baseline", "purpose": purpose}
             where = {"world": "cpu", "peers": peers, "ranks": ranks}
+            where |= {"devices": "none", "scale": "reduced"}
             save_run(Run(format=1, **what, **where, round=1, status="ok"), folder)
         return load_run(folder)
 

@@ -10,6 +10,7 @@ from stepdiff.analyze.case_results.findings import Findings
 from stepdiff.case import Project, arm_args, parse_request, requested_cases
 from stepdiff.case.recipe import patch_sha256
 from stepdiff.records.run import Hardware, Patch, Rank, Run, Source, save_run
+from stepdiff.records.world import USUAL_WORLDS
 from stepdiff.report.formats.markdown import to_markdown
 from stepdiff.workflows.investigate import Investigation
 
@@ -109,6 +110,7 @@ class Lab:
         arm, setting = case.arms[name], setting or ("cpu" if world == "cpu" else "full")
         self.made += 1
         usual = {
+            **{key: getattr(USUAL_WORLDS[world], key) for key in ("devices", "peers", "scale")},
             "round": self.made,
             "status": "ok",
             "ranks": 4,

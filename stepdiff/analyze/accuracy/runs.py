@@ -94,7 +94,7 @@ def worth_keeping(runs: Iterable[StoredRun]) -> dict[Path, KeptNumbers]:
     places: dict[bytes, list[StoredRun]] = defaultdict(list)
     for stored in (stored for stored in runs if stored.run.purpose in FINGERPRINTED):
         run = stored.run
-        place = str(stored.folder.parent), run.setting, run.where, run.hardware, run.script_digest
+        place = str(stored.folder.parent), run.setting, run.where, run.hardware
         places[encode(place)].append(stored)
     kept: dict[Path, KeptNumbers] = {}
     for alike in (alike for here in places.values() for alike in _sets_of_alike(here)):

@@ -106,7 +106,7 @@ def _moves(
     for side, stacks in zip(sides, at_peak, strict=True):
         stacks["", tuple(_name(frame, renames) for frame in side.functions)] = 0
     moved = moves(at_peak[0], at_peak[1], alike=0)
-    # An older reduced snapshot has no such list, and then only a sure match counts.
+    # Where it is not known which functions allocate, only a sure match counts.
     return moved if all(side.functions for side in sides) else [m for m in moved if m.is_whole]
 
 

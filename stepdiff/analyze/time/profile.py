@@ -64,7 +64,7 @@ class Profile:
         if added:  # what it costs the host to issue collectives moves with them too
             for node in self._issuing(set(issuers)):
                 self.site[node] = site_of(ISSUING, self.phase[node])
-        self.host = ms(lambda trace: (by_mean and trace.mean_host_us) or trace.tree.host_us)
+        self.host = ms(lambda trace: trace.mean_host_us if by_mean else trace.tree.host_us)
         self.wait = ms(lambda trace: trace.tree.wait_us)
         self.compute = ms(_compute_us)
         self.exposed = of_parts([part.exposed_us for part in added]) / (1000 * len(traces))
@@ -95,7 +95,7 @@ class Profile:
     def steps_by_site(self, sites: int) -> Iterator[np.ndarray]:
         """For each trace that has several, the host's microseconds by step and by site."""
         for trace, offset in zip(self.traces, self.offsets, strict=True):
-            if len(steps := trace.steps_host_us or []) > 1:
+            if len(steps := trace.steps_host_us) > 1:
                 names, first = np.unique(trace.tree.name, return_index=True)
                 numbers = np.zeros(len(trace.names), int)
                 numbers[names] = self.site[offset + first]

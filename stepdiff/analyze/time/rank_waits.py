@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stepdiff.read.trace.names import is_communication
 from stepdiff.records.trace import COMMUNICATION, COMMUNICATION_OR_LATENESS, LATENESS, Trace
 
 LABELS = (COMMUNICATION, LATENESS, COMMUNICATION_OR_LATENESS)
@@ -105,11 +104,7 @@ def lateness_caveats(a: Sequence[Trace], b: Sequence[Trace], is_untold: bool) ->
         )
     if any(len(_ranks(side)) < (trace.world_size or 0) for side in (a, b) for trace in side):
         yield "Not every rank was traced, so waiting for the others counts as communication."
-    if any(trace.waiting_us and trace.transfers is None for trace in (*a, *b)):
-        yield (
-            "These reduced traces hold only the sum over each call path's collectives, so some "
-            "waiting for other ranks counts as communication."
-        )
+    yield from dict.fromkeys(warning for trace in (*a, *b) for warning in trace.warnings)
 
 
 def _ranks(traces: Sequence[Trace]) -> set[int]:
@@ -118,21 +113,12 @@ def _ranks(traces: Sequence[Trace]) -> set[int]:
 
 def _issued(trace: Trace) -> Iterator[_Issued]:
     times: dict[tuple[int, bool], list[tuple[float, float]]] = defaultdict(list)
-    if calls := trace.transfers:
-        columns = (calls.node, calls.on_gpu, calls.exposed_us, calls.awaited_us)
-        for node, on_gpu, exposed, awaited in zip(*columns, strict=True):
-            times[node, on_gpu].append((exposed, awaited))
-        scale = 1 / trace.counted_steps
-    else:
-        launches, busy = trace.launches, max(sum(trace.tree.gpu_us), 1)
-        # Their step may lack time that the host spent without a core while the GPU went on.
-        scale = min(trace.step_us / busy, 1)
-        blocked = min(sum(trace.tree.wait_us) / (busy * scale), 1)
-        for node, name, us in zip(launches.node, launches.name, launches.gpu_us, strict=True):
-            if is_communication(trace.kernel_names[name]):
-                times[node, True].append((us, us * blocked))
+    calls = trace.transfers
+    columns = (calls.node, calls.on_gpu, calls.exposed_us, calls.awaited_us)
+    for node, on_gpu, exposed, awaited in zip(*columns, strict=True):
+        times[node, on_gpu].append((exposed, awaited))
     for (node, on_gpu), pairs in times.items():
-        yield _Issued(node, on_gpu, *np.array(pairs).T * scale)
+        yield _Issued(node, on_gpu, *np.array(pairs).T * (1 / trace.counted_steps))
 
 
 def _path(trace: Trace, node: int) -> tuple[str, ...]:

@@ -20,6 +20,7 @@ from stepdiff.measure.reuse.inputs import InputStore
 from stepdiff.megatron_facts.layout import MEGATRON
 from stepdiff.probe.outputs.scratch import delete_scratch, read_notes
 from stepdiff.probe.plan import FACTS, GO, READY, SAVING
+from stepdiff.records.digest import digest
 from stepdiff.records.run import Rank, Run, Status
 from stepdiff.records.secrets import redact
 from stepdiff.records.stored import FORMAT
@@ -109,7 +110,7 @@ def conclude(launch: Launch, round_id: int, hosts: Collection[str] = ()) -> Run:
     warnings = [*_doubts(run, job), *spared.warnings]
     if job.machine.cluster.node == 0:  # which has every rank's list, and decides about reuse
         used, edited = InputStore(job, folder.parent).add(job, folder, launch.date.timestamp())
-        run = replace(run, used=used)
+        run = replace(run, used=used, script_digest=digest(used.files))
         warnings += [
             f"{scrub(name)} was edited while it ran, so this run will be made again."
             for name in sorted(edited)[:1]

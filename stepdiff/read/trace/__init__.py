@@ -6,7 +6,7 @@ import json
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -14,13 +14,16 @@ import numpy as np
 
 from stepdiff.read.files import open_binary, read_head
 from stepdiff.read.trace.events import NotATrace, Readable, decode_events
+from stepdiff.read.trace.names import is_communication
 from stepdiff.read.trace.summary import summarise
 from stepdiff.records.errors import InputError
-from stepdiff.records.trace import FORMAT, PHASES, Trace, Transfers
+from stepdiff.records.trace import FORMAT, PHASES, Trace
+from stepdiff.records.upgrade import Json, upgraded_trace
 
 REDUCED_KEY = b'"stepdiff_trace"'
 MAX_REDUCED_BYTES = 64 * 2**20
 MAX_READERS = 4  # each holds one trace's events, so this bounds the memory too
+_WRONG_SHAPE = (ValueError, LookupError, TypeError, ArithmeticError, RecursionError)
 
 
 def read_trace(path: Path) -> Trace:
@@ -36,7 +39,7 @@ def read_trace(path: Path) -> Trace:
 
 
 def read_traces(paths: Sequence[Path]) -> list[Trace]:
-    """In the order given, and in parallel where that pays."""
+    """Read traces, in parallel where that pays, and return them in the order given."""
     # Only a forked reader starts without importing numpy again, and only Linux forks safely.
     if len(paths) <= 2 or sys.platform != "linux":
         return [read_trace(path) for path in paths]
@@ -71,36 +74,42 @@ def _count_events(path: Path) -> int:
 
 def _decode_reduced(text: bytes) -> Trace:
     try:
-        trace = msgspec.json.decode(text, type=Trace)
+        trace = _decode_or_upgrade(text)
         if trace.stepdiff_trace > FORMAT:
             raise NotATrace(f"format {trace.stepdiff_trace} needs a newer stepdiff")
-        if _hangs_together(trace):
+        if _columns_agree(trace):
             return trace
         cause = "its columns do not agree"
-    except (ValueError, OverflowError, RecursionError, msgspec.DecodeError) as error:
+    except (*_WRONG_SHAPE, msgspec.DecodeError) as error:
         cause = str(error)
     raise NotATrace(f"a reduced trace that is cut off or corrupt ({cause})")
 
 
-def _hangs_together(trace: Trace) -> bool:
+def _decode_or_upgrade(text: bytes) -> Trace:
+    with suppress(msgspec.ValidationError):  # decoding straight into the record is much faster
+        return msgspec.json.decode(text, type=Trace)
+    stored = msgspec.json.decode(text, type=Json)
+    return msgspec.convert(upgraded_trace(stored, is_communication), Trace)
+
+
+def _columns_agree(trace: Trace) -> bool:
     *columns, calls = msgspec.structs.astuple(trace.tree)
     tree = np.array([*columns, *msgspec.structs.astuple(calls)], np.int64)
     launches = np.array(msgspec.structs.astuple(trace.launches), np.int64)
-    transfers = trace.transfers or Transfers([], [], [], [])
-    collectives = np.array(msgspec.structs.astuple(transfers), np.int64)
+    collectives = np.array(msgspec.structs.astuple(trace.transfers), np.int64)
     size = len(trace.tree.parent)
     limits = (
         (trace.tree.parent, np.arange(size).clip(min=1)),
         (trace.tree.name, len(trace.names)),
         (trace.tree.phase, len(PHASES)),
         (trace.launches.node, size),
-        (transfers.node, size),
+        (trace.transfers.node, size),
         (trace.launches.name, len(trace.kernel_names)),
     )
     return (
         size > 0
-        and len(trace.mean_host_us or trace.tree.host_us) == size
-        and all(len(step) == trace.sites for step in trace.steps_host_us or ())
+        and len(trace.mean_host_us) == size
+        and all(len(step) == trace.sites for step in trace.steps_host_us)
         and trace.counted_steps > 0
         and trace.step_us > 0
         and trace.tree.name[0] < trace.sites <= len(trace.names)
