@@ -119,7 +119,7 @@ def current_runs(runs: Iterable[StoredRun], case: Case) -> list[StoredRun]:
     reused = {folder: last_reused(folder) for folder in {s.folder.parent for s in matching}}
 
     def last_wanted(stored: StoredRun) -> str:
-        dates = stored.run.date, reused[stored.folder.parent].get(stored.run.kind, "")
+        dates = stored.run.date, reused[stored.folder.parent].get(stored.run.reuse_key, "")
         return max(date.removesuffix("Z") for date in dates)  # only one has fractions of a second
 
     by_place = defaultdict(list)
@@ -134,12 +134,12 @@ def _comparable(runs: list[Run], case: Case) -> list[Run]:
 
     They used the same code and data: today's if any did, or else that of the last wanted.
     """
-    kinds = {run.kind: run for run in runs}
+    kinds = {run.reuse_key: run for run in runs}
     todays = {key for key, run in kinds.items() if ran_todays_files(run, case)}
     taken: list[str] = []
     for key in sorted(kinds, key=lambda key: key not in todays):
         if all(ran_alike(kinds[key], kinds[one], {key, one} <= todays) for one in taken):
             taken.append(key)
-    alike = [run for run in runs if run.kind in taken]
-    latest = {(run.arm, run.purpose): run.fingerprint for run in reversed(alike)}
-    return [run for run in alike if run.fingerprint == latest[run.arm, run.purpose]]
+    alike = [run for run in runs if run.reuse_key in taken]
+    latest = {(run.arm, run.purpose): run.job_digest for run in reversed(alike)}
+    return [run for run in alike if run.job_digest == latest[run.arm, run.purpose]]

@@ -103,7 +103,7 @@ class Job(Struct, frozen=True):
         return min(1.0, gib * 2**30 * self.world.processes / room)
 
     @property
-    def fingerprint(self) -> str:
+    def digest(self) -> str:
         """A digest of what is asked for. The files that a run turns out to use are in inputs.py."""
         hardware = self.machine.used_by(self.world)
         return digest(

@@ -77,7 +77,7 @@ class Runner:
         self._round = max(self._round + 1, time.time_ns() // 10**6)
 
     def _to_launch(self, batch: Batch) -> list[Job]:
-        jobs = [job for job in batch.jobs if job.fingerprint not in self._failed]
+        jobs = [job for job in batch.jobs if job.digest not in self._failed]
         self.progress.total -= len(batch.jobs) - len(jobs)
         return [job for job in jobs if not self._stored_without_launch(job)]
 
@@ -157,7 +157,7 @@ class Runner:
         name = f"{run.world}-{run.setting}-{run.purpose}-{run.round}-{run.arm}"
         unfinished.finish_as((folder or self.folder) / name)
         if not run.ok:
-            self._failed.add(run.fingerprint)
+            self._failed.add(run.job_digest)
         advance(self.progress, headline(run))
         for warning in run.warnings:
             if not any(warning in stored.run.warnings for stored in self.made):

@@ -13,7 +13,7 @@ _FILE = ".reused.json"
 
 
 def last_reused(folder: Path) -> dict[str, str]:
-    """Dates in ISO 8601, by `Run.kind`."""
+    """Dates in ISO 8601, by `Run.reuse_key`."""
     try:
         return msgspec.json.decode((folder / _FILE).read_bytes(), type=dict[str, str])
     except (OSError, msgspec.DecodeError):

@@ -4,7 +4,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from stepdiff.records.collectives import Counted
@@ -142,7 +142,7 @@ class Run(Struct, kw_only=True):
     seconds: float = 0.0
     into_round_s: float = 0.0  # when it ended, from the start of its round
     open_ended: bool = False  # its rounds were to go on until step time was decided
-    fingerprint: str = ""  # equal for two runs that were asked for the same
+    job_digest: str = field(default="", name="fingerprint")  # see `Job.digest`
     used: Used | None = None
     per_rank: list[Rank] = []
     built: dict[str, str] = {}  # the fields of rank 0's configuration objects, by `Class.field`
@@ -164,9 +164,9 @@ class Run(Struct, kw_only=True):
         return replace(self, megatron=megatron, bridge=bridge, other_trees=others)
 
     @property
-    def kind(self) -> str:
+    def reuse_key(self) -> str:
         """A key that is equal for two runs of the same request that used the same inputs."""
-        return self.fingerprint + (self.used.digest if self.used else "")
+        return self.job_digest + (self.used.digest if self.used else "")
 
     @property
     def lacked_devices(self) -> bool:

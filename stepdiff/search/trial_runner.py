@@ -117,9 +117,9 @@ class TrialRunner:
         is_open = self.open_ended and purpose == "timing"
         jobs = [replace(job, case=case, is_long=is_long, open_ended=is_open) for job in planned]
         if self._request.remeasure:
-            new = [job for job in jobs if job.fingerprint not in self._asked_for]
+            new = [job for job in jobs if job.digest not in self._asked_for]
             set_aside(Reusable(new, self.folder).stored(), case, self._data)
-            self._asked_for.update(job.fingerprint for job in new)
+            self._asked_for.update(job.digest for job in new)
         is_late = time.monotonic() > self.deadline
         if is_late and Backlog([jobs], case, self._data, False, FOLDER).jobs:
             raise OutOfTime
@@ -165,7 +165,7 @@ class TrialRunner:
         wants_its_own = job.is_timed or self._request.remeasure or isinstance(point, Arm)
         for stored in [] if wants_its_own else load_runs(self.folder.parent):
             twin = replace(job, arm=replace(job.arm, name=stored.run.arm))
-            if stored.run.purpose == purpose and twin.fingerprint == stored.run.fingerprint:
+            if stored.run.purpose == purpose and twin.digest == stored.run.job_digest:
                 reusable = Reusable([twin], self.folder.parent)
                 if reusable.matches(stored.run) and not reusable.is_spoilt(stored.run):
                     return stored

@@ -80,8 +80,8 @@ class ExtraRounds:
 
 
 def _runs_of(jobs: Sequence[Job], runs: Sequence[StoredRun]) -> list[StoredRun]:
-    wanted = {job.fingerprint for job in jobs}
-    return [stored for stored in runs if stored.run.fingerprint in wanted]
+    wanted = {job.digest for job in jobs}
+    return [stored for stored in runs if stored.run.job_digest in wanted]
 
 
 def _seconds_of_rounds(runs: Sequence[Run], sides: Sequence[Run]) -> list[float]:

@@ -76,7 +76,7 @@ def _repeating_their_configuration(runs: list[StoredRun]) -> dict[Path, Run]:
     repeats = {}
     for stored in (stored for stored in runs if stored.run.built):
         run = stored.run
-        earlier = first.setdefault((stored.folder.parent, run.kind, run.ok), stored)
+        earlier = first.setdefault((stored.folder.parent, run.reuse_key, run.ok), stored)
         if earlier is not stored and earlier.run.built == run.built:
             repeats[stored.folder] = run
     return repeats

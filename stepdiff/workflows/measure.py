@@ -188,14 +188,14 @@ def _make_runs(
     _announce(backlog, case, is_search=bool(subfolder))
     set_aside(backlog.outdated, case, data)
     if backlog.reused:
-        note_reuse(folder, (stored.run.kind for stored in backlog.reused))
+        note_reuse(folder, (stored.run.reuse_key for stored in backlog.reused))
     made, batches = run_batches(backlog.retries, data, folder, coordinator), backlog.batches
     if any(stored.run.ok for stored in made):
         finished = [stored.run for stored in (*backlog.reused, *made)]
         batches = [batch for stage in jobs for batch in batches_for(stage, finished, case.rounds)]
     made += run_batches(batches, data, folder, coordinator)
     if made and last_reused(folder):  # a run's own date is too coarse to come after that note
-        note_reuse(folder, (stored.run.kind for stored in made))
+        note_reuse(folder, (stored.run.reuse_key for stored in made))
     return Measured([*backlog.reused, *made], reused=backlog.reused)
 
 

@@ -98,7 +98,7 @@ def test_the_nodes_share_the_ranks(first_job):
 
 
 def test_runs_on_another_number_of_nodes_are_not_reused(first_job):
-    assert len({first_job(nodes, 0, "node", "none").fingerprint for nodes in (1, 2, 4)}) == 3
+    assert len({first_job(nodes, 0, "node", "none").digest for nodes in (1, 2, 4)}) == 3
 
 
 @pytest.mark.parametrize(

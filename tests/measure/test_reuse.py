@@ -278,8 +278,8 @@ def test_what_else_makes_another_run(bench, monkeypatch, tmp_path):
 
     def is_new():
         plan = checked_plan(bench.project, load_case(bench.folder), Request(world="cpu"))
-        fingerprint = plan.jobs[0][0].fingerprint
-        return fingerprint not in seen and not seen.add(fingerprint)
+        digest = plan.jobs[0][0].digest
+        return digest not in seen and not seen.add(digest)
 
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
     monkeypatch.setattr(machine, "CPU_QUOTA", tmp_path / "cpu.max")

@@ -121,7 +121,7 @@ class Lab:
             "versions": {"torch": "2.11"},
             "hardware": Hardware(cpu="Xeon", cores=2) if world == "cpu" else Hardware(gpu, 1),
             "date": f"2030-01-01T00:{self.made // 60:02}:{self.made % 60:02}Z",
-            "fingerprint": f"{name} {purpose} {arm.version}",
+            "job_digest": f"{name} {purpose} {arm.version}",
         }
         identity = {"case": "toy", "arm": name, "role": arm.role, "purpose": purpose}
         run = Run(format=1, **identity, world=world, setting=setting, **usual | fields)

@@ -57,7 +57,7 @@ def sort_into_sets(
 
 
 def _identity(run: Run) -> tuple[object, ...]:
-    return run.arm, run.setting, run.purpose, run.date, run.fingerprint
+    return run.arm, run.setting, run.purpose, run.date, run.job_digest
 
 
 def _sets(runs: Iterable[StoredRun], origin: MadeWhere) -> list[RunSet]:

@@ -42,11 +42,11 @@ _ECHO = re.compile(
 class Member(Struct):
     names: list[str]
     facts: dict[str, str]  # these must be the same on every node
-    jobs: dict[str, str]  # a description, by fingerprint
+    jobs: dict[str, str]  # a description, by the job's digest
 
 
 class Order(Struct):
-    fingerprint: str = ""  # none: that was all
+    job_digest: str = ""  # none: that was all
     port: int = 0  # of torchrun's rendezvous
     folder: str = ""  # node 0's for this run, where all ranks' checkpoints go
 
@@ -61,7 +61,7 @@ class Part(Struct):
 class Coordinator:
     def __init__(self, nodes: Meeting, jobs: Sequence[Job]) -> None:
         self.nodes = nodes
-        self._jobs = {job.fingerprint: job for job in jobs}
+        self._jobs = {job.digest: job for job in jobs}
         self._launches = 0
         own = _member(self._jobs)
         nodes.post(f"member.{nodes.cluster.node}", own)
@@ -75,8 +75,8 @@ class Coordinator:
     def lead(self, job: Job, folder: Path, round_id: int, if_lost: Callable[[Run], None]) -> Run:
         """Leaves every node's log and recordings in the folder."""
         # By the name that it had when the nodes met: its script may have been edited since.
-        fingerprint = next(name for name, own in self._jobs.items() if own is job)
-        order = Order(fingerprint, _free_port(), str(folder.absolute()))
+        job_digest = next(name for name, own in self._jobs.items() if own is job)
+        order = Order(job_digest, _free_port(), str(folder.absolute()))
         self.nodes.post(self._next("order"), order)
         launch = Launch(job, folder, port=order.port)
         try:
@@ -95,13 +95,13 @@ class Coordinator:
 
     def follow(self) -> None:
         node = self.nodes.cluster.node
-        while (order := self.nodes.read(self._next("order"), Order)).fingerprint:
+        while (order := self.nodes.read(self._next("order"), Order)).job_digest:
             if not is_visible(Path(order.folder)):
                 raise InputError(
                     f"it does not see node 0's {Path(order.folder).parent}; the data folder must be"
                     " on a shared file system, at the same path on every node"
                 )
-            job, folder = self._jobs[order.fingerprint], self._folder_of(node)
+            job, folder = self._jobs[order.job_digest], self._folder_of(node)
             folder.mkdir()
             watch = GpuWatch(job)
             launch = Launch(job, folder, port=order.port, scratch_in=order.folder)
@@ -191,10 +191,10 @@ def _difference(member: Member, first: Member) -> str:
     for name in first.facts | member.facts:
         if (own := member.facts.get(name)) != (theirs := first.facts.get(name)):
             return f"its {name} is {own or 'missing'}, against {theirs or 'none'}"
-    for fingerprint, job in first.jobs.items():
+    for job_digest, job in first.jobs.items():
         if job not in member.jobs.values():
             return f"it was not asked to run {job}"
-        if fingerprint not in member.jobs:
+        if job_digest not in member.jobs:
             return f"its script, arguments, patches or Megatron differ for {job}"
     return ""
 

@@ -128,7 +128,7 @@ class InputStore:
     ) -> tuple[dict[str, str], dict[str, str]]:
         """What was given to a run, and the products of runs that it read."""
         read, rewritten = listed[READ], listed[REWRITTEN]
-        # The overlay and the probe are in the fingerprint.
+        # The overlay and the probe are in the job's digest.
         covered = [job.overlay.folder, job.overlay.folder.resolve(), PROBE.parent, folder]
         written = (path for path in listed[WRITTEN] if not _NO_INPUT.search(path))
         own = tuple(f"{path}/" for path in (*covered, *written))

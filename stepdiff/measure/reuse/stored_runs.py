@@ -28,10 +28,10 @@ class Reusable:
         jobs = list(jobs)
         by_setting = {job.setting.name: job for job in jobs}
         self._stores = {name: InputStore(job, folder) for name, job in by_setting.items()}
-        self._wanted = {job.fingerprint for job in jobs}
+        self._wanted = {job.digest for job in jobs}
 
     def matches(self, run: Run) -> bool:
-        return run.fingerprint in self._wanted and not self._stores[run.setting].has_changed(run)
+        return run.job_digest in self._wanted and not self._stores[run.setting].has_changed(run)
 
     def stored(self) -> list[StoredRun]:
         return [stored for stored in load_runs(self._folder) if self.matches(stored.run)]
@@ -50,14 +50,14 @@ def doubted_failures(
     """
     failures = [stored for stored in runs if not stored.run.ok and stored.run.command]
     earlier = load_runs(data / SUPERSEDED / case.name) if failures else []
-    seen = {(s.run.fingerprint, s.run.status) for s in earlier if reusable.matches(s.run)}
+    seen = {(s.run.job_digest, s.run.status) for s in earlier if reusable.matches(s.run)}
 
     def stands(run: Run) -> bool:
         has_more_time = run.status == Status.TIMED_OUT and run.seconds + 0.1 < case.timeout_s
         if has_more_time or _PASSING.search(run.error):
             return False
         is_trusted = trust_errors and run.status not in _BEYOND_THE_CODE
-        return is_trusted or (run.fingerprint, run.status) in seen
+        return is_trusted or (run.job_digest, run.status) in seen
 
     return [stored for stored in failures if not stands(stored.run)]
 

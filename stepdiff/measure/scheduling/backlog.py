@@ -29,17 +29,17 @@ class Backlog:
         self.outdated = matching if remeasure else doubted if subfolder else doubted + spoilt
         self.reused = [one for one in stored if one not in self.outdated]
         # A timing that has only ever failed is tried alone. Its rounds are made if that goes well.
-        only_failed = {s.run.fingerprint for s in doubted} - {
-            s.run.fingerprint for s in self.reused
+        only_failed = {s.run.job_digest for s in doubted} - {
+            s.run.job_digest for s in self.reused
         }
         self.retries = [
             Batch([job])
             for stage in jobs
             for job in stage
-            if job.is_timed and not remeasure and job.fingerprint in only_failed
+            if job.is_timed and not remeasure and job.digest in only_failed
         ]
-        retried = {batch.jobs[0].fingerprint for batch in self.retries}
-        finished = [s.run for s in stored if s in self.reused or s.run.fingerprint in retried]
+        retried = {batch.jobs[0].digest for batch in self.retries}
+        finished = [s.run for s in stored if s in self.reused or s.run.job_digest in retried]
         self.batches = [b for stage in jobs for b in batches_for(stage, finished, case.rounds)]
 
     @property

@@ -22,10 +22,10 @@ class Batch(Struct, frozen=True):
 def batches_for(jobs: Sequence[Job], finished: Iterable[Run], rounds: int) -> list[Batch]:
     """For the jobs of one stage. A failure is a result, so a job that failed is not tried again."""
     runs = list(finished)
-    made = {run.fingerprint for run in runs}
-    never_ran = made - {run.fingerprint for run in runs if run.ok}
-    timed = [job for job in jobs if job.is_timed and job.fingerprint not in never_ran]
-    single = [job for job in jobs if not job.is_timed and job.fingerprint not in made]
+    made = {run.job_digest for run in runs}
+    never_ran = made - {run.job_digest for run in runs if run.ok}
+    timed = [job for job in jobs if job.is_timed and job.digest not in never_ran]
+    single = [job for job in jobs if not job.is_timed and job.digest not in made]
     batches = [
         Batch(timed if number % 2 == 0 else timed[::-1])
         for number in range(_whole_rounds(timed, runs), rounds)
@@ -65,6 +65,6 @@ def _whole_rounds(timed: Sequence[Job], runs: Sequence[Run]) -> int:
     """A round that was cut short is never completed later: the machine has drifted since."""
     by_round = defaultdict(set)
     for run in runs:
-        by_round[run.round].add(run.fingerprint)
-    wanted = {job.fingerprint for job in timed}
+        by_round[run.round].add(run.job_digest)
+    wanted = {job.digest for job in timed}
     return sum(wanted <= present for present in by_round.values())
