@@ -9,7 +9,7 @@ from lab import SLOW_SITE, Lab, skip_drawing
 from logs import iteration_line, write, write_runs
 
 import stepdiff
-from stepdiff.cli import main
+from stepdiff.cli import COMMANDS, main
 
 
 def printed(capfd, *words):
@@ -58,6 +58,18 @@ def test_importing_and_help_load_only_the_standard_library():
     assert "bisect" in done.stdout
     packages = {name.partition(".")[0] for name in done.stderr.split()}
     assert packages - sys.stdlib_module_names == {"stepdiff"}
+
+
+def test_every_command_has_help_in_a_base_install():
+    done = python(
+        "import contextlib, sys\n"
+        "from stepdiff.cli import _EXTRAS, COMMANDS, main\n"
+        "sys.modules.update({name: None for names in _EXTRAS.values() for name in names})\n"
+        "for command in COMMANDS:\n"
+        "    with contextlib.suppress(SystemExit):\n"
+        "        main([command, '--help'])"
+    )
+    assert (done.stdout.count("usage: stepdiff "), done.stderr) == (len(COMMANDS), "")
 
 
 def test_measuring_in_a_base_install_names_the_extra():

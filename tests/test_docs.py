@@ -89,7 +89,7 @@ def test_every_key_is_described(page, heading, shapes):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_flag_is_described(command):
     parser = argparse.ArgumentParser(add_help=False)
-    importlib.import_module(f"stepdiff.cli.{command}").add_arguments(parser)
+    importlib.import_module(f"stepdiff.cli.commands.{command}").add_arguments(parser)
     flags = set(re.findall(r"--[\w-]+", parser.format_usage()))
     assert {command, *flags} <= names_under("reference.md", "## Commands")
 

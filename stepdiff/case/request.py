@@ -40,6 +40,16 @@ class Request(Struct, frozen=True, kw_only=True):
         return any(getattr(self, name) for name in VERSION_PARAMETERS)
 
 
+class Selection(Struct, frozen=True):
+    """Narrows a request to part of a case. Empty means all."""
+
+    settings: tuple[str, ...] = ()
+    arms: tuple[str, ...] = ()
+    purposes: tuple[str, ...] = ()
+    offline: bool = False
+    fingerprints: bool = False  # in every setting, whatever the case asks
+
+
 class NotText(InputError):
     def __init__(self, name: str, value: object, kind: str) -> None:
         super().__init__(

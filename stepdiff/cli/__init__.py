@@ -1,4 +1,4 @@
-"""The command line. Each command is a module here, with `add_arguments` and `run`."""
+"""The command line: runs the chosen command, and turns an error into one line and a status."""
 
 import argparse
 import importlib
@@ -70,7 +70,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
         if words[:1] == [name]:  # importing only the chosen command keeps start-up quick
-            module = importlib.import_module(f"stepdiff.cli.{name}")
+            module = importlib.import_module(f"stepdiff.cli.commands.{name}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)
     return parser.parse_args(words)

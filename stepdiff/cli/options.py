@@ -4,11 +4,10 @@ import argparse
 from pathlib import Path
 from typing import get_args
 
-from stepdiff.case import Request, parse_request
+from stepdiff.case import Request, Selection, parse_request
 from stepdiff.cli import VERSION_HELP
 from stepdiff.records.questions import FLOOR
 from stepdiff.records.run import Purpose
-from stepdiff.workflows.measure import Selection
 
 
 def add_request_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stepdiff.case import Arm, Case, Project, Request
+from stepdiff.case import Arm, Case, Project, Request, Selection
 from stepdiff.case.model import FULL
 from stepdiff.measure.checks.hardware import hardware_obstacle, hardware_warnings
 from stepdiff.measure.checks.problem import Effect, Problem
@@ -18,16 +18,6 @@ from stepdiff.measure.sources.fetch import Sources, Unavailable
 from stepdiff.measure.sources.overlays import overlay_for
 from stepdiff.measure.worlds import Stage, stages_in, usual_world_names
 from stepdiff.records.errors import InputError
-
-
-class Selection(Struct, frozen=True):
-    """Narrows a request to part of a case. Empty means all."""
-
-    settings: tuple[str, ...] = ()
-    arms: tuple[str, ...] = ()
-    purposes: tuple[str, ...] = ()
-    offline: bool = False
-    fingerprints: bool = False  # in every setting, whatever the case asks
 
 
 class CasePlan(Struct, frozen=True):

@@ -1,18 +1,20 @@
 """Says what a run would do on this machine, and launches nothing."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec import Struct
 
-from stepdiff.case import Case, Project, Request
+from stepdiff.case import Case, Project, Request, Selection
 from stepdiff.measure.checks.problem import Problem
 from stepdiff.measure.checks.software import kernel_warnings
 from stepdiff.measure.cluster.membership import cluster_from
 from stepdiff.measure.host.machine import Machine, this_machine
 from stepdiff.measure.jobs import Job
-from stepdiff.measure.planning import Selection, make_plan
+from stepdiff.measure.planning import make_plan
 from stepdiff.measure.scheduling.backlog import Backlog
+from stepdiff.measure.scheduling.estimate import duration_words
 from stepdiff.megatron_facts.layout import BRIDGE
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import Hardware
@@ -94,3 +96,28 @@ def _of_stage(jobs: list[Job], data: Path, remeasure: bool) -> StageOutlook:
         reused=len(backlog.reused),
         estimated_s=round(backlog.estimated_seconds),
     )
+
+
+def outlook_lines(outlook: Outlook) -> Iterator[str]:
+    hardware = outlook.hardware
+    gpus = (
+        f"{hardware.name}, {hardware.gpu_bytes / 2**30:.0f} GiB each" if hardware.gpus else "no GPU"
+    )
+    yield f"Machine: {gpus}; usable cores: {hardware.cores}"
+    yield "Software: " + ", ".join(f"{name} {v}" for name, v in outlook.software.items())
+    yield from (f"  {problem.effect}: {problem}" for problem in outlook.problems)
+    for case in outlook.cases:
+        yield f"\n{case.case}"
+        for stage in case.stages:
+            yield from _stage_lines(stage)
+        yield from (f"  {problem.effect}: {problem}" for problem in case.problems)
+    if outlook.estimated_s:
+        yield f"\nIn all {duration_words(outlook.estimated_s)}. That is an estimate."
+
+
+def _stage_lines(stage: StageOutlook) -> Iterator[str]:
+    time = f", {duration_words(stage.estimated_s)}" if stage.to_make else ""
+    yield f"  world {stage.world}, setting {stage.setting}: {', '.join(stage.arms)}"
+    yield f"    runs to make: {stage.to_make}{time}; reused: {stage.reused}"
+    if stage.supplied_bridge:
+        yield f"    with Bridge {stage.supplied_bridge}, as this machine has none that will do"

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
-from stepdiff.case import Case, Project, Request
+from stepdiff.case import Case, Project, Request, Selection
 from stepdiff.measure.checks.problem import Problem
 from stepdiff.measure.cluster.coordinator import Coordinator, coordinator_for, refusing_together
 from stepdiff.measure.cluster.membership import cluster_from
 from stepdiff.measure.host.machine import this_machine
 from stepdiff.measure.jobs import Job
 from stepdiff.measure.launching.reaper import Nursery
-from stepdiff.measure.planning import CasePlan, Selection, make_plan
+from stepdiff.measure.planning import CasePlan, make_plan
 from stepdiff.measure.progress import say
 from stepdiff.measure.reuse.stored_runs import reuse_note, set_aside
 from stepdiff.measure.runner import run_batches

@@ -12,14 +12,13 @@ from pathlib import Path
 import pytest
 from toy import commit, core_source, make_project, publish_wheel, show_gpus, use_upstream
 
-from stepdiff.case import Project, Request, load_case
+from stepdiff.case import Project, Request, Selection, load_case
 from stepdiff.case.recipe import is_run_of
 from stepdiff.cli import main
 from stepdiff.measure.checks import hardware
 from stepdiff.measure.host import machine
 from stepdiff.measure.launching.environment import process_environment
 from stepdiff.measure.launching.outcome import unlaunched_run
-from stepdiff.measure.planning import Selection
 from stepdiff.measure.sources import dataset_library
 from stepdiff.megatron_facts import layout
 from stepdiff.megatron_facts.bridge import IMPORTED_BY_TRAINING, PINNED_BRIDGE

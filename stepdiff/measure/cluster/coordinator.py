@@ -5,6 +5,7 @@ Node 0 only names the next job, and then puts those files together as one run.
 """
 
 import contextlib
+import os
 import re
 import shutil
 import socket
@@ -12,13 +13,14 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+import psutil
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from stepdiff.case import Project
 from stepdiff.measure.cluster import meeting
 from stepdiff.measure.cluster.meeting import Meeting, NodeLost, meeting_in
-from stepdiff.measure.cluster.membership import Cluster, own_names
+from stepdiff.measure.cluster.membership import Cluster
 from stepdiff.measure.folders import is_visible, names_in
 from stepdiff.measure.host.disturbance import GpuWatch
 from stepdiff.measure.jobs import Job
@@ -181,7 +183,7 @@ def _member(jobs: dict[str, Job]) -> Member:
     facts = {"case": job.case.name} | asdict(job.machine.used_by(job.world)) | job.machine.software
     facts |= redact(speed_variables({}))
     return Member(
-        own_names(),
+        _own_names(),
         {name: str(value) for name, value in facts.items()},
         {key: f"{job.arm.name}, {job.purpose} ({job.setting.name})" for key, job in jobs.items()},
     )
@@ -231,3 +233,16 @@ def _free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("", 0))
         return probe.getsockname()[1]
+
+
+def _own_names() -> list[str]:
+    """All by which a log, on any node, may name this machine."""
+    host = socket.gethostname()
+    addresses = [
+        address.address.partition("%")[0]
+        for interface in psutil.net_if_addrs().values()
+        for address in interface
+        if address.family in (socket.AF_INET, socket.AF_INET6)
+    ]
+    names = [host, host.partition(".")[0], socket.getfqdn(), os.environ.get("SLURMD_NODENAME", "")]
+    return [*names, *addresses]

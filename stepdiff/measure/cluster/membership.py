@@ -2,10 +2,8 @@
 
 import os
 import re
-import socket
 from collections.abc import Mapping
 
-import psutil
 from msgspec import Struct
 
 from stepdiff.records.errors import InputError
@@ -91,16 +89,3 @@ def _slurm_endpoint(given: Mapping[str, str]) -> tuple[str, int]:
         raise InputError(f"SLURM_STEP_NODELIST is not set; set {ENDPOINT} to HOST:PORT of node 0")
     job, step = (_number(given, f"SLURM_{name}_ID", range(2**32)) for name in ("JOB", "STEP"))
     return hosts.partition(",")[0], _SLURM_PORTS[(job * 17 + step) % len(_SLURM_PORTS)]
-
-
-def own_names() -> list[str]:
-    """All by which a log, on any node, may name this machine."""
-    host = socket.gethostname()
-    addresses = [
-        address.address.partition("%")[0]
-        for interface in psutil.net_if_addrs().values()
-        for address in interface
-        if address.family in (socket.AF_INET, socket.AF_INET6)
-    ]
-    names = [host, host.partition(".")[0], socket.getfqdn(), os.environ.get("SLURMD_NODENAME", "")]
-    return [*names, *addresses]

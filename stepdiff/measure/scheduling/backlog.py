@@ -29,9 +29,7 @@ class Backlog:
         self.outdated = matching if remeasure else doubted if subfolder else doubted + spoilt
         self.reused = [one for one in stored if one not in self.outdated]
         # A timing that has only ever failed is tried alone. Its rounds are made if that goes well.
-        only_failed = {s.run.job_digest for s in doubted} - {
-            s.run.job_digest for s in self.reused
-        }
+        only_failed = {s.run.job_digest for s in doubted} - {s.run.job_digest for s in self.reused}
         self.retries = [
             Batch([job])
             for stage in jobs

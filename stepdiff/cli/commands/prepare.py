@@ -5,7 +5,6 @@ import argparse
 from stepdiff.case import find_project, requested_cases
 from stepdiff.cli.options import add_request_arguments, request_from, selection_from
 from stepdiff.cli.output import print_json, print_text
-from stepdiff.workflows.measure import prepare_case
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,6 +13,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from stepdiff.workflows.measure import prepare_case
+
     project, request = find_project(), request_from(arguments)
     overlays = {
         overlay

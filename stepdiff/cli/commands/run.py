@@ -13,7 +13,6 @@ from stepdiff.cli.options import (
 from stepdiff.cli.output import print_json, print_text
 from stepdiff.measure.archive import pack_runs
 from stepdiff.measure.cluster.membership import ENDPOINT, NODE, NODES, cluster_from
-from stepdiff.workflows.measure import checked_plan, measure_plan
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,6 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from stepdiff.workflows.measure import checked_plan, measure_plan
+
     project, request = find_project(), request_from(arguments)
     selection = selection_from(arguments, arguments.offline)
     data = (arguments.data or project.local).resolve()

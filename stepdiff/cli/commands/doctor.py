@@ -1,0 +1,32 @@
+"""stepdiff doctor: say what `stepdiff run` would do here, and what stands in its way."""
+
+import argparse
+
+import msgspec
+
+from stepdiff.case import find_project, requested_cases
+from stepdiff.cli.commands.run import add_arguments as add_run_arguments
+from stepdiff.cli.options import request_from, selection_from
+from stepdiff.cli.output import print_json, print_text
+from stepdiff.records.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_run_arguments(parser)  # so that any `run` command line can be asked about as it is
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from stepdiff.workflows.doctor import examine, outlook_lines
+
+    project, request = find_project(), request_from(arguments)
+    selection = selection_from(arguments, arguments.offline)
+    data = (arguments.data or project.local).resolve()
+    outlook = examine(project, requested_cases(project, request), request, selection, data)
+    if arguments.json:
+        totals = {"can_run": not outlook.refusals, "estimated_s": outlook.estimated_s}
+        print_json(totals | msgspec.structs.asdict(outlook))
+    else:
+        print_text("\n".join(outlook_lines(outlook)))
+    if outlook.refusals:
+        raise InputError(str(outlook.refusals[0]))
+    return 0
