@@ -11,16 +11,23 @@ from pathlib import Path
 import pytest
 
 from stepdiff.case import Project, parse_request
+from stepdiff.case.own_files import ran_todays_files
+from stepdiff.records.run import load_runs
 from stepdiff.workflows.investigate import Investigation
 
 SITE = "megatron/core/__init__.py:forward"
 
 
+def opened(folder, commit=None):
+    if commit:
+        with tarfile.open(Path(__file__).with_name("released") / f"{commit}.tar.xz") as archive:
+            archive.extractall(folder, filter="data")
+    return Investigation(Project(folder), parse_request(world="recorded"))
+
+
 @pytest.mark.parametrize(("commit", "answers"), [("fbf9352", 0), ("dbc7e80", 1)])
 def test_a_released_project_gives_its_report(tmp_path, commit, answers):
-    with tarfile.open(Path(__file__).with_name("released") / f"{commit}.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    investigation = Investigation(Project(tmp_path), parse_request(world="recorded"))
+    investigation = opened(tmp_path, commit)
     timed, findings = sorted(investigation.findings, key=lambda one: one.case.name)
     assert SITE in [row.site for row in timed.comparison_of().time.ledger.rows]
 
@@ -32,5 +39,15 @@ def test_a_released_project_gives_its_report(tmp_path, commit, answers):
     [bisection] = findings.bisections
     assert bisection.blamed == SITE
     assert [one.culprit.confirmed for one in findings.culprits] == [True] * answers
-    assert SITE in investigation.report().markdown
+    assert SITE in investigation.report().markdown.replace("\\", "")
     assert "memory (ours: peak allocated)" in investigation.section("upstream").markdown
+
+
+def test_an_old_run_and_answer_are_of_the_script_that_they_were_made_with(tmp_path):
+    _, case = opened(tmp_path, "dbc7e80").cases
+    runs = [stored.run for stored in load_runs(tmp_path / "data/toy")]
+    assert runs and all(ran_todays_files(run, case) for run in runs)
+    with (case.folder / "train.py").open("a") as script:
+        script.write("EDITED = True\n")
+    assert not any(ran_todays_files(run, case) for run in runs)
+    assert not opened(tmp_path).findings[1].culprits
