@@ -80,7 +80,7 @@ def test_relative_links_resolve(page):
     ],
 )
 def test_every_key_is_described(page, heading, shapes):
-    keys = {key for shape in shapes for key in shape.__struct_fields__}
+    keys = {key for shape in shapes for key in shape.__struct_encode_fields__}
     if schema.CaseTable in shapes:  # these have sections of their own
         keys -= {"arms", "settings", "sweeps", "model", "upstream"}
     assert keys - names_under(page, heading) == set()
