@@ -1,0 +1,1 @@
+"""Reads which names the two sides define and use, and resolves them in any mixture."""
