@@ -11,7 +11,7 @@ _FLAGS = [
     *("--headless", "--disable-gpu", "--disable-dev-shm-usage", "--no-first-run"),
     *["--no-sandbox"] * (os.geteuid() == 0),  # as root it does not start otherwise
     *("--remote-debugging-pipe", "--disable-background-networking", "--disable-component-update"),
-    *("--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND"),
+    *("--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
 ]
 
 
