@@ -20,7 +20,6 @@ from stepdiff.analyze.comparison import Comparison
 from stepdiff.analyze.memory.difference import last_reading
 from stepdiff.analyze.memory.ledger import MemoryLedger
 from stepdiff.analyze.question import Question
-from stepdiff.analyze.sides.series import Series
 from stepdiff.analyze.sides.side import Side, side_of_runs
 from stepdiff.analyze.time.difference import timed
 from stepdiff.analyze.time.ledger import TimeLedger, TimeSide, calls_by_site, time_side
@@ -184,11 +183,6 @@ class Evidence:
         self.runs_for(arm, "memory")
         return last_reading(self.side(arm).memory_series) or self._lacks(arm, "memory")
 
-    def memory_by_rank(self, arm: str) -> dict[int, MemoryReading]:
-        fullest = self.memory(arm)
-        run = next(s for s in self.side(arm).memory_series if fullest in s.memory)
-        return {line.rank or 0: line for line in run.memory if line.iteration == fullest.iteration}
-
     @cached_property
     def bytes(self) -> Scale:
         if self.on_gpu:
@@ -253,11 +247,9 @@ class Evidence:
         return self.ms(self._step_ms(arm))
 
     def _step_ms(self, arm: str) -> float:
-        return fmean(median(run.step_ms.tolist()) for run in self.step_times(arm))
-
-    def step_times(self, arm: str) -> list[Series]:
         self.runs_for(arm, "time")
-        return timed(self.side(arm).series) or self._lacks(arm, "step times")
+        runs = timed(self.side(arm).series) or self._lacks(arm, "step times")
+        return fmean(median(run.step_ms.tolist()) for run in runs)
 
     def traces(self, arm: str) -> list[Trace]:
         self.runs_for(arm, "time", "profile")
@@ -310,7 +302,7 @@ class Evidence:
 
     # Accuracy
 
-    def deviation(self, arm: str, against: str = "") -> difference.Deviation:
+    def _logged(self, arm: str, against: str = "") -> difference.Deviation:
         return self.accuracy(arm, against).logs or self._lacks(arm, "loss to compare")
 
     def accuracy(self, arm: str = "", against: str = "") -> AccuracyQuestion:
@@ -318,13 +310,13 @@ class Evidence:
 
     def loss_deviation(self, arm: str, against: str = "") -> Deviation:
         """Return the largest relative deviation of the loss, as the logs print it."""
-        return _known(self.deviation(arm, against).max_loss_deviation, "loss")
+        return _known(self._logged(arm, against).max_loss_deviation, "loss")
 
     def grad_norm_deviation(self, arm: str, against: str = "") -> Deviation:
         """Return the largest relative deviation, at full precision if the probe recorded that."""
         if exact := attempt(self._exact_grad_norm_deviations, arm, against):
             return Deviation(max(exact))
-        return _known(self.deviation(arm, against).max_grad_norm_deviation, "grad norm")
+        return _known(self._logged(arm, against).max_grad_norm_deviation, "grad norm")
 
     def first_grad_norm_deviation(self, arm: str, against: str = "") -> Deviation:
         """Return the deviation in step 1, before any update can have amplified it."""

@@ -148,7 +148,7 @@ class Exploration:
                     b,
                     b - a,
                     path,
-                    _through(path, ledger.callers[name]),
+                    through(path, ledger.callers[name]),
                 )
                 for name in sites
                 for path, a, b in ledger.callers.get(name, [])
@@ -246,7 +246,7 @@ class Exploration:
         return self._summary()._repr_html_()
 
 
-def _through(path: CallPath, callers: list[Caller]) -> str:
+def through(path: CallPath, callers: list[Caller]) -> str:
     """Name the site's caller, and each earlier frame at which another of its paths branches off."""
     depths = {2}
     for other in (caller.path for caller in callers):

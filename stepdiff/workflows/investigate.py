@@ -8,7 +8,7 @@ from stepdiff.case import Project, Request, requested_cases
 from stepdiff.records.errors import InputError
 from stepdiff.report.blocks import Block, Paragraph, under
 from stepdiff.report.document import Document
-from stepdiff.report.outline.report import section_alone, whole_report
+from stepdiff.report.outline.report import Notices, section_alone, whole_report
 from stepdiff.report.publish import publish
 from stepdiff.report.text import prose
 
@@ -18,13 +18,13 @@ class Investigation:
         self.project = project
         self.request = request
         self.cases = requested_cases(project, request)
-        self.notices: list[str] = []  # for the top of the report
+        self.notices = Notices()
 
     def measure(self) -> None:
         """Makes the runs that this machine still lacks, and looks for the causes that are open."""
         # These need the `run` extra.
         from stepdiff.workflows.auto_explain import explain_if_open
-        from stepdiff.workflows.measure import measure_case, notices_of, plan_case
+        from stepdiff.workflows.measure import Measured, measure_case, notices_of, plan_case
 
         request = self.request
         moved = request.version or request.bridge_version
@@ -32,9 +32,11 @@ class Investigation:
             for case in self.cases[1:]:  # so that a later case is refused before any has run
                 plan_case(self.project, case, request)
         measured = [measure_case(self.project, case, request) for case in self.cases]
-        self.notices = notices_of(measured)
+        urgent = notices_of([Measured(fallback=one.fallback) for one in measured])
+        others = [notice for notice in notices_of(measured) if notice not in urgent]
         for case, one in zip(self.cases, measured, strict=True):
-            self.notices += explain_if_open(self.project, case, request, one.runs)
+            others += explain_if_open(self.project, case, request, one.runs)
+        self.notices = Notices(urgent, others)
         vars(self).pop("findings", None)
 
     @cached_property

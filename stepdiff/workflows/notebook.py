@@ -18,7 +18,7 @@ from stepdiff.records.errors import InputError
 from stepdiff.records.secrets import redact
 from stepdiff.report.document import Document
 from stepdiff.report.exploration import Exploration
-from stepdiff.report.outline.report import comparison_report
+from stepdiff.report.outline.report import Notices, comparison_report
 from stepdiff.report.publish import publish, subjects_in
 from stepdiff.workflows.compare import compare
 from stepdiff.workflows.investigate import Investigation
@@ -43,7 +43,7 @@ class Notebook:
         """`namespace` is its globals(). A variable that is set there later is no parameter."""
         self._namespace = namespace
         self._names = [name for name in _PARAMETERS if name in namespace]
-        self._notices: dict[Request, list[str]] = {}
+        self._notices: dict[Request, Notices] = {}
         self._latest: tuple[object, Investigation] | None = None
         with self._in_one_line():
             if not self._paths()[0]:
@@ -101,7 +101,7 @@ class Notebook:
         state = project, request, [path.lstat().st_mtime_ns for path in watched]
         if not self._latest or self._latest[0] != state:
             self._latest = state, Investigation(project, request)
-        self._latest[1].notices = self._notices.get(request, [])
+        self._latest[1].notices = self._notices.get(request, Notices())
         return self._latest[1]
 
     def _paths(self) -> list[Path | None]:

@@ -5,6 +5,8 @@ from allocator import MIB
 from lab import ACTIVATIONS_MIB, BIG_SITE, HELD_MIB, SLOW_SITE, Lab
 
 import stepdiff
+from stepdiff.analyze.ledger import Caller
+from stepdiff.report.exploration import through
 
 
 @pytest.fixture(scope="module")
@@ -25,6 +27,24 @@ def test_callers_of_any_site(found):
     [row] = found.callers("gather_all", "memory").itertuples()
     assert (row.caller, row.a, row.delta) == ("mini/loop.py:main", 0, 500 * MIB)
     assert found.callers("nowhere").empty
+
+
+def test_two_paths_through_one_caller_are_told_apart():
+    first = ("a/run.py:main", "a/run.py:forward", "a/hook.py:call", "a/buffer.py:view")
+    second = (first[0], "a/run.py:backward", *first[2:])
+    callers = [Caller(path, 0, 1) for path in (first, second)]
+    assert through(first, callers) == "hook.py:call < run.py:forward"
+    assert through(second, callers) == "hook.py:call < run.py:backward"
+
+
+def test_the_arms_are_listed_and_each_figure_names_its_runs(tmp_path):
+    lab = Lab(tmp_path)
+    lab.big({"old": 0, "new": 500})
+    lab.big({"old": 0, "new": 500, "fixed": 0}, world="cpu")
+    found = stepdiff.explore("toy", project=tmp_path)
+    sources = found.arms.peak_with[["new", "fixed", "rival"]].tolist()
+    assert sources == ["one rank on one H100", "one rank on a CPU (scaled down)", ""]
+    assert all(f"`{arm}`" in repr(found) for arm in found.arms.index)
 
 
 def test_steps_memory_and_losses_have_both_arms(found):

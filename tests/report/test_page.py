@@ -1,11 +1,14 @@
 import base64
 import io
 import json
+import math
+import shutil
 from collections import Counter
 from types import SimpleNamespace as Stub
 
 import pytest
 from chromium import PROGRAM, browser
+from lab import Lab, skip_drawing
 from PIL import Image
 
 from stepdiff.analyze.units import Unit
@@ -13,6 +16,7 @@ from stepdiff.report import blocks as b
 from stepdiff.report.formats.flame import flame_json
 from stepdiff.report.formats.html import html_body, html_page
 from stepdiff.report.formats.markdown import inline
+from stepdiff.report.sections.numbers import ledger_of_numbers
 from stepdiff.report.text import code, link, strong, words
 
 PHONE, DESK, PAPER = 360, 1280, 680  # CSS pixels; the last is A4 less its margins
@@ -119,6 +123,33 @@ def test_a_ledger_shows_all_rows_and_sorts_them_across_units(show):
     assert column(tab, 2) == [*numbers, ""]
     tab.press("Enter")
     assert column(tab, 2) == [*numbers[::-1], ""]
+
+
+def test_the_ledger_of_numbers_sorts_by_size(show):
+    sizes = [0.0, 6.4e-4, math.inf, 9.4e-8, 25.0] * 4
+    rows = [
+        Stub(
+            module="m", phase="forward", tensor="x", site="", inputs_agree=True, floor=0, relative=x
+        )
+        for x in sizes
+    ]
+    found = Stub(first_difference=None, shown=Stub(rank=0, place=Stub(call=(1, 0))))
+    tab = show(html_page([ledger_of_numbers(found, rows, rows[0])]))
+    tab.click(".ledger th:nth-child(4) button")
+    assert column(tab, 4)[::4] == ["\N{INFINITY}", "2.5e+01", "6.4e-04", "9.4e-08", "0"]
+
+
+def test_a_phones_first_screen_names_every_case(show, tmp_path, monkeypatch):
+    skip_drawing(monkeypatch)
+    lab = Lab(tmp_path / "project", story=True)
+    lab.write("explanation.md", "<!-- claims: it_got_slower -->\n" + "A long answer. " * 300)
+    lab.rounds({"old": 100, "new": 150})
+    shutil.copytree(lab.folder, second := lab.folder.with_name("zoo"))
+    toml = (second / "case.toml").read_text()
+    (second / "case.toml").write_text(toml.replace("The toy got worse", "The second case"))
+    tab = show(html_page(lab.report().blocks), width=PHONE)
+    tops = tab.each("main a[href='#the-second-case']", "one.getBoundingClientRect().top")
+    assert tops[0] < 300 < 800 < tops[1]
 
 
 def test_a_ledger_filters_all_rows_and_opens_to_callers(show):

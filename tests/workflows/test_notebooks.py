@@ -140,6 +140,26 @@ def test_a_fallback_reaches_the_top_of_the_report(lab, monkeypatch):
     assert first.startswith("> Nothing could be measured") and first.endswith("no torch")
 
 
+def test_what_could_not_run_follows_the_answer(lab, monkeypatch):
+    skip_drawing(monkeypatch)
+    monkeypatch.setattr(measure, "measure_case", lambda *_, **__: Measured(not_run=["no network"]))
+    lab.rounds({"old": 100, "new": 150})
+    notebook = stepdiff.notebook({})
+    notebook.measure()
+    text = notebook.publish().markdown
+    assert text.index("is slower") < text.index("no network") < text.index("\n## ")
+
+
+def test_two_folders_do_not_replace_the_projects_report(lab, monkeypatch):
+    skip_drawing(monkeypatch)
+    lab.rounds({"old": 100, "new": 150})
+    stepdiff.notebook({"world": "recorded"}).publish()
+    own = Path("report.md").read_text()
+    stepdiff.notebook({"a": "data/toy/001", "b": "data/toy/002"}).publish()
+    assert Path("report.md").read_text() == own
+    assert "**B is slower" in Path("comparison/report.md").read_text()
+
+
 def test_two_folders_need_no_project(lab, tmp_path, monkeypatch):
     skip_drawing(monkeypatch)
     lab.rounds({"old": 100}, count=1)

@@ -6,7 +6,7 @@ from functools import cached_property
 from stepdiff.analyze.case_results.findings import Findings
 from stepdiff.analyze.comparison import Comparison
 from stepdiff.analyze.interventions import confirmed_sites
-from stepdiff.analyze.question import Caveat, Question
+from stepdiff.analyze.question import Caveat, Question, Reading
 from stepdiff.analyze.settings.difference import WITH_DEFAULTS, ConfigRow, canonical
 from stepdiff.analyze.settings.known_causes import Suspect
 from stepdiff.case.model import FULL
@@ -98,6 +98,17 @@ class CaseSubject(Subject):
 
     def fixes(self) -> Iterable[Block]:
         return fix.patches(self.lead, self.length) if self.lead else []
+
+    def readings(self, question: Question) -> Iterable[Reading]:
+        """Give the grad norm at full precision, as the claims and the report's tables do."""
+        logs = self.comparison.accuracy.logs
+        for reading in question.readings():
+            if reading.name.startswith("grad norm") and logs and not logs.first_nan:
+                runs = self.findings.source_of(question)
+                if question is runs.compare().accuracy:  # a notebook may compare other arms
+                    exact = runs.grad_norm_deviation(runs.candidate)
+                    reading = Reading("grad norm", "", "", f"up to {exact}" if exact else "equal")
+            yield reading
 
     def source_of(self, question: Question) -> str:
         return place(self.findings.source_of(question).set)

@@ -3,9 +3,8 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from stepdiff.analyze.comparison import Comparison
 from stepdiff.analyze.question import Caveat, Question
-from stepdiff.report.blocks import Block, Blocks, Bullets, Paragraph, Table, under
+from stepdiff.report.blocks import Block, Blocks, Bullets, Fold, Paragraph, Table, under
 from stepdiff.report.outline.public import public_caveat
 from stepdiff.report.outline.settings import known_causes, settings_that_differ
 from stepdiff.report.outline.subject import Length, Subject
@@ -51,7 +50,7 @@ def readings(subject: Subject) -> Table:
     rows = [
         [*reading, subject.source_of(question) if number == 0 else ""]
         for question in comparison.questions
-        for number, reading in enumerate(question.readings())
+        for number, reading in enumerate(subject.readings(question))
     ]
     notes = [note for question in comparison.questions for note in question.method()]
     if any(question.ratios_only and question.direction for question in comparison.questions):
@@ -112,10 +111,19 @@ def _tested(subject: Subject) -> Blocks:
         return public_caveat(caveat) if subject.is_public else caveat.text
 
     comparison = subject.comparison
+    asked = comparison.time, comparison.memory, comparison.accuracy
+    covered = {question.name: question.covered for question in asked if question.difference}
+    compared = {name: one.compared for name, one in covered.items()}
+    left_out = [f"{one.quantity} was not compared." for one in asked if one.name not in covered]
+    left_out += _said_once({name: one.not_compared for name, one in covered.items()})
+    if gaps := dict.fromkeys(gap for one in covered.values() for gap in one.gaps):
+        left_out.append(f"A fault could hide, because {'; '.join(gaps)}.")
     yield subject.what_ran_where()
-    if subject.length != "comment":
-        yield Bullets(_compared(comparison), "Compared")
-    yield Bullets([shown(Caveat(text)) for text in _not_compared(comparison)], "Not tested")
+    if subject.length == "summary":
+        yield Bullets(_said_once(compared), "Compared")
+    elif subject.length == "report" and covered:
+        yield Fold("What was compared", [Bullets(_said_once(compared))])
+    yield Bullets([shown(Caveat(text)) for text in left_out], "Not tested")
     if subject.length == "report" and (unknown := subject.written("unknown")):
         yield Paragraph(strong("Still unknown"))
         yield from unknown
@@ -123,30 +131,13 @@ def _tested(subject: Subject) -> Blocks:
     yield from subject.contradictions()
 
 
-def _costs_and_numbers(comparison: Comparison) -> tuple[Question, ...]:
-    return comparison.time, comparison.memory, comparison.accuracy
-
-
-def _compared(comparison: Comparison) -> list[str]:
-    return [
-        f"{question.quantity}: {'; '.join(compared)}."
-        for question in _costs_and_numbers(comparison)
-        if (compared := question.covered.compared)
-    ]
-
-
-def _not_compared(comparison: Comparison) -> list[str]:
-    """Name each thing that was left out once, after the questions that it was left out of."""
-    questions = _costs_and_numbers(comparison)
-    measured = [question for question in questions if question.difference]
-    left_out_of = defaultdict(list)
-    for question in measured:
-        for phrase in question.covered.not_compared:
-            left_out_of[phrase].append(question.name)
+def _said_once(by_question: dict[str, tuple[str, ...]]) -> list[str]:
+    """Return sentences that give each phrase once, after the questions that it holds for."""
+    holds_for = defaultdict(list)
+    for name, own in by_question.items():
+        for phrase in own:
+            holds_for[phrase].append(name)
     phrases = defaultdict(list)
-    for phrase, names in sorted(left_out_of.items(), key=lambda entry: -len(entry[1])):
-        phrases[" and ".join(names).replace(" and ", ", ", len(names) - 2)].append(phrase)
-    return [
-        *(f"{one.quantity} was not compared." for one in questions if one not in measured),
-        *(f"For {names}: {'; '.join(own)}." for names, own in phrases.items()),
-    ]
+    for phrase, names in sorted(holds_for.items(), key=lambda entry: -len(entry[1])):
+        phrases[" and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))].append(phrase)
+    return [f"For {subjects}: {'; '.join(own)}." for subjects, own in phrases.items()]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from stepdiff.analyze.case_results.findings import Findings
 from stepdiff.analyze.comparison import Comparison
@@ -9,6 +10,7 @@ from stepdiff.records.errors import InputError
 from stepdiff.report.blocks import (
     Block,
     Blocks,
+    Bullets,
     Code,
     Figure,
     Fold,
@@ -90,14 +92,22 @@ def section_alone(findings: Findings, name: str) -> list[Block]:
     return blocks and [*blocks, Fold("What ran where", [sets])]
 
 
-def whole_report(cases: Sequence[Findings], notices: Sequence[str] = ()) -> Document:
-    """Return report.md and report.html. `notices` stand above the first answer."""
+class Notices(NamedTuple):
+    """What happened while this machine measured."""
+
+    urgent: Sequence[str] = ()  # these change how the answers are to be read, and stand above them
+    others: Sequence[str] = ()
+
+
+def whole_report(cases: Sequence[Findings], notices: Notices | None = None) -> Document:
+    """Return report.md and report.html."""
+    notices = notices or Notices()
     titles = [prose(findings.case.title) for findings in cases]
     links = [link(title, f"#{anchor(title)}") for title in titles]
     front: list[Block] = [Heading(1, "What changed, and why")]
     if len(cases) > 1:  # or a phone's first screen would show only the first
         front.append(Paragraph(words("There are {} cases. {}.", len(cases), joined(links, ". "))))
-    front += [Paragraph(notice, "warning") for notice in notices]
+    front += [Paragraph(notice, "warning") for notice in notices.urgent]
     short: list[Block] = []
     full: list[Block] = []
     for findings, title, to_the_case in zip(cases, titles, links, strict=True):
@@ -111,6 +121,7 @@ def whole_report(cases: Sequence[Findings], notices: Sequence[str] = ()) -> Docu
         names = dict.fromkeys([*_ABOUT[findings.case.question], "interventions", *SECTIONS])
         short += own
         full += [*own, *(block for name in names for block in section(findings, name))]
+    front.append(Bullets(notices.others, "Notes from this machine"))
     commands = under(2, "Run it yourself", _commands(cases))
     rest = words(
         "Figures are measured unless marked as quoted. Every table, call path and run is in"
@@ -163,11 +174,9 @@ def _case(findings: Findings, subject: CaseSubject | None) -> Blocks:
 
 
 def _commands(cases: Sequence[Findings]) -> Blocks:
-    yield Paragraph("To measure again, as faithfully as your machine allows:")
+    yield Paragraph("To measure again:")
     yield Code("\n".join(report_command(one.case, one.request) for one in cases), "sh")
-    yield Paragraph(
-        words("The first line below provides `stepdiff`. The others print a reply to post.")
-    )
+    yield Paragraph(words("To get the `stepdiff` command, and then a reply to post:"))
     yield Code("\n".join([PATH_COMMAND, *(reply_command(c.case, c.request) for c in cases)]), "sh")
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 from stepdiff.analyze.comparison import Comparison
-from stepdiff.analyze.question import Caveat, Question
+from stepdiff.analyze.question import Caveat, Question, Reading
 from stepdiff.analyze.settings.difference import ConfigRow
 from stepdiff.analyze.settings.known_causes import Suspect
 from stepdiff.report.blocks import Block, Bullets, Paragraph
@@ -68,6 +68,9 @@ class Subject:
 
     def fixes(self) -> Iterable[Block]:
         return []
+
+    def readings(self, question: Question) -> Iterable[Reading]:
+        return question.readings()
 
     def source_of(self, question: Question) -> str:
         """Return the short name of the runs that answer the question."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import chain
 
+from stepdiff.analyze.accuracy import difference
 from stepdiff.analyze.accuracy.question import AccuracyQuestion
 from stepdiff.analyze.case_results.findings import Findings
 from stepdiff.analyze.evidence import Evidence, attempt
@@ -90,14 +91,17 @@ def _pairs(runs: Evidence) -> list[tuple[str, str]]:
     reference = reference_in(runs)
     sides = (runs.baseline, runs.candidate)
     pairs = [(a, reference if a in sides else runs.followed(a)) for a in arms_in_order(runs)]
-    return [
-        (a, b) for a, b in pairs if a != reference and attempt(runs.deviation, a, b) is not None
-    ]
+    return [(a, b) for a, b in pairs if a != reference and _logs(runs, a, b)]
+
+
+def _logs(runs: Evidence, arm: str, against: str) -> difference.Deviation | None:
+    asked = attempt(runs.accuracy, arm, against)
+    return asked.logs if asked else None
 
 
 def _deviations(runs: Evidence) -> Blocks:
     def row(arm: str, against: str) -> list[object]:
-        same = attempt(runs.same_parameters, arm, against)
+        logs, same = _logs(runs, arm, against), attempt(runs.same_parameters, arm, against)
         is_meant_to_be = runs.arm(arm).role in ("intervention", "control")
         return [
             title(runs, arm),
@@ -105,13 +109,13 @@ def _deviations(runs: Evidence) -> Blocks:
             attempt(runs.loss_deviation, arm, against),
             attempt(runs.grad_norm_deviation, arm, against),
             attempt(runs.first_grad_norm_deviation, arm, against),
-            runs.deviation(arm, against).parts.get("loss"),
+            logs and logs.parts.get("loss"),
             None if same is None or not is_meant_to_be else "bit-identical" if same else "differ",
         ]
 
     header = ["", "Against", "Loss", "Grad norm", "Grad norm in step 1"]
     header += ["Loss parts at step", "Parameters at the end"]
-    steps = runs.deviation(*_pairs(runs)[0]).iterations
+    steps = next(logs.iterations for pair in _pairs(runs) if (logs := _logs(runs, *pair)))
     yield Table(
         header,
         [row(*pair) for pair in _pairs(runs)],

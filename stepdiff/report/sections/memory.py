@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from stepdiff.analyze.case_results.findings import Findings
 from stepdiff.analyze.evidence import Evidence, attempt
 from stepdiff.analyze.units import Share
+from stepdiff.records.log import MemoryReading
 from stepdiff.report.blocks import Blocks, Bullets, Figure, Fold, Paragraph, Table
-from stepdiff.report.charts.memory import peaks_chart
 from stepdiff.report.labels import arms_in_order, label, title, where
 from stepdiff.report.sections.sets import each_set
 from stepdiff.report.text import strong
@@ -25,9 +25,18 @@ def memory(findings: Findings) -> Blocks:
 
 
 def peaks(findings: Findings, runs: Evidence) -> Figure:
+    from stepdiff.report.charts.memory import peaks_chart  # so that a summary needs no matplotlib
+
     rows = [(label(findings, runs, arm), runs.held(arm), runs.peak(arm)) for arm in _measured(runs)]
     verdict = next(runs.compare().memory.verdict()).rstrip(".")
     return peaks_chart(rows, runs.bytes, verdict, where(runs.set))
+
+
+def by_rank(runs: Evidence, arm: str) -> dict[int, MemoryReading]:
+    """Return every rank's reading, from the run and the step of the fullest rank's."""
+    fullest = runs.memory(arm)
+    run = next(one for one in runs.side(arm).memory_series if fullest in one.memory)
+    return {line.rank or 0: line for line in run.memory if line.iteration == fullest.iteration}
 
 
 def _measured(runs: Evidence) -> list[str]:
@@ -38,7 +47,7 @@ def _memory(runs: Evidence) -> Blocks:
     unit = runs.bytes.unit_for(runs.peak(runs.baseline))
 
     def row(arm: str) -> list[object]:
-        peaks = {rank: one.max_allocated_bytes for rank, one in runs.memory_by_rank(arm).items()}
+        peaks = {rank: one.max_allocated_bytes for rank, one in by_rank(runs, arm).items()}
         reserved = attempt(runs.reserved, arm)
         change = attempt(runs.peak_change, arm) if runs.followed(arm) != runs.baseline else None
         ranks = [

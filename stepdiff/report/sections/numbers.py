@@ -28,8 +28,10 @@ def ledger(asked: AccuracyQuestion) -> Blocks:
     if not (numbers and (first := _first_row(numbers))):
         return
     at = numbers.ledger.index(first)
-    table = _table(numbers, numbers.ledger[max(0, at - ROWS_BEFORE) : at + 1 + ROWS_AFTER], first)
-    table.whole = lambda: _table(numbers, numbers.ledger, first)
+    table = ledger_of_numbers(
+        numbers, numbers.ledger[max(0, at - ROWS_BEFORE) : at + 1 + ROWS_AFTER], first
+    )
+    table.whole = lambda: ledger_of_numbers(numbers, numbers.ledger, first)
     yield table
 
 
@@ -49,7 +51,7 @@ def _moment(numbers: Numbers) -> str:
     return f"Step {step}, microbatch {microbatch}, rank {numbers.shown.rank}"
 
 
-def _table(numbers: Numbers, rows: Sequence[LedgerRow], first: LedgerRow) -> Table:
+def ledger_of_numbers(numbers: Numbers, rows: Sequence[LedgerRow], first: LedgerRow) -> Table:
     def cells(row: LedgerRow) -> list[object]:
         is_blamed = row is first and numbers.first_difference
         remark = "first" if is_blamed else "" if row.inputs_agree else "inputs differ"

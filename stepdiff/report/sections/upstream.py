@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from stepdiff.analyze.case_results.findings import Findings
 from stepdiff.analyze.evidence import Evidence, NotTested
-from stepdiff.analyze.time.difference import summarize
+from stepdiff.analyze.time.difference import summarize, timed
 from stepdiff.analyze.units import Deviation, Share
 from stepdiff.case.model import Quote, Upstream
 from stepdiff.report.blocks import Blocks, Bullets, Paragraph, Table
 from stepdiff.report.labels import place, reference_in
+from stepdiff.report.sections.memory import by_rank
 from stepdiff.report.text import NOTHING, link, prose, words
 
 
@@ -21,16 +22,16 @@ class Figure(NamedTuple):
 
 def _step_figure(name: str, field: str) -> Figure:
     def ours(runs: Evidence, arm: str) -> float:
-        if field == "median_ms":
-            return runs.step(arm)
-        return float(getattr(summarize([s.step_ms for s in runs.step_times(arm)]), field))
+        median = runs.step(arm)  # which also refuses an arm that was not timed
+        steps = summarize([run.step_ms for run in timed(runs.side(arm).series)])
+        return median if field == "median_ms" else float(getattr(steps, field))
 
     return Figure(name, "{:,.0f} ms".format, ours)
 
 
 def _memory_figure(name: str, field: str) -> Figure:
     def ours(runs: Evidence, arm: str) -> float:
-        value = getattr(runs.memory_by_rank(arm).get(0), field, None)
+        value = getattr(by_rank(runs, arm).get(0), field, None)
         if not value or (field == "reserved_bytes" and not runs.on_gpu):
             raise NotTested(f"rank 0 has no {field}")
         return float(value)
