@@ -28,12 +28,12 @@ class Row(Struct, frozen=True, kw_only=True):
 
     @property
     def growth(self) -> float:
-        """What it is ranked by as a suspect."""
+        """Return the figure by which suspects are ranked."""
         return self.delta
 
 
 class Column(NamedTuple):
-    """What the rows of one kind of ledger tell besides their change."""
+    """A column that one kind of ledger shows beside each row's change."""
 
     field: str
     title: str
@@ -68,14 +68,14 @@ class Ledger(Generic[R]):
         return self.whole_b - self.whole_a
 
     def suspects(self, sign: float = 1) -> list[R]:
-        """The rows that grew by more than noise, or with a negative `sign` those that shrank."""
+        """Return the rows that grew beyond noise, or with a negative `sign` those that shrank."""
         rows = self.rows if sign > 0 else self.rows[::-1]
         rows = sorted(rows, key=lambda row: -row.growth * sign)
         moved = (row for row in rows if row.growth * sign > 0 and not row.noise)
         return [row for row in moved if row.site not in (REMAINDER, *STAND_IN_ROWS.values())]
 
     def largest(self, count: int) -> list[Row]:
-        """The rows that changed most either way, then any others as the remainder."""
+        """Return the rows that changed most either way, then the others as one remainder."""
         named = [row for row in self.rows if row.site != REMAINDER]
         kept = sorted(named, key=lambda row: -abs(row.delta))[:count]
         kept.sort(key=lambda row: -row.delta)
@@ -88,7 +88,7 @@ class Ledger(Generic[R]):
 
     @cached_property
     def callers(self) -> dict[str, list[Caller]]:
-        """Each site's row by the path that led to it, what moved most in its direction first."""
+        """Split each site's row by call path, with the path that moved most its way first."""
         totals: dict[str, dict[CallPath, list[float]]] = {}
         for side, stacks in enumerate(self.stacks):
             for (site, path), amount in stacks.items():

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from stepdiff.analyze.ledger import Stacks
 from stepdiff.records.site import Site
 
-MOST_PARTS = 5  # of a split or a merge; more is a rewrite, whose functions answer for themselves
+MOST_PARTS = 5  # a split or merge of more functions is a rewrite, and nothing is matched
 # With more functions than this both gone and new, some would match by chance.
 MOST_REPLACED, LEAST_SHARE_THEN = 50, 0.01
 
@@ -17,7 +17,7 @@ Amounts = dict[str, float]
 class Move(NamedTuple):
     old: str
     new: str
-    amount: float  # of A's row for `old`, which belongs in the row for `new`
+    amount: float  # the part of A's row for `old` that belongs in the row for `new`
     is_whole: bool  # one function for another, so its calls go with it
 
 
@@ -74,7 +74,7 @@ def _under_shared_callers(stacks: Stacks, elsewhere: set[str]) -> dict[str, Amou
 def _one_for_one(
     left: Amounts, came: Amounts, alike: float, calls: Mapping[str, float]
 ) -> Iterator[Move]:
-    """Takes its pairs out of both: first those of one name, then those of one size."""
+    """Pair functions by name and then by size, and remove each pair from `left` and `came`."""
 
     def distance(old: str, new: str) -> float:
         apart = abs(left[old] - came[new]) / max(left[old], came[new])
@@ -89,7 +89,7 @@ def _one_for_one(
 
 
 def _shared_out(left: Amounts, came: Amounts) -> list[Move]:
-    """No more moves than arrives, so work that was really dropped or added keeps its row."""
+    """Share out a split or a merge. Work that was really dropped or added keeps its own row."""
     whole = max(sum(left.values()), sum(came.values()))
     return [
         Move(old, new, left[old] * came[new] / whole, is_whole=False)

@@ -39,7 +39,7 @@ class Share(float):
 
 
 class RoughShare(Share):
-    """One whose interval leaves no meaning to a decimal, but for its side of zero."""
+    """A share whose interval is too wide for a decimal, unless that is needed to show its sign."""
 
     @property
     def signed(self) -> str:
@@ -47,7 +47,7 @@ class RoughShare(Share):
 
 
 class Change(NamedTuple):
-    """Of step time. With one round there is no interval, and its ends are infinite."""
+    """A change in step time. With one round there is no interval, and its ends are infinite."""
 
     value: Share
     low: Share

@@ -20,7 +20,7 @@ BYTES = Scale("bytes")
 
 
 class CollectiveRow(Struct, frozen=True):
-    """In a step, on the rank that passes most."""
+    """One site's collectives of one kind in a step, on the rank that passes the most bytes."""
 
     site: Site
     kind: str
@@ -36,7 +36,7 @@ class CollectiveRow(Struct, frozen=True):
 
     @property
     def size_of_change(self) -> tuple[object, ...]:
-        """A group of one rank sends nothing, so it comes last."""
+        """Return a key to sort by. A group of one rank sends nothing, so it counts least."""
         return any(self.change), self.ranks > 1, *map(abs, self.change), self.change
 
 
@@ -50,7 +50,7 @@ class CollectivesQuestion(Question):
 
     @cached_property
     def runs(self) -> tuple[Run, Run] | None:
-        """The newest two that counted the same steps, if any did."""
+        """Return a run of each side: the newest pair that counted the same steps, if any did."""
         pairs = [(a, b) for a in counted_runs(self.a) for b in counted_runs(self.b)]
         return max(
             reversed(pairs),
@@ -60,7 +60,7 @@ class CollectivesQuestion(Question):
 
     @cached_property
     def difference(self) -> list[CollectiveRow] | None:
-        """The largest increase in bytes first. None unless both sides were counted."""
+        """Return the rows, the largest increase first, or None unless both sides were counted."""
         if not self.runs:
             return None
         sites = ({Site(row.site) for one in _counts(run) for row in one.rows} for run in self.runs)
@@ -68,7 +68,7 @@ class CollectivesQuestion(Question):
 
     @cached_property
     def totals(self) -> list[CollectiveRow]:
-        """By kind and size of group. A collective that only moved leaves these as they were."""
+        """Sum the rows by kind and group size, which a collective that only moved leaves alone."""
         return self._rows(lambda _: ALL_SITES)
 
     def verdict(self) -> Iterator[str]:
@@ -81,7 +81,7 @@ class CollectivesQuestion(Question):
         most = max(changed, key=lambda row: row.size_of_change)
         alike = [row for row in moved if (row.kind, row.ranks) == (most.kind, most.ranks)]
         row = (max if most.change > (0, 0) else min)(alike or [most], key=lambda row: row.change)
-        others = f"; {len(changed) - 1} other kind(s) of collective differ" * (len(changed) > 1)
+        others = f"; {len(changed) - 1} other kind(s) of collective differ" if changed[1:] else ""
         yield (
             f"{b} communicates differently from {a}: {most.kind} over {most.ranks} rank(s) goes"
             f" from {most.calls_a:,} to {most.calls_b:,} call(s) a step and from"
@@ -123,7 +123,7 @@ def _steps(run: Run) -> int:
 
 
 def _common_names(a: set[Site], b: set[Site]) -> dict[Site, Site]:
-    """As the ledgers name them."""
+    """Map both sides' sites to the names that the ledgers give them."""
     files = source_files(site.path for site in a | b if site.path)
     paths = ({files[site.path].path for site in side if site.path} for side in (a, b))
     renames = matching_paths(*paths)

@@ -38,7 +38,7 @@ class MemoryDifference(Struct, frozen=True):
 def memory_difference(
     a: Sequence[Series], b: Sequence[Series], kind: Kind = "allocated"
 ) -> MemoryDifference | None:
-    """Each side's fullest rank, of those that both report, at the last iteration that both do.
+    """Compare the fullest of the ranks that both sides report, at the last iteration both do.
 
     Where there is no such pair it takes the nearest thing; `a` and `b` then show the mismatch.
     """
@@ -58,7 +58,7 @@ def memory_difference(
 
 
 def by_rank(a: Sequence[Series], b: Sequence[Series]) -> dict[int, MemoryDifference]:
-    """Each rank that both report, at the last iteration that both do."""
+    """Compare each rank that both sides report, at the last iteration that both do."""
     readings_a, readings_b = _readings(a), _readings(b)
     last = _last_of_each_rank(readings_a.keys() & readings_b.keys())
     pairs = {key[1]: (readings_a[key], readings_b[key]) for key in last}
@@ -69,13 +69,13 @@ def by_rank(a: Sequence[Series], b: Sequence[Series]) -> dict[int, MemoryDiffere
 
 
 def last_reading(side: Sequence[Series]) -> MemoryReading | None:
-    """The fullest rank, each as it was last reported."""
+    """Return the highest of the ranks' last readings."""
     readings = _readings(side)
     return _fullest(readings, set(readings), "allocated") if readings else None
 
 
 def _readings(side: Sequence[Series], kind: Kind = "allocated") -> _Readings:
-    """Of several runs, the reading with the median peak. It is the same run's for either kind."""
+    """Index a side's readings. Of several runs, the one with the median allocated peak counts."""
     peak, grouped = _PEAK[kind], defaultdict(list)
 
     def size(line: MemoryReading) -> int:

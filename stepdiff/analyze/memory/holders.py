@@ -29,7 +29,7 @@ class HolderRow(Struct, frozen=True):
 
 
 def holder_rows(a: Snapshot, b: Snapshot, renames: dict[str, str]) -> list[HolderRow] | None:
-    """The paths that differ, the largest increase first. They add up to the gap."""
+    """Return the paths that differ, the largest increase first. They add up to the gap."""
     if not (a.holders and b.holders):
         return None
     in_a, in_b = (_by_path(side.at_peak, renames) for side in (a.holders, b.holders))
@@ -63,7 +63,7 @@ def holder_rows(a: Snapshot, b: Snapshot, renames: dict[str, str]) -> list[Holde
 
 
 def growing(snapshot: Snapshot) -> list[tuple[str, int]]:
-    """The paths that held more after the last step than before it, with the bytes, most first."""
+    """Return the paths that grew during the last step, with their bytes, the largest first."""
     amounts: Counter[str] = Counter()
     for held in snapshot.holders.growth if snapshot.holders else ():
         amounts[held.path] += held.bytes
@@ -86,7 +86,7 @@ def _unseen(snapshot: Snapshot) -> int:
 
 
 def _by_path(holders: Iterable[Held], renames: dict[str, str]) -> dict[str, Counter[str]]:
-    """Then by site."""
+    """Sum the bytes by path, and within each path by the site that allocated them."""
     paths: dict[str, Counter[str]] = defaultdict(Counter)
     for held in holders:
         site = Site(held.site)

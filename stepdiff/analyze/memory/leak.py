@@ -1,4 +1,4 @@
-"""Memory that stays allocated between steps, and grows from one to the next."""
+"""Finds leaks: memory that stays allocated between steps, and grows from one to the next."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,14 +11,14 @@ from stepdiff.records.log import MemoryReading
 from stepdiff.records.run import Run
 from stepdiff.records.snapshot import Snapshot
 
-LEAKS_BEYOND = 0.005  # of what was allocated at first, over all the steps that were seen
-MOST_FALLS = 0.2  # of the readings, in a leak
+LEAKS_BEYOND = 0.005  # a leak adds this share of the first reading, over the steps that were seen
+MOST_FALLS = 0.2  # in a leak, at most this share of the readings fall
 
 Curve = Sequence[tuple[int, int]]  # of one rank: a step, and the bytes allocated after it
 
 
 class Growth(NamedTuple):
-    """Over the steps that were seen. A one-off allocation does not count."""
+    """How one rank's memory grew over the steps that were seen, without one-off rises."""
 
     bytes_a_step: float  # 0 unless it leaks
     first: tuple[int, int]
@@ -31,14 +31,15 @@ class Growth(NamedTuple):
         return self.last[1] / self.first[1] - 1
 
     def __str__(self) -> str:
+        where = f", mostly in `{self.holder}`" if self.holder else ""
         return (
             f"what stays allocated between steps grows steadily, by {self.share:.1%} from"
-            f" step {self.first[0]} to step {self.last[0]}"
-        ) + f", mostly in `{self.holder}`" * bool(self.holder)
+            f" step {self.first[0]} to step {self.last[0]}{where}"
+        )
 
 
 def growth(curves: Iterable[Curve]) -> Growth | None:
-    """That of the rank that leaks most. None if no rank has readings enough to tell."""
+    """Return the growth of the rank that leaks most, or None if none has readings enough."""
     return max(
         map(_growth, curves),
         key=lambda one: (one.bytes_a_step, one.last[0], one.steady_rate),
@@ -47,7 +48,7 @@ def growth(curves: Iterable[Curve]) -> Growth | None:
 
 
 def curves_in_log(readings: Iterable[MemoryReading]) -> Iterator[Curve]:
-    """Readings can lie far apart, so three of them could be two one-off allocations."""
+    """Return each rank's curve. It takes four readings, as three could be two one-off rises."""
     ranks = defaultdict(list)
     for line in readings:
         if line.allocated_bytes:
@@ -90,7 +91,7 @@ def _step_by_step(sizes: Iterable[Sequence[int]]) -> Iterator[Curve]:
 
 
 def _steady_rate(curve: Curve) -> float:
-    """A leak grows in every third of the run."""
+    """Return the growth a step in the run's slowest third, since a leak grows in all three."""
     marks = [curve[at] for at in sorted({(len(curve) - 1) * third // 3 for third in range(4)})]
     return min((y - x) / (later - step) for (step, x), (later, y) in pairwise(marks))
 

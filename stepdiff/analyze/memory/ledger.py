@@ -20,7 +20,7 @@ NOTABLE_SHARE = 0.05  # of a peak, without a stack, is worth a warning
 
 
 class MemoryRow(Row, frozen=True, kw_only=True):
-    """In bytes, at each side's peak."""
+    """The bytes that one site holds at each side's peak."""
 
     held_delta_bytes: int  # the part of the difference that is still there between steps
     call_path: CallPath  # the one that moved most in the row's direction
@@ -40,7 +40,7 @@ class MemorySide(Struct, frozen=True):
 
 @dataclass(frozen=True, kw_only=True)
 class MemoryLedger(Ledger[MemoryRow]):
-    """Its rows are the sites that differ."""
+    """The gap between two peaks, with a row for each site that differs."""
 
     unit, is_exact = "bytes", True
     columns = (
@@ -117,7 +117,7 @@ def _stacks(sites: dict[str, Counter[CallPath]]) -> Stacks:
 
 
 def bytes_by_site(moment: Moment) -> dict[str, int]:
-    """One side alone, such as `snapshot.between_steps`, largest first."""
+    """Sum one moment, such as `snapshot.between_steps`, by site, the largest first."""
     return dict(_by_site(moment, {}).most_common())
 
 

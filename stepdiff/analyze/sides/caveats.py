@@ -24,7 +24,7 @@ _DRIFTS = "step time drifts within a run"
 
 
 def unlike_work(a: Side, b: Side) -> Iterator[tuple[str, Value, Value]]:
-    """What differs, of all that makes two runs do the same work on the same machine."""
+    """Yield the settings that differ, of those that decide the work and the machine."""
     named = set()
     for name, words in (MUST_MATCH | {"traced_gpu": MUST_MATCH["gpu"]}).items():
         x, y = setting(a.settings, name), setting(b.settings, name)
@@ -117,7 +117,7 @@ def _about_run(series: Series) -> Iterator[Caveat | str]:
     if run and not run.ok:
         reason = run.error[:200]
         failed = f"a run failed and was left out ({run.status}"
-        yield Caveat(f"{failed}{': ' * bool(reason)}{reason})", public=f"{failed})")
+        yield Caveat(f"{failed}: {reason})" if reason else f"{failed})", public=f"{failed})")
         return
     if run:
         if run.where.ratios_only:
@@ -137,7 +137,7 @@ def _about_run(series: Series) -> Iterator[Caveat | str]:
 
 
 def about_log(series: Series) -> Iterator[str]:
-    """What is amiss in one run, whatever it is compared with."""
+    """Yield what is amiss in one run, whatever it is compared with."""
     log = series.log
     if log.oom:
         yield "a run ran out of memory (OOM), so its true peak is above any that it printed"
@@ -164,8 +164,11 @@ def _routine(text: str) -> Caveat:
 
 
 def nan_steps(series: Series) -> int:
-    """Megatron leaves a NaN loss out of its line. But a skipped step has no loss either, some logs
-    never print one, and other trainers leave it out for reasons of their own."""
+    """Count the steps with a NaN loss.
+
+    Megatron leaves such a loss out of its line. But a skipped step has no loss either, some logs
+    never print one, and other trainers leave it out for reasons of their own.
+    """
     if series.log.trainer:
         return series.log.nan_steps
     missing = int(np.isnan(series.loss).sum())

@@ -14,7 +14,7 @@ from stepdiff.records.world import Quantity
 
 
 class Series(Struct, kw_only=True, eq=False):
-    """Whatever the run is not valid for is empty."""
+    """The readings of one run. Those that its world is not valid for are empty."""
 
     name: str
     timed_iteration: Ints
@@ -31,7 +31,7 @@ class Series(Struct, kw_only=True, eq=False):
 
 
 def run_series(stored: StoredRun) -> Series:
-    """The series of a run folder: its logs, one a node, and what the probe saw."""
+    """Read a run's folder: the log of each node, and what the probe saw."""
     log = merge_logs([scan_log(path) for path in log_paths(stored.folder)])
     return log_series(log, str(stored.folder), stored.run)
 
@@ -41,7 +41,7 @@ def log_paths(folder: Path) -> list[Path]:
 
 
 def log_series(log: Log, name: str = "", run: Run | None = None) -> Series:
-    """Takes the log over and corrects it in place: it may be too large to copy."""
+    """Make a series from a log, which is corrected in place as it may be too large to copy."""
     starts = start_rows(log)
     restored = restore_second_lines(log, starts)
     timed_iteration, step_ms, batch, start_up_only = _step_times(log, starts, run)
@@ -65,14 +65,17 @@ def log_series(log: Log, name: str = "", run: Run | None = None) -> Series:
 
 
 def may_show(run: Run | None, quantity: Quantity) -> bool:
-    """Files that come with no run.json are taken at their word."""
+    """Return whether the run is valid for a quantity. Files with no run.json always are."""
     if run and run.disturbed and quantity == "time":
         return False
     return not run or (run.ok and run.where.valid_for(quantity))
 
 
 def _step_times(log: Log, starts: list[int], run: Run | None) -> tuple[Ints, Floats, Ints, bool]:
-    """The log's steady steps, else the probe's, else the log's start-up; and whether it is that."""
+    """Return iterations, step times, batch sizes, and whether those times include start-up.
+
+    The log's steady steps are preferred, then the probe's, then the log's first line.
+    """
     if run and not (run.purpose == "timing" and may_show(run, "time")):
         return log.iteration[:0], log.step_ms[:0], log.batch[:0], False
     timed = log.step_ms > 0
@@ -94,7 +97,7 @@ def _as_slice(mask: np.ndarray) -> slice | np.ndarray:
 
 
 def _memory(log: Log, run: Run | None) -> list[MemoryReading]:
-    """The log's readings, and the probe's after the last step."""
+    """Return the log's memory readings, and the probe's after the last step."""
     memory = [line for line in log.memory if line.max_allocated_bytes or line.most_reserved_bytes]
     if not run:
         return memory

@@ -37,7 +37,7 @@ class SharedSteps(NamedTuple):
 
 
 def shared_steps(a: Sequence[Series], b: Sequence[Series]) -> SharedSteps:
-    """Of runs that have step times. Where the sides share nothing, they stay whole."""
+    """Cut timed runs to the steps that both sides have. Sides that share none stay whole."""
     runs = [*a, *b]
     if not (a and b):
         return SharedSteps([*a], [*b])
@@ -74,13 +74,13 @@ def _steps(runs: list[Series]) -> int:
 
 
 def _span(run: Series) -> _Span:
-    """A line's time is the mean since the line before."""
+    """Return the iterations that the run timed. A line is the mean since the line before."""
     first, last = run.timed_iteration[[0, -1]].tolist()
     return max(first - run.log.interval + 1, min(first, 1)), last
 
 
 def _shared_span(a: Sequence[Series], b: Sequence[Series]) -> tuple[_Span | None, list[int]]:
-    """With the runs that have it, A's first. The longest runs are asked first."""
+    """Return the span that the longest runs share, and the indices in a + b of all that have it."""
     spans = list(map(_span, [*a, *b]))
     by_length = sorted(range(len(spans)), key=lambda at: spans[at][0] - spans[at][1])
     pairs = ((x, y) for x in by_length if x < len(a) for y in by_length if y >= len(a))
@@ -104,7 +104,7 @@ def _length(span: _Span) -> int:
 
 
 def _within(run: Series, span: _Span) -> Series:
-    """Where no line ends within the span, the one that covers it."""
+    """Keep the lines that end within the span, or if none does, the one that covers it."""
     first, beyond = np.searchsorted(run.timed_iteration, np.array([span[0], span[1] + 1], np.int32))
     return _rows(run, slice(first, max(beyond, first + 1)))
 

@@ -10,7 +10,7 @@ _PYTORCH = "use_pytorch_profiler"
 
 
 def is_usual(log: Log, iterations: Ints) -> NDArray[np.bool_]:
-    """For each timed iteration, whether its line has no skipped and no profiled step in it."""
+    """Return, for each timed iteration, whether its line is free of skipped and profiled steps."""
     usual = ~np.isin(iterations, log.skipped_at)
     for first, last in _profiled_steps(log):
         # A line's time is the mean since the line before, so the next line has a part of the last.
@@ -24,7 +24,7 @@ def has_unusual_steps(log: Log) -> bool:
 
 
 def _profiled_steps(log: Log) -> list[tuple[int, int]]:
-    """The first and the last iteration of each stretch that a profiler slowed."""
+    """Return the first and the last iteration of each stretch that a profiler slowed."""
     arguments = log.arguments
     if arguments.get("record_memory_history") == "True":
         return [_EVERY_STEP]

@@ -39,7 +39,7 @@ class StatusQuestion(Question):
 
     def method(self) -> Iterator[str]:
         if cut := self._cut_alike:
-            other = " other" * bool(_failed(self.a) or _failed(self.b))
+            other = " other" if _failed(self.a) or _failed(self.b) else ""
             yield f"Every{other} log stops{how_far(cut)}."
 
     @cached_property
@@ -60,7 +60,7 @@ class StatusQuestion(Question):
 
     @cached_property
     def covered(self) -> Coverage:
-        ended = f"how {_runs(self.a)} and {_runs(self.b)} runs ended"
+        ended = f"how {_runs(self.a) + _runs(self.b)} runs ended"
         compared = (ended,) if _runs(self.a) and _runs(self.b) else ()
         return Coverage(compared, gaps=tuple(self._gaps())) + self.scope
 
@@ -72,7 +72,7 @@ class StatusQuestion(Question):
 
     @cached_property
     def _cut_alike(self) -> Log | None:
-        """Runs that all stop at one iteration were stopped there, or cut there, on purpose."""
+        """Return the longest log if all stop at one iteration, which means that they were cut."""
         loose = (one.log for one in self.a.series + self.b.series if not one.run)
         logs = [log for log in loose if len(log.iteration) and not (log.crashed or log.oom)]
         furthest = max(logs, key=lambda log: log.iteration[-1], default=None)
@@ -87,7 +87,7 @@ class StatusQuestion(Question):
         return [] if self._cut_alike else short
 
     def blamed(self) -> list[str]:
-        """Megatron's frames in the traceback that ended a run, innermost first."""
+        """Return Megatron's frames in the traceback that ended a run, the innermost first."""
         for series in self.a.series + self.b.series:
             if series.run and not series.run.ok:
                 return _raised_in(Path(series.name), series.run.error)
@@ -98,7 +98,7 @@ class StatusQuestion(Question):
 
 
 def status_of(side: Side) -> Status | None:
-    """Its worst. A log that shows no failure does not show that its run ended well."""
+    """Return how the side's worst run ended. A bare log with no failure in it gives None."""
     found = filter(None, map(_status, _own(side)))
     return max(found, key=lambda one: (one == Status.OUT_OF_MEMORY, one != Status.OK), default=None)
 
@@ -106,7 +106,8 @@ def status_of(side: Side) -> Status | None:
 def how_far(log: Log) -> str:
     if not (len(log.iteration) and log.numbered):
         return ""
-    return f" after iteration {log.iteration[-1]}{f' of {log.planned}' * bool(log.planned)}"
+    planned = f" of {log.planned}" if log.planned else ""
+    return f" after iteration {log.iteration[-1]}{planned}"
 
 
 def _status(series: Series) -> Status | None:
@@ -119,7 +120,7 @@ def _status(series: Series) -> Status | None:
 
 
 def _own(side: Side) -> list[Series]:
-    """Only A has the floor's runs, and a perturbed one may fail through no fault of its own."""
+    """Leave out the runs that measure rounding. Only A has them, and perturbing may crash one."""
     return [one for one in side.series if not one.run or one.run.purpose not in FLOOR]
 
 
@@ -128,7 +129,7 @@ def _failed(side: Side) -> list[Series]:
 
 
 def _runs(side: Side) -> int:
-    """A log with only arguments or memory is a part of a run."""
+    """Count the side's runs. A log with only arguments or memory is a part of another run."""
     return sum(bool(_status(one) or len(one.log.iteration)) for one in _own(side))
 
 

@@ -12,14 +12,13 @@ from stepdiff.analyze.time.rank_waits import LABELS, own_work_us, split_collecti
 from stepdiff.read.source_paths import matching_paths
 from stepdiff.records.trace import GARBAGE, PHASES, Trace
 
-STRAGGLER = 0.05  # of the step: how much more than the other ranks' its own work must change
+STRAGGLER = 0.05  # one rank's work must change by this share of a step more than the others'
 
 
 def profiles(
     *sides: Sequence[Trace], rank: int | None = None, by_mean: bool = False
 ) -> tuple[list[str], list[Profile]]:
-    """The sites' names, and a profile for each side that numbers them alike: of all its ranks, or
-    of one."""
+    """Return the sites' names, and for each side a profile that numbers the sites alike."""
     numbers: dict[str, int] = defaultdict(count().__next__)
     renames = matching_paths(_paths(sides[0]), _paths(sides[1])) if len(sides) > 1 else {}
     comparable = len({trace.python_stacks for side in sides for trace in side}) == 1
@@ -56,7 +55,7 @@ def _charge_garbage_to_its_maker(made: Sequence[Profile], garbage: int, sites: i
 
 
 def rank_that_changed(a: Sequence[Trace], b: Sequence[Trace]) -> int | None:
-    """If one did alone. The others then only wait for it, and an average would hide it."""
+    """Return the rank whose work changed alone, if any. An average over ranks would hide it."""
     own_a, own_b = _own_work_by_rank(a), _own_work_by_rank(b)
     change = {rank: own_b[rank] - own_a[rank] for rank in own_a if rank in own_b}
     if len(change) < 2 or not any(trace.waiting_us for trace in (*a, *b)):

@@ -1,4 +1,4 @@
-"""Words what the time ledger says beside the clock, and where the two disagree."""
+"""Puts the time ledger's suspects into sentences, and says if the step times disagree."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,7 @@ _CLOCK = {
 
 
 def named_despite_the_clock(ledger: TimeLedger, sign: int = 1) -> list[TimeRow]:
-    """The sites whose change, with no other, would make the steps differ."""
+    """Return the sites whose change alone is large enough to make the step times differ."""
     rows = ledger.suspects(sign)
     return [row for row in rows if abs(row.cost_ms) > SAME_WITHIN * ledger.whole_a]
 
@@ -26,7 +26,7 @@ def blame(
     interval: tuple[float, float] | None,
     scale: Scale,
 ) -> Iterator[str]:
-    """`direction` and `interval` are the clock's."""
+    """Name the sites that changed most. `direction` and `interval` are those of the step time."""
 
     def cost(row: TimeRow) -> str:
         more, share = "more" if row.cost_ms > 0 else "less", abs(row.cost_ms) / ledger.whole_a

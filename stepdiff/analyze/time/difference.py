@@ -17,9 +17,9 @@ from stepdiff.records.run import Run
 
 SAME_WITHIN = 0.02
 SINGLE_RUN_BEYOND = 0.10
-MOST_WARM_UP_STEPS = 3  # after the first, which is never timed
+MOST_WARM_UP_STEPS = 3  # these follow step 1, which is never timed
 LONGEST_ROUND = timedelta(hours=12)
-RISK_FOR_SLOW_STEPS = 0.2  # of the risk: they are a second chance of a false alarm
+RISK_FOR_SLOW_STEPS = 0.2  # a share of the risk, as slow steps are one more chance of a false alarm
 
 Steps = Sequence[float] | Floats  # one process's step times in ms
 Verdict = Literal["slower", "faster", "same", "unsure"]
@@ -34,7 +34,7 @@ VERDICTS: dict[Direction, Verdict] = {
 
 
 class StepSummary(Struct, frozen=True):
-    """Over the steps of all processes together."""
+    """Figures of the steps of all processes together."""
 
     median_ms: float
     mean_ms: float
@@ -45,7 +45,7 @@ class StepSummary(Struct, frozen=True):
 
 
 class Gap(NamedTuple):
-    """Between the sides' medians, or between their means."""
+    """The difference between the sides' medians, or between their means."""
 
     a_ms: float
     b_ms: float
@@ -121,8 +121,10 @@ def summarize(runs: Sequence[Steps]) -> StepSummary:
 def paired_difference(
     a: Sequence[Steps], b: Sequence[Steps], open_ended: bool = False
 ) -> TimeDifference:
-    """Student's t on the log of each round's ratio. a[i] and b[i] ran in round i.
-    `open_ended` rounds were to go on until there was a verdict."""
+    """Apply Student's t to the log of each round's ratio. a[i] and b[i] ran in round i.
+
+    `open_ended` says that rounds were to go on until a verdict, which widens the interval.
+    """
     risk = risk_of_look(len(a)) if open_ended else RISK
 
     def gap(a_ms: list[float], b_ms: list[float], share: float) -> Gap:
@@ -145,7 +147,7 @@ def welch_difference(a: Sequence[Steps], b: Sequence[Steps]) -> TimeDifference:
 
 
 def time_difference(a: Sequence[Series], b: Sequence[Series]) -> TimeDifference | None:
-    """Within rounds if the sides share any, else by Welch. None if a side has no step times."""
+    """Compare within rounds if the sides share any, else by Welch's t. Both need step times."""
     a, b = timed(a), timed(b)
     if not a or not b:
         return None
@@ -159,7 +161,7 @@ def time_difference(a: Sequence[Series], b: Sequence[Series]) -> TimeDifference 
 
 
 def timed(side: Sequence[Series]) -> list[Series]:
-    """The runs that give step times. Start-up counts only if there is nothing else."""
+    """Return the runs that give step times. Start-up counts only if there is nothing else."""
     with_times = [series for series in side if len(series.step_ms)]
     return [series for series in with_times if not series.start_up_only] or with_times
 
@@ -177,7 +179,7 @@ def shared_rounds(
 
 
 def _back_to_back(a: Run | None, b: Run | None) -> bool:
-    """Two copies of a case can number their rounds alike."""
+    """Return whether two runs are close in time. Two copies of a case can number rounds alike."""
     assert a and b
     try:
         return abs(datetime.fromisoformat(a.date) - datetime.fromisoformat(b.date)) < LONGEST_ROUND
@@ -232,7 +234,7 @@ def _difference(
 
 
 class _Figures(NamedTuple):
-    """Of one process."""
+    """The step times of one process, summed up."""
 
     median: float
     mean: float
@@ -251,7 +253,7 @@ class _Figures(NamedTuple):
 
 
 def _settled_mean(steps: np.ndarray, typical: float, but_the_slowest: bool) -> float:
-    """Slow steps that open a run compile or capture, which a long run does not repeat."""
+    """Return the mean without the slow steps that open a run, which compile or capture once."""
     opening = steps[:MOST_WARM_UP_STEPS][: len(steps) // 4]
     slow = np.flatnonzero(opening > (1 + SINGLE_RUN_BEYOND) * typical)
     steps = steps[slow[-1] + 1 :] if len(slow) else steps

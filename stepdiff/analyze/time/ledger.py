@@ -30,7 +30,7 @@ MOST_KERNELS_NAMED = 3
 
 
 class TimeRow(Row, frozen=True, kw_only=True):
-    """In ms and calls a step. A site's own time includes the libraries that it calls."""
+    """One site's milliseconds and calls in a step. Its time includes the libraries it calls."""
 
     calls_a: float = 0.0
     calls_b: float = 0.0
@@ -39,7 +39,7 @@ class TimeRow(Row, frozen=True, kw_only=True):
     kernels: tuple[str, ...] = ()  # those that changed most, if its time on the GPU did
 
     cost_ms: float = 0.0  # the change against the code that did not change, whatever the clock says
-    interval_ms: tuple[float, float] | None = None  # of `delta`, and it holds `cost_ms` too
+    interval_ms: tuple[float, float] | None = None  # holds both `delta` and `cost_ms`
 
     @property
     def growth(self) -> float:
@@ -62,7 +62,7 @@ class GpuSplit(Struct, frozen=True):
     exposed_communication_ms: float
     idle_ms: float
     kernels: float
-    untold_ms: float = 0.0  # of the communication, what may be such waiting all the same
+    untold_ms: float = 0.0  # the part of the communication that may really be such waiting
 
     @property
     def busy_ms(self) -> float:
@@ -74,14 +74,14 @@ class Communication(Struct, frozen=True):
 
     own_ms: float
     waiting_ms: float  # for a rank that came later
-    untold_ms: float  # one or the other
+    untold_ms: float  # either of those; the traces cannot tell which
 
 
 class TimeSide(Struct, frozen=True):
     step_ms: float
     profiled_ms: float
     corrected_ms: float  # the profiled step less the profiler's cost per call, before any scaling
-    inflation: float | None  # profiled over unprofiled
+    inflation: float | None  # the profiled step divided by the unprofiled one
     pace: Pace
     gpu: GpuSplit | None
     communication: Communication | None
@@ -117,7 +117,7 @@ class TimeLedger(Ledger[TimeRow]):
     gap_ms = Ledger.gap
 
     def suspects(self, sign: float = 1) -> list[TimeRow]:
-        """A rank waits because of what another one does."""
+        """Leave out the waiting for other ranks, whose cause lies in what those ranks do."""
         return [row for row in super().suspects(sign) if row.site != LATENESS]
 
     def as_json(self) -> dict[str, Any]:
@@ -132,8 +132,11 @@ def time_ledger(
     control: Sequence[Trace] = (),
     by_mean: bool = False,
 ) -> TimeLedger:
-    """Each side has a trace for each rank or run. `a_ms` and `b_ms` are step times taken without
-    the profiler; `control` is A profiled once more. `by_mean` counts the slow steps too."""
+    """Split the gap between two sides, each of which has a trace for each rank or run.
+
+    `a_ms` and `b_ms` are step times taken without the profiler.
+    `control` is A profiled once more. `by_mean` counts the slow steps too.
+    """
     step_ms = (a_ms, b_ms) if a_ms and b_ms else None
     warnings = caveats(a, b, step_ms)
     rank = rank_that_changed(a, b)
@@ -172,14 +175,14 @@ def time_ledger(
 
 
 def time_side(traces: Sequence[Trace], step_ms: float | None = None) -> TimeSide:
-    """What can be said of one arm alone."""
+    """Describe the step of one side, with no other to compare it with."""
     sites, (profile,) = profiles(traces)
     side, _ = estimate(profile, profile, len(sites), (step_ms, step_ms) if step_ms else None)
     return _side(side, sites, bool(step_ms))
 
 
 def calls_by_site(traces: Sequence[Trace]) -> dict[str, float]:
-    """How often each site is called in a step. Unlike times, these repeat exactly."""
+    """Return how often each site is called in a step. Unlike times, calls repeat exactly."""
     sites, (profile,) = profiles(traces)
     counts = profile.calls_of_sites(len(sites))
     return {site: calls for site, calls in zip(sites, counts, strict=True) if calls}

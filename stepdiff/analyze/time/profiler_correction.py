@@ -1,7 +1,7 @@
 """Estimates what each node of two profiles adds to a step that is not being profiled.
 
-docs/time-ledger.md explains the method. Both sides are weighed alike: a side that the host paces
-and one that the GPU paces could otherwise differ in every row.
+docs/time-ledger.md explains the method. Both sides are corrected by one rule: a side that the host
+paces and one that the GPU paces could otherwise differ in every row.
 """
 
 from dataclasses import dataclass
@@ -37,19 +37,18 @@ class Estimate:
 
     @property
     def gpu_share(self) -> float:
-        """Of work alone. A kernel takes as long with the profiler as without; a wait does not."""
+        """Return the GPU's work as a share of the step, without waits, which profiling adds to."""
         return float(self.profile.work.sum()) / self.step_ms
 
     @property
     def sure_waiting(self) -> np.ndarray:
-        """By node, the waiting for other ranks that is left if all that the profiler added to the
-        step was such waiting."""
+        """Return, by node, the waiting for other ranks that the profiler cannot have caused."""
         waiting, added = self.profile.waiting, max(self.profile.profiled_ms - self.step_ms, 0)
         return _at_most(waiting, min(waiting.sum() - added, self.step_ms * (1 - self.gpu_share)))
 
     @property
     def pace(self) -> Pace:
-        """What would set it if collectives took no time."""
+        """Return what would set the step's length if collectives took no time."""
         collectives = self.profile.exposed[self.profile.is_own].sum() + self.sure_waiting.sum()
         rest = max(self.step_ms - collectives, min(self.host.sum(), self.step_ms), 1e-9)
         share = self.profile.compute.sum() / rest
@@ -57,8 +56,10 @@ class Estimate:
 
     @property
     def awaited(self) -> np.ndarray:
-        """By node, what collectives block the host for. Waiting for other ranks gets only the room
-        that the host's own time leaves."""
+        """Return, by node, how long collectives block the host.
+
+        Waiting for other ranks gets only the part of the step that the host's own work leaves.
+        """
         profile, room = self.profile, self.step_ms - self._awaited_compute_ms
         own = _at_most(profile.awaited * profile.is_own, room)
         return own + _at_most(profile.awaited * ~profile.is_own, room - own.sum() - self.host.sum())
@@ -76,7 +77,7 @@ class Estimate:
 def estimate(
     a: Profile, b: Profile, sites: int, step_ms: tuple[float, float] | None
 ) -> tuple[Estimate, Estimate]:
-    """Without unprofiled step times, the profiles are taken as they are."""
+    """Fit both profiles to their unprofiled step times, or without those take them as they are."""
     a_ms, b_ms = step_ms or (a.profiled_ms, b.profiled_ms)
     pair = Estimate(a, a_ms, a.host), Estimate(b, b_ms, b.host)
     if step_ms:
@@ -92,7 +93,7 @@ def estimate(
 
 
 def drift(a: Profile, b: Profile, a_ms: np.ndarray, b_ms: np.ndarray, sites: int) -> float:
-    """How much longer B takes over the sites whose calls have not changed: the machine's doing."""
+    """Return B's time over A's at the sites whose calls are unchanged: the machine's own drift."""
     own_a, own_b = a.by_site(a_ms * ~a.is_part, sites), b.by_site(b_ms * ~b.is_part, sites)
     alike = unchanged(a, b, sites) & (own_a > own_a.sum() / 2000) & (own_b > own_b.sum() / 2000)
     if alike.sum() < FEWEST_TO_ANCHOR:
@@ -101,7 +102,7 @@ def drift(a: Profile, b: Profile, a_ms: np.ndarray, b_ms: np.ndarray, sites: int
 
 
 def unchanged(a: Profile, b: Profile, sites: int) -> np.ndarray:
-    """By site, whether both sides make the same number of calls there."""
+    """Return, by site, whether both sides make the same number of calls there."""
     return np.isclose(a.by_site(a.calls.sum(1), sites), b.by_site(b.calls.sum(1), sites), rtol=0.02)
 
 
@@ -172,7 +173,7 @@ def _clear_changes(
 
 
 def _new_syncs(fast: Estimate, slow: Estimate, sites: int) -> np.ndarray:
-    """For each site that synchronises more often, its share of the blame."""
+    """Return each site's share of the blame for the synchronisations that the slow side adds."""
     before = fast.profile.by_site(fast.profile.syncs, sites)
     after = slow.profile.by_site(slow.profile.syncs, sites)
     if after.sum() <= before.sum() + 1e-9:
@@ -183,7 +184,7 @@ def _new_syncs(fast: Estimate, slow: Estimate, sites: int) -> np.ndarray:
 
 
 def _lost_overlap(slow: Estimate) -> float:
-    """The most that synchronising can cost: the host and the GPU never working at once."""
+    """Return the most that synchronising can cost, which is all overlap of the host and the GPU."""
     return float(slow.profile.work.sum())
 
 

@@ -8,7 +8,7 @@ from stepdiff.analyze.evidence import Evidence, NotTested, attempt
 from stepdiff.analyze.time.rank_waits import occasional_waiting_us, own_work_us
 from stepdiff.records.trace import Trace
 
-STRAGGLES_BEYOND = 0.10  # of a step, in work of its own that the usual rank does not have
+STRAGGLES_BEYOND = 0.10  # a straggler works this share of a step longer than the usual rank
 
 
 class RankTime(Struct, frozen=True):
@@ -34,7 +34,7 @@ def rank_times(runs: Evidence, arm: str) -> list[RankTime]:
 
 
 def straggler(ranks: list[RankTime]) -> RankTime | None:
-    """Collectives keep ranks in step, so a slow rank seldom has longer steps: it waits less."""
+    """Return the rank that the others wait for. It waits less, and seldom has longer steps."""
     usual_ms = median(rank.step_ms for rank in ranks)
     profiled = all(rank.working is not None for rank in ranks)
     own = {rank: rank.step_ms * ((rank.working or 0) if profiled else 1) for rank in ranks}

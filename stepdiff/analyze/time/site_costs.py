@@ -16,8 +16,8 @@ from stepdiff.analyze.time.profiler_correction import (
     unchanged,
 )
 
-# That any of a ledger's rows is taken for changed by mistake, were errors normal. They have
-# heavier tails, so this is well under the 5% that the intervals promise.
+# The risk that any row of a ledger is wrongly called changed, if errors were normal. Their tails
+# are heavier, so it is set well under the 5% that the intervals promise.
 RISK = 0.005
 TAIL = 0.9  # the scatter is read off this quantile, as the tail is what raises false alarms
 USUAL_WEIGHT = 2  # the usual scatter counts as much as this many sites
@@ -25,7 +25,7 @@ USUAL_WEIGHT = 2  # the usual scatter counts as much as this many sites
 
 @dataclass(frozen=True)
 class SiteCosts:
-    """By site, in A's milliseconds."""
+    """Each array has one entry for each site. Times are scaled to the speed of A's process."""
 
     before: np.ndarray
     change: np.ndarray
@@ -35,7 +35,7 @@ class SiteCosts:
     has_repeats: bool
 
     def interval(self, site: int, delta: float) -> tuple[float, float] | None:
-        """`delta` is the same change as scaled to the clock, which has an error of its own."""
+        """Return an interval that also holds `delta`, the same change scaled to the step time."""
         low, high = sorted((delta, float(self.change[site])))
         ends = low - float(self.below[site]), high + float(self.above[site])
         return ends if self.has_repeats else None
@@ -48,7 +48,7 @@ def site_costs(
     twins: Sequence[tuple[Estimate, Estimate]],
     by_mean: bool,
 ) -> SiteCosts:
-    """`before` is A's time by site. `twins` pair A with another process of the same code."""
+    """Test each site's change. `before` is A's time by site, and `twins` pair A with a control."""
     sites = len(before)
     by_host = min((a, b), key=lambda side: side.step_ms).pace == "host"
     after = _against_unchanged(a, b, sites)
@@ -83,19 +83,19 @@ def site_costs(
 
 
 def _against_unchanged(a: Estimate, b: Estimate, sites: int) -> np.ndarray:
-    """B's time by site, as it would have been in A's process."""
+    """Return B's time by site, as it would have been in A's process."""
     return b.profile.by_site(b.ms, sites) / drift(a.profile, b.profile, a.ms, b.ms, sites)
 
 
 def _log_ratios(a: Estimate, b: Estimate, sites: int, smallest: float) -> np.ndarray:
-    """By site; NaN unless its calls are unchanged, and it is large enough to time."""
+    """Return log(B / A) by site, or NaN if the site's calls changed or it is too small to time."""
     before, after = a.profile.by_site(a.ms, sites), _against_unchanged(a, b, sites)
     usable = unchanged(a.profile, b.profile, sites) & (np.minimum(before, after) > smallest)
     return np.log(np.divide(after, before, out=np.full(sites, np.nan), where=usable))
 
 
 def _scatter(ratios: np.ndarray, usual: float) -> float:
-    """How far two processes differ in a site. The site that differs most has no say in that."""
+    """Estimate how far a site's time varies between processes, ignoring the largest outlier."""
     ratios = abs(ratios[~np.isnan(ratios)])
     if len(ratios) < FEWEST_TO_ANCHOR:
         return usual
@@ -104,8 +104,10 @@ def _scatter(ratios: np.ndarray, usual: float) -> float:
 
 
 def _variance_over_steps(side: Estimate, sites: int, by_mean: bool) -> np.ndarray | None:
-    """Of each site's relative error. A disturbance only ever adds time, so it is the steps below
-    the one that counts which show how far that one may be off."""
+    """Return the variance of each site's relative error, from its steps.
+
+    A disturbance only ever adds time, so only the steps faster than the typical one are used.
+    """
     variances = []
     for steps in side.profile.steps_by_site(sites):
         usual = np.median(steps, axis=0)
@@ -119,7 +121,7 @@ def _variance_over_steps(side: Estimate, sites: int, by_mean: bool) -> np.ndarra
 
 
 def _over_fastest_step(side: Estimate, sites: int) -> np.ndarray:
-    """By site, the share of its typical step that its fastest one does without."""
+    """Return, by site, how much shorter its fastest step is than its typical one, as a share."""
     shares = [
         1 - steps.min(axis=0).clip(min=1) / np.median(steps, axis=0).clip(min=1)
         for steps in side.profile.steps_by_site(sites)

@@ -19,12 +19,12 @@ from stepdiff.analyze.units import Scale
 from stepdiff.megatron_facts.log_timers import timer_around
 from stepdiff.records.site import Site
 
-NOISE = 0.02  # of A's step
-TELLING = 0.25  # of the gap, for a timer to be named
+NOISE = 0.02  # a timer that changes by less than this share of A's step is noise
+TELLING = 0.25  # a timer is named if it holds this share of the gap
 
 
 class TimerRow(Row, frozen=True, kw_only=True):
-    """In ms a step, without the timers that run inside it."""
+    """One timer's milliseconds in a step, less those of the timers that run inside it."""
 
     with_callees_ms: float = 0.0
 
@@ -38,7 +38,7 @@ class TimerLedger(Ledger[TimerRow]):
     json_keys = ("site", "delta_ms", "a_ms", "b_ms", "with_callees_ms", "noise")
 
     def as_json(self) -> dict[str, Any]:
-        """With every key that a ledger from traces has."""
+        """Return the rows with every key that a ledger from traces has."""
         content: dict[str, Any] = super().as_json() | {"phases": [], "a": None, "b": None}
         untold = {
             "calls_a": 0,
@@ -84,7 +84,7 @@ class TimersQuestion(Question):
             inner = [timer for timer in names if around[timer] == name]
             x, y = (side[name] - sum(side[timer] for timer in inner) for side in (a, b))
             return TimerRow(
-                site=Site(f"({name}{', the rest' * bool(inner)})"),
+                site=Site(f"({name}, the rest)" if inner else f"({name})"),
                 a=x,
                 b=y,
                 delta=y - x,
@@ -119,7 +119,7 @@ class TimersQuestion(Question):
 
 
 def _timers(runs: Sequence[Series], by_mean: bool) -> dict[str, float]:
-    """Over the steps that were compared. From 0.16 the second block counts step 1 again."""
+    """Return each timer over the compared steps. From 0.16 the second block repeats step 1."""
     of_runs = defaultdict(list)
     for run in runs:
         printed = run.log.timers
