@@ -17,7 +17,7 @@ from stepdiff.measure.jobs import Job
 from stepdiff.measure.launching.launch import Launch
 from stepdiff.measure.launching.outcome import conclude, headline, unlaunched_run
 from stepdiff.measure.progress import advance, progress_bar, say
-from stepdiff.measure.scheduling.batches import Batch, starting_together
+from stepdiff.measure.scheduling.batches import Batch, is_left_alone, starting_together
 from stepdiff.records.run import Run, StoredRun, save_run
 
 LOST = ".lost"  # in the data folder: runs that a node's loss cut short, which are made again
@@ -78,6 +78,8 @@ class Runner:
 
     def _to_launch(self, batch: Batch) -> list[Job]:
         jobs = [job for job in batch.jobs if job.digest not in self._failed]
+        if is_left_alone(batch.jobs, self._failed):
+            jobs = []
         self.progress.total -= len(batch.jobs) - len(jobs)
         return [job for job in jobs if not self._stored_without_launch(job)]
 

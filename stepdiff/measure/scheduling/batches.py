@@ -1,7 +1,7 @@
 """What is still to be run, given what has been."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from msgspec import Struct
 
@@ -25,6 +25,8 @@ def batches_for(jobs: Sequence[Job], finished: Iterable[Run], rounds: int) -> li
     made = {run.job_digest for run in runs}
     never_ran = made - {run.job_digest for run in runs if run.ok}
     timed = [job for job in jobs if job.is_timed and job.digest not in never_ran]
+    if is_left_alone([job for job in jobs if job.is_timed], never_ran):
+        rounds = 1  # which shows whether that arm runs
     single = [job for job in jobs if not job.is_timed and job.digest not in made]
     batches = [
         Batch(timed if number % 2 == 0 else timed[::-1])
@@ -33,6 +35,13 @@ def batches_for(jobs: Sequence[Job], finished: Iterable[Run], rounds: int) -> li
     batches.append(Batch([job for job in single if job.needs_quiet]))
     batches.append(Batch([job for job in single if not job.needs_quiet]))
     return [batch for batch in batches if batch.jobs]
+
+
+def is_left_alone(jobs: Sequence[Job], failed: Collection[str]) -> bool:
+    """Return whether failures have left a round of timings without two arms to compare."""
+    arms = [job for job in jobs if job.arm.role != "control"]
+    left = [job for job in arms if job.digest not in failed]
+    return all(job.is_timed for job in jobs) and len(left) < min(len(arms), 2)
 
 
 def starting_together(batches: Sequence[Batch]) -> list[list[Batch]]:
