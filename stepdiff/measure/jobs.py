@@ -12,13 +12,12 @@ from stepdiff.measure.launching.environment import speed_variables
 from stepdiff.measure.reuse.probe_digest import probe_digest
 from stepdiff.measure.sources.overlays import Overlay
 from stepdiff.measure.worlds import Stage
+from stepdiff.probe.plan import SNAPSHOT_STEPS
 from stepdiff.records.digest import digest
 from stepdiff.records.questions import FINGERPRINTED
 from stepdiff.records.run import Purpose
 from stepdiff.records.world import World
 
-# Step 2 is the first with optimizer state and activations together, and step 3 shows it repeat.
-SNAPSHOT_STEPS = 3
 PROFILE_STEPS = 7  # the last three are recorded
 LONG_PROFILE_STEPS = 33  # all but the first three
 
@@ -58,8 +57,9 @@ class Job(Struct, frozen=True):
 
     @property
     def _usual_steps(self) -> int:
-        limits = {"snapshot": SNAPSHOT_STEPS, "profile": PROFILE_STEPS}
-        limits |= {"profile": LONG_PROFILE_STEPS} if self.is_long else {}
+        limits = {"profile": LONG_PROFILE_STEPS if self.is_long else PROFILE_STEPS}
+        if self.world.devices != "none":  # without a GPU, no other run counts the later steps
+            limits["snapshot"] = SNAPSHOT_STEPS
         return min(self.setting.steps, limits.get(self.purpose, self.setting.steps))
 
     @property

@@ -8,6 +8,8 @@ VARIABLE = "STEPDIFF_PROBE"
 # Files in Plan.folder through which the probe and the runner talk.
 READY, GO, SAVING, FACTS = "ready", "go", "saving", "facts.rank{rank}.json"
 LINES = "lines.rank{rank}.txt"
+# Step 2 is the first with optimizer state and activations together, and step 3 shows it repeat.
+SNAPSHOT_STEPS = 3
 
 
 @dataclass

@@ -57,6 +57,7 @@ class StepObserver:
         self.memory = MemoryByStep(self.steps, plan)
         self.built: dict[str, str] | None = None
         self.recorder = _recorder_for(plan)
+        self._last_recorded = plan.steps  # the recorder's last step; a snapshot's run may go on
         if self.recorder:
             self.recorder.start()
 
@@ -64,7 +65,8 @@ class StepObserver:
         if step == 1:  # no timed step has begun
             self._note_configuration()
             if self.recorder:
-                self.plan.steps = self.recorder.go_past(graphs().capture_step)
+                self._last_recorded = self.recorder.go_past(graphs().capture_step)
+                self.plan.steps = max(self.plan.steps, self._last_recorded)
             self.turns.start_up_ended()
         if step > self.plan.steps:  # not sooner, so that the script has logged the last step
             self.stop()
@@ -74,13 +76,15 @@ class StepObserver:
         self.turns.step_ended()
         self.seen["counts"] = dict(self.plan.counts)
         self.seen["collectives"] = self.collectives.step_ended(step)
-        if self.recorder:
+        if self.recorder and step <= self._last_recorded:
             self.recorder.step_ended(step)
-        if step == self.plan.steps:
+        if step >= self._last_recorded:  # any of these steps may be the script's last
             self._note_memory()
+        if self.recorder and step == self._last_recorded:
+            (self.folder / SAVING).touch()
+            self.recorder.save(self.folder, self.rank)
+        if step == self.plan.steps:
             if self.recorder:
-                (self.folder / SAVING).touch()
-                self.recorder.save(self.folder, self.rank)
                 self.stop()
             if self.plan.exact:
                 self.seen["parameters_sha256"] = full_precision.parameters_sha256(
@@ -113,7 +117,7 @@ class StepObserver:
     def write_facts(self, error: str = "") -> None:
         usage.note_loaded()
         steps = self.plan.steps
-        if 1 < self.steps.count < steps:
+        if 1 < self.steps.count < self._last_recorded:
             self._note_memory()
         if self.plan.devices != "none":
             self.seen["device"] = provenance.device_in_use(self.steps.optimizers)
@@ -125,7 +129,7 @@ class StepObserver:
         facts = {
             "rank": self.seen,
             "steps": min(self.steps.count, steps),
-            "needed_steps": steps if self.recorder else 0,
+            "needed_steps": self._last_recorded if self.recorder else 0,
             "versions": provenance.imported_versions(self.plan),
             "shadowed": provenance.imported_from_elsewhere(self.plan),
             "stand_ins": self.plan.stand_ins,

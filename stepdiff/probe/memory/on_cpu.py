@@ -44,6 +44,7 @@ class CpuHistory(TorchDispatchMode):
         self._frames: dict[int, tuple[CodeType, dict[str, Any]]] = {}
         self._allocates: dict[int, bool] = {}
         self._rose: Rose | None = None
+        self._records = True  # until the snapshot is taken; the counters go on after that
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -94,8 +95,8 @@ class CpuHistory(TorchDispatchMode):
             return
         watched.size, watched.address = size, self._next_address
         if size:  # before the old block goes, as a resize copies from one to the other
-            watched.stack = self._stack()
-            self._events.append(("alloc", watched.address, size, watched.stack))
+            watched.stack = self._stack() if self._records else _NO_FRAMES
+            self._record("alloc", watched.address, size, watched.stack)
             self._next_address += size
             self.allocated += size
             self.peak = max(self.peak, self.allocated)
@@ -109,8 +110,12 @@ class CpuHistory(TorchDispatchMode):
 
     def _free(self, address: int, size: int) -> None:
         if size:
-            self._events.append(("free_completed", address, size, _NO_FRAMES))
+            self._record("free_completed", address, size, _NO_FRAMES)
             self.allocated -= size
+
+    def _record(self, action: str, address: int, size: int, stack: Stack) -> None:
+        if self._records:
+            self._events.append((action, address, size, stack))
 
     def _stack(self) -> Stack:
         codes = []
@@ -158,6 +163,7 @@ class CpuHistory(TorchDispatchMode):
         torch.cuda.max_memory_reserved = lambda device=None: self.peak
 
     def snapshot(self) -> dict[str, Any]:
+        self._records = False
         live = [watched for watched in self._storages.values() if watched.size]
         events = [
             {"action": action, "addr": address, "size": size, "stream": 0, "frames": stack}

@@ -14,7 +14,7 @@ import torch
 from stepdiff.probe.hooks.optimizer_calls import optimizer_calls
 from stepdiff.probe.memory.holders import Holders
 from stepdiff.probe.memory.walk import TENSOR
-from stepdiff.probe.plan import Plan
+from stepdiff.probe.plan import SNAPSHOT_STEPS, Plan
 
 Rose = Callable[[Hashable, int], None]  # takes the code after which memory rose, and the bytes
 IDLE_RETURNS = 20  # a function that has never allocated in so many calls is no longer watched
@@ -86,7 +86,7 @@ class MemoryRecorder:
         # Steps are marked by counts of events, which need no clock and allocate nothing.
         self.optimizer_ends: list[int] = []
         self.step_ends: list[int] = []
-        self.holders = Holders(self.history, plan.steps)
+        self.holders = Holders(self.history, min(plan.steps, SNAPSHOT_STEPS))
         self._optimizers: set[int] = set()
 
     def start(self) -> None:
@@ -116,6 +116,7 @@ class MemoryRecorder:
         self.holders.step_ended(step)
 
     def save(self, folder: Path, rank: int) -> None:
+        """Write the snapshot. If the run goes on, only the allocator's counters follow it."""
         gc.disable()  # a collection would free tensors between the count and the snapshot
         try:
             events, snapshot = self.history.count_events(), self.history.snapshot()
