@@ -74,7 +74,7 @@ def test_a_case_that_asks_about_accuracy(tmp_path, monkeypatch, capfd):
     script = Path(__file__).parents[1].joinpath("programs/faulty.py").read_text()
     project = make_project(tmp_path, CASE, script)
     monkeypatch.chdir(tmp_path)
-    words = ["check", "toy", "--world", "cpu", "--fail-over", "5%", "--report", "out"]
+    words = ["check", "toy", "--world", "cpu", "--same-numbers", "--report", "out"]
     assert main([*words, "--json"]) == 1
     first = json.loads(capfd.readouterr().out)["accuracy"]["first_difference"]
     assert (first["module"], first["source"]["site"]) == ("blocks.1.mlp", "train.py:forward")

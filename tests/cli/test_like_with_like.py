@@ -227,4 +227,7 @@ def test_timers_split_the_gap_where_there_is_no_trace(compare, stepdiff, a, b, f
     assert sum(row["delta_ms"] for row in ledger["rows"]) == pytest.approx(ledger["gap_ms"])
     assert ledger["gap_ms"] == pytest.approx(result["time"]["b_ms"] - result["time"]["a_ms"])
     assert "all-grads-sync changes most" in result["summary"]
+    assert all(
+        row["cost_ms"] == row["delta_ms"] and row["formerly"] == [] for row in ledger["rows"]
+    )
     assert "Step time by timer" in stepdiff("compare", a, b)

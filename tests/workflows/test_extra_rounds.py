@@ -65,7 +65,7 @@ def test_rounds_are_added_until_there_is_a_verdict_or_the_minutes_are_spent(chec
 
     def timed_for(minutes):
         flags = "--purpose", "timing", "--timing-minutes", minutes
-        time = check("", *flags, ms="100 + is_new * (10, 12, 11)[launch]")["time"]
+        time = check("", *flags, ms="100 + is_new * (10, 10.4, 10.2)[launch]")["time"]
         return time["verdict"], time["runs_a"]
 
     assert timed_for("0.001") == ("unsure", 2)
