@@ -1,12 +1,15 @@
 """Runs on real ranks: Megatron's flex dispatcher on the stand-in, and its alltoall dispatcher."""
 
+from unittest.mock import patch
+
 import torch
 import torch.distributed as dist
 from arguments import parse_arguments
 from gpt import build_model
 from megatron.core import parallel_state
 from megatron.core.tensor_parallel import model_parallel_cuda_manual_seed
-from megatron.core.transformer.moe import fused_a2a
+from megatron.core.transformer.moe import fused_a2a, token_dispatcher
+from megatron.core.transformer.transformer_config import TransformerConfig
 
 MODEL = """
 --num-layers 1 --hidden-size 16 --num-experts 8 --moe-router-topk 3 --expert-model-parallel-size 2
@@ -71,3 +74,20 @@ def dispatched(budget):
         "overflowed": bool(handle[-1]),
         "copies_returned": (combined / tokens).flatten().tolist(),
     }
+
+
+def warnings_by_factor():
+    """With the reported sizes: 512 tokens, each to 8 of 32 experts, on two ranks."""
+    config = TransformerConfig(
+        num_layers=1, hidden_size=8, num_attention_heads=1, moe_router_topk=8
+    )
+    config.use_transformer_engine_op_fuser = True
+    routing, said = torch.zeros(512, 32, dtype=torch.bool), {}
+    for factor in (1.0, 1.9, 2.0, None):
+        config.moe_expert_rank_capacity_factor = factor
+        with patch.object(token_dispatcher.logger, "log") as log:
+            for _layer in range(2):
+                manager = token_dispatcher._HybridEPManager(dist.group.WORLD, 16, 32, config)
+                manager.setup_metadata(routing, routing.float())
+        said[str(factor)] = [call.args[1] for call in log.call_args_list]
+    return said

@@ -5,7 +5,7 @@ from stepdiff.analyze.evidence import Evidence, NotTested
 WRAP = "dbuffer.py:get_dtensor"
 RANGE = "dbuffer.py:_get_owned_range"
 OWNER = "module_utils.py:get_parameter_owner"
-EXPERTS = "gemm.py:general_grouped_gemm"
+SIDES = ("v1", "v2")
 
 
 def the_version_is_the_one_described(runs: Evidence) -> bool:
@@ -21,16 +21,9 @@ def v2_is_slower(runs: Evidence) -> bool:
     return False if change.low <= 0 and change.high < 0.05 else runs.is_slower("v2")
 
 
-def the_experts_cost_both_sides_alike(runs: Evidence) -> bool:
-    """The experts' GEMMs, which sharding does not touch, differ by under 2% of a step."""
-    if not runs.calls("v1", EXPERTS):
-        raise NotTested("the grouped GEMM needs a GPU", wrong_world=True)
-    return abs(runs.time_row(EXPERTS)) < 0.02 * runs.step("v1")
-
-
 def the_host_sets_the_pace(runs: Evidence) -> bool:
     """On both sides the GPU is busy for less than a quarter of the step."""
-    return all(runs.gpu_busy(arm) / runs.step(arm) < 0.25 for arm in ("v1", "v2"))
+    return all(runs.gpu_busy(arm) / runs.step(arm) < 0.25 for arm in SIDES)
 
 
 def v2_rebuilds_gradient_dtensors(runs: Evidence) -> bool:
@@ -47,9 +40,23 @@ def v2_repeats_its_bookkeeping(runs: Evidence) -> bool:
     )
 
 
-def v2_makes_fewer_calls(runs: Evidence) -> bool:
-    """v2 makes fewer calls in a step than v1, counting Python's, builtins and operators."""
-    return runs.time_side("v2").calls < runs.time_side("v1").calls
+def stand_ins_cost_both_sides_alike(runs: Evidence) -> bool:
+    """The stand-ins together cost v1 and v2 the same, within 2% of a step."""
+    rows = [row for row in runs.time_ledger().rows if row.site.startswith("(stand-in")]
+    return abs(sum(row.delta for row in rows)) < 0.02 * runs.step("v1")
+
+
+def the_gap_is_small_under_the_newest_torch(runs: Evidence) -> bool:
+    """Under the newest torch, on a CPU, the gap's 95% interval ends below the reported 18%."""
+    if runs.set.setting != "cpu-newest-torch":
+        raise NotTested("the setting cpu-newest-torch was not run", wrong_world=True)
+    change = runs.time_change("v2")
+    if change.low < 0.18 <= change.high:
+        raise NotTested("the rounds are too few or too noisy to tell")
+    return change.high < 0.18
+
+
+# The patches
 
 
 def the_first_patch_saves_time(runs: Evidence) -> bool:
@@ -67,11 +74,6 @@ def patched_v2_is_faster_than_v1(runs: Evidence) -> bool:
     return runs.is_faster("v2-patched", "v1")
 
 
-def ddp_is_faster_than_v1(runs: Evidence) -> bool:
-    """DDP with the distributed optimizer is faster than v1."""
-    return runs.is_faster("ddp", "v1")
-
-
 def exact_patches_change_no_bit(runs: Evidence) -> bool:
     """The patches that keep the arithmetic leave every rank's parameters bit-identical."""
     return runs.same_parameters("v2-exact-patches", "v2")
@@ -87,53 +89,99 @@ def the_patches_keep_the_peak(runs: Evidence) -> bool:
     return abs(runs.peak_change("v2-patched", "v2")) < 0.01
 
 
-def a_flat_mesh_explains_the_reported_saving(runs: Evidence) -> bool:
-    """With experts on a 1-D mesh, and only then, v2's saving is within 5 points of the reported."""
-    quotes = runs.case.upstream.quotes if runs.case.upstream else ()
-    quote = next(quote for quote in quotes if quote.figure == "allocated_bytes")
-    reported = float(quote.candidate or 0) / float(quote.baseline or 1) - 1
-    runs.reserved("v2")  # a GPU's workspaces are part of the reported figures
-    flat, hybrid = (runs.held_change(arm, "v1") for arm in ("v2-flat-experts", "v2"))
-    return abs(flat - reported) < 0.05 < abs(hybrid - reported)
+# The token budget
 
 
-def the_rest_of_the_memory_is_a_constant(runs: Evidence) -> bool:
-    """v1, v2 and DDP exceed their expected bytes by the same amount, within 2% of what v1 holds."""
-    rest = [runs.held(arm) - runs.expected(arm) for arm in ("v1", "v2", "ddp")]
-    return min(rest) > 0 and max(rest) - min(rest) < 0.02 * runs.held("v1")
+def every_step_is_run_twice(runs: Evidence) -> bool:
+    """At the reported capacity factor, every step of both sides overflows and is run again."""
+    _needs_a_budget(runs)
+    return all(runs.count(arm, "reruns") == runs.last_run(arm).steps for arm in SIDES)
 
 
-def stand_in_collectives_cost_both_sides_alike(runs: Evidence) -> bool:
-    """The stand-ins for collectives cost v1 and v2 the same, within 2% of a step."""
-    ledger = runs.time_ledger()
-    return abs(ledger.b.stand_ins_ms - ledger.a.stand_ins_ms) < 0.02 * ledger.a.step_ms
+def real_routing_overflows_only_the_reported_factor(runs: Evidence) -> bool:
+    """With real ranks and routing, factor 1.0 overflows in every step, and 3.0 in none."""
+    if runs.set.world.peers != "real":
+        raise NotTested("real routing needs real ranks", wrong_world=True)
+    return every_step_is_run_twice(runs) and runs.count("v2-roomy", "reruns") == 0
 
 
-def a_replayed_graph_is_faster(runs: Evidence) -> bool:
-    """A captured full-iteration graph shortens the step of both v1 and v2."""
-    return all(runs.is_faster(f"{arm}-graphs", arm) for arm in ("v1", "v2"))
+def a_factor_that_fits_saves_over_a_third(runs: Evidence) -> bool:
+    """At factor 1.8125 no step is run twice, and both sides' steps are over a third shorter."""
+    return all(
+        runs.time_change(arm).high < -1 / 3 and runs.count(arm, "reruns") == 0
+        for arm in ("v1-tight", "v2-tight")
+    )
 
 
-def the_patches_save_time_under_a_graph(runs: Evidence) -> bool:
-    """Under a replayed graph v2 is still slower than v1, and the patches still shorten its step."""
-    slower = runs.is_slower("v2-graphs", "v1-graphs")
-    return slower and runs.is_faster("v2-patched-graphs", "v2-graphs")
+def that_factor_is_the_least_that_fits(runs: Evidence) -> bool:
+    """With real routing, the fullest dispatch needs exactly the rows that factor 1.8125 gives."""
+    if not (needed := runs.count("v2-roomy", "rows_needed")):
+        raise NotTested("only the stand-in counts rows, with real ranks", wrong_world=True)
+    return needed / runs.count("v2", "rows_budget") == 1.8125
 
 
-def a_collecting_reset_slows_both_sides_alike(runs: Evidence) -> bool:
-    """Resetting the graph in every step as 0.20.1 does adds the same to v1 and v2, within 20%."""
-    if not all(runs.is_slower(f"{arm}-graphs-collecting", arm) for arm in ("v1", "v2")):
-        return False
-    v1, v2 = (runs.time_gap(arm, f"{arm}-graphs-collecting") for arm in ("v1", "v2"))
-    return abs(v2 - v1) < 0.2 * v1
+def a_rerun_updates_the_bias_again(runs: Evidence) -> bool:
+    """The router's bias is updated twice a step at factor 1.0, and once at 3.0."""
+    _needs_a_budget(runs)
+    updates = [runs.count(a, "bias_updates") / runs.last_run(a).steps for a in ("v2", "v2-roomy")]
+    return updates == [2, 1]
 
 
-def the_collection_is_the_cost_of_the_reset(runs: Evidence) -> bool:
-    """Without its garbage collection, that reset adds less than a tenth as much."""
-    alone, collecting = (runs.time_gap("v2", f"v2-graphs-{arm}") for arm in ("reset", "collecting"))
-    return runs.is_faster("v2-graphs-reset", "v2-graphs-collecting") and alone < 0.1 * collecting
+def _needs_a_budget(runs: Evidence) -> None:
+    if "--moe-expert-rank-capacity-factor" not in runs.args("v2"):
+        raise NotTested("this setting has no token budget", wrong_world=True)
+
+
+# CUDA graphs
+
+
+def no_graph_is_replayed_at_the_reported_factor(runs: Evidence) -> bool:
+    """At factor 1.0, neither side ever replays a CUDA graph."""
+    return all(runs.count(f"{arm}-graphs", "graph_replays") == 0 for arm in SIDES)
+
+
+def the_collection_slows_both_sides_alike(runs: Evidence) -> bool:
+    """0.20.1's garbage collection on every reset adds the same to v1 and v2, within 20%."""
+    pairs = [(f"{arm}-graphs", f"{arm}-graphs-collecting") for arm in SIDES]
+    v1, v2 = (runs.time_gap(*pair) for pair in pairs)
+    return all(runs.is_slower(b, a) for a, b in pairs) and abs(v2 - v1) < 0.2 * v1
+
+
+def a_roomy_factor_lets_the_graph_replay(runs: Evidence) -> bool:
+    """At factor 3.0 the graph is replayed, and both sides are faster than their eager steps."""
+    arms = {"v1": "v1-graphs-roomy-safe", "v2": "v2-graphs-roomy"}
+    return all(
+        runs.count(graphed, "graph_replays") > 0 and runs.is_faster(graphed, eager)
+        for eager, graphed in arms.items()
+    )
 
 
 def v1_as_posted_cannot_be_captured(runs: Evidence) -> bool:
     """v1's capture fails as posted, and succeeds with Megatron-LM's two settings for graphs."""
-    return "capture" in runs.error("v1-graphs-as-posted") and runs.status("v1-graphs") == "ok"
+    fails = "capture" in runs.error("v1-graphs-roomy")
+    return fails and runs.status("v1-graphs-roomy-safe") == "ok"
+
+
+# Memory and accuracy
+
+
+def v2_saves_the_reported_memory(runs: Evidence) -> bool:
+    """v2's savings, between steps and at the peak, are each within 5 points of the reported."""
+    _needs_a_budget(runs)
+    ours = {
+        "allocated_bytes": runs.held_change("v2"),
+        "max_allocated_bytes": runs.peak_change("v2"),
+    }
+    quotes = (
+        {quote.figure: quote for quote in runs.case.upstream.quotes} if runs.case.upstream else {}
+    )
+    return all(
+        abs(change - (float(quotes[name].candidate or 0) / float(quotes[name].baseline or 1) - 1))
+        < 0.05
+        for name, change in ours.items()
+    )
+
+
+def issue_6660_reaches_this_configuration(runs: Evidence) -> bool:
+    """Without the fix for issue 6660, v1's loss is over ten times as far from DDP's as with it."""
+    return runs.loss_deviation("v1-unguarded", "ddp") > 10 * runs.loss_deviation("v1", "ddp")

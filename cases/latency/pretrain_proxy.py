@@ -1,9 +1,11 @@
 """Trains the DeepSeek-V3 proxy of Megatron-LM #7264 with Megatron-Bridge 0.8, on mock data.
 
-The defaults are that report's values, for eight ranks, but eager and with alltoall dispatch.
-Flags are spelled as in Megatron-LM. Without --use-megatron-fsdp this is the DDP reference.
+The model and its sizes are that report's, for eight ranks. Flags are spelled as in Megatron-LM.
+Without --use-megatron-fsdp this is the DDP reference. This is the reported v2:
 
     torchrun --nproc_per_node=8 pretrain_proxy.py --use-megatron-fsdp --megatron-fsdp-version 2
+        --moe-token-dispatcher-type flex --moe-expert-rank-capacity-factor 1.0
+        --expert-num-distributed-optimizer-instances 1
 """
 
 import argparse
@@ -80,13 +82,8 @@ KERNELS: Settings = {
 }
 DISPATCHERS: dict[str, Settings] = {
     "alltoall": {"moe_flex_dispatcher_backend": None},
-    "flex": {  # needs DeepEP
-        "moe_flex_dispatcher_backend": "hybridep",
-        "moe_expert_rank_capacity_factor": 1.0,
-        "use_transformer_engine_op_fuser": True,
-    },
+    "flex": {"moe_flex_dispatcher_backend": "hybridep", "use_transformer_engine_op_fuser": True},
 }
-PADDING: Settings = {"moe_pad_expert_input_to_capacity": True, "moe_expert_capacity_factor": 1.0}
 # Megatron-LM's own script sets these under CUDA graphs. Bridge and the reported script do not.
 V1_UNDER_GRAPHS: Settings = {
     "megatron_fsdp_cuda_graph_mode": True,
@@ -115,7 +112,7 @@ def parse_flags(argv: list[str] | None = None) -> argparse.Namespace:
     add("--overlap-grad-reduce", action="store_true")
     add("--moe-token-dispatcher-type", choices=DISPATCHERS, default="alltoall")
     add("--cuda-graph-impl", choices=["none", "full_iteration"], default="none")
-    add("--moe-pad-expert-input-to-capacity", action="store_true", help="with a factor of 1.0")
+    add("--moe-expert-rank-capacity-factor", type=float, metavar="X", help="with flex only")
     add("--megatron-fsdp-cuda-graph-mode", action="store_true", help="v1 under CUDA graphs")
     add("--deterministic-mode", action="store_true")
     add("--distributed-backend", choices=["nccl", "gloo"], default="nccl")
@@ -137,12 +134,8 @@ def parse_flags(argv: list[str] | None = None) -> argparse.Namespace:
         help="run Bridge's validation for this many ranks (default: 8) and stop",
     )
     flags = parser.parse_args(argv)
-    is_static = flags.moe_token_dispatcher_type == "flex" or flags.moe_pad_expert_input_to_capacity
-    if flags.cuda_graph_impl != "none" and not is_static:
-        parser.error(
-            "CUDA graphs need static shapes: add --moe-token-dispatcher-type flex"
-            " or --moe-pad-expert-input-to-capacity"
-        )
+    if flags.cuda_graph_impl != "none" and not flags.moe_expert_rank_capacity_factor:
+        parser.error("CUDA graphs need static shapes: add --moe-expert-rank-capacity-factor")
     return flags
 
 
@@ -153,7 +146,7 @@ def model_settings(flags: argparse.Namespace) -> Settings:
         **LAYERS,
         **KERNELS,
         **DISPATCHERS[flags.moe_token_dispatcher_type],
-        **(PADDING if flags.moe_pad_expert_input_to_capacity else {}),
+        moe_expert_rank_capacity_factor=flags.moe_expert_rank_capacity_factor,
         moe_token_dispatcher_type=flags.moe_token_dispatcher_type,
         cuda_graph_impl=flags.cuda_graph_impl,
         deterministic_mode=flags.deterministic_mode,
@@ -194,9 +187,11 @@ def sharding_settings(flags: argparse.Namespace) -> Settings:
 
 
 def _expert_mesh(flags: argparse.Namespace) -> Settings:
-    """Left out unless asked for: the reported commit has no such setting."""
+    """Left out unless asked for: the reported commit has no such setting, and v1 refuses it."""
     instances = flags.expert_num_distributed_optimizer_instances
-    return {"expert_num_distributed_optimizer_instances": instances} if instances else {}
+    if not instances or flags.megatron_fsdp_version != 2:
+        return {}
+    return {"expert_num_distributed_optimizer_instances": instances}
 
 
 def bridge_config(flags: argparse.Namespace) -> Any:

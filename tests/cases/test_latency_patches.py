@@ -136,3 +136,13 @@ def test_no_race_is_lost_on_real_streams(tmp_path):
     won = json.loads(done.stdout.splitlines()[-1])
     assert set(won["with waits"].values()) == {True}, won
     assert set(won["without waits"].values()) == {False}, won
+
+
+def test_a_capacity_factor_that_cannot_hold_the_padded_experts_is_named_once(tmp_path):
+    release = patched("0.21.0", FOLDER.glob("capacity/*.patch"), tmp_path)
+    (said,) = on_ranks("hybrid_ep_ranks:warnings_by_factor", 2, peers="fake", path=[release])
+    (warning,) = said["1.0"]
+    assert "gives each rank 4096 rows" in warning
+    assert "2.00 holds the mean load, and 3.00 holds any routing" in warning
+    assert len(said["1.9"]) == 1
+    assert said["2.0"] == said["None"] == []
