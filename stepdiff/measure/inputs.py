@@ -45,6 +45,8 @@ _NO_INPUT = re.compile(
     r"|^/etc/(hosts|hostname|resolv\.conf|machine-id|passwd|group)$"
     r"|/(__pycache__|\.triton|\.nv|torchinductor_[^/]*|torchelastic_[^/]*)/"
 )
+# Arms that start together rewrite each other's files there.
+_COMPILERS_CACHES = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "CUDA_CACHE_PATH")
 _NCCL_SETTINGS = ("~/.nccl.conf", "/etc/nccl.conf")
 
 Listed = dict[str, dict[str, str]]  # names with their stamps, by the kind of their line
@@ -131,7 +133,8 @@ class InputStore:
         # The overlay and the probe are in the fingerprint.
         covered = [job.overlay.folder, job.overlay.folder.resolve(), PROBE.parent, folder]
         written = (path for path in listed[WRITTEN] if not _NO_INPUT.search(path))
-        own = tuple(f"{path}/" for path in (*covered, *written))
+        caches = filter(None, map((os.environ | job.env).get, _COMPILERS_CACHES))
+        own = tuple(f"{Path(job.workdir, path)}/" for path in (*covered, *written, *caches))
 
         def inputs_among(*groups: Iterable[str]) -> Iterator[str]:
             for path in {path for group in groups for path in group}:

@@ -366,3 +366,13 @@ def test_only_a_change_in_the_measuring_outdates_runs(tmp_path, monkeypatch, fil
     before = probe_digest.probe_digest(USUAL_WORLDS["node"], "timing")
     (tmp_path / file).write_text(text)
     assert (probe_digest.probe_digest(USUAL_WORLDS["node"], "timing") == before) == is_same
+
+
+def test_a_compilers_cache_is_no_input_wherever_it_lies(bench, monkeypatch, tmp_path):
+    """Arms that start together compile the same kernels, and replace each other's files."""
+    (kernel := tmp_path / "kernels" / "add.json").parent.mkdir()
+    kernel.write_text("{}")
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(kernel.parent))
+    bench.uses(f"open({str(kernel)!r}).read(); os.system('echo >> {kernel}')")
+    (stored,) = bench.measure().runs
+    assert stored.run.warnings == [] and bench.is_reused()
