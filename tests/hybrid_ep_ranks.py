@@ -1,6 +1,6 @@
 """Runs on real ranks: Megatron's flex dispatcher on the stand-in, and its alltoall dispatcher."""
 
-from unittest.mock import patch
+import warnings
 
 import torch
 import torch.distributed as dist
@@ -82,12 +82,14 @@ def warnings_by_factor():
         num_layers=1, hidden_size=8, num_attention_heads=1, moe_router_topk=8
     )
     config.use_transformer_engine_op_fuser = True
-    routing, said = torch.zeros(512, 32, dtype=torch.bool), {}
+    routing, said = torch.arange(32).expand(512, 32) % 4 == 0, {}
     for factor in (1.0, 1.9, 2.0, None):
         config.moe_expert_rank_capacity_factor = factor
-        with patch.object(token_dispatcher.logger, "log") as log:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
             for _layer in range(2):
                 manager = token_dispatcher._HybridEPManager(dist.group.WORLD, 16, 32, config)
                 manager.setup_metadata(routing, routing.float())
-        said[str(factor)] = [call.args[1] for call in log.call_args_list]
+                manager.dispatch(torch.zeros(512, 8))
+        said[str(factor)] = [text for one in caught if "factor" in (text := str(one.message))]
     return said
