@@ -107,14 +107,15 @@ def test_the_frames_are_described():
     ("in_readme", "in_report"),
     [
         (r"peaks (\S+%) above 0.14", r"needs (\S+%) more memory at its peak"),
-        (r"match within (\S+%)", r"two versions then match \(\+(\S+%)\)"),
+        (r"is within (\S+%) of 0.14", r"and 0.16.0 is at \+(\S+%),"),
+        (r"mostly fixed, at (\S+%)", r"0.21.0 is at \+(\S+%) against"),
         (r"step time by (\S+%)", r"shorten v2's step by \*\*(\S+%)"),
         (r"to (\S+%) below v1", r"v2's step is (\S+%) shorter than v1's"),
         (r"it is (\S+%) slower than v1", r"its step takes (\S+%) more time"),
         (r"than v1 here (\(.*?\))", r"- \*\*\S+ (\(95%.*?\))\*\* with"),
         (r"costs (\S+%) in step time", r"price in step time\*\* is \+(\S+%)"),
-        (r"On an (\w+) it then peaks", r"%\*\* with rank 0 of 8 on 1 x NVIDIA (\w+)"),
-        (r"On an (\w+), \[ten patches", r"\)\*\* with rank 0 of 8 on 1 x NVIDIA (\w+)"),
+        (r"on an (\w+), 0.16 peaks", r"%\*\* with rank 0 of 8 on 1 x NVIDIA (\w+)"),
+        (r"on an (\w+), \[ten patches", r"\)\*\* with rank 0 of 8 on 1 x NVIDIA (\w+)"),
     ],
 )
 def test_the_readmes_figures_are_the_reports(in_readme, in_report):

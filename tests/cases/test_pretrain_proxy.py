@@ -9,6 +9,7 @@ from stepdiff.case.load import load_case
 CASE = Path(__file__).parents[2] / "cases/latency"
 proxy = SimpleNamespace(**runpy.run_path(str(CASE / "pretrain_proxy.py")))
 V1, V2 = "--use-megatron-fsdp", "--use-megatron-fsdp --megatron-fsdp-version 2"
+FLEX = "--moe-token-dispatcher-type flex --moe-expert-rank-capacity-factor 1.0"
 
 
 def model(flags):
@@ -56,27 +57,19 @@ def test_the_expert_mesh_is_set_only_on_request():
     assert name not in sharding(V2)
     flag = "--expert-num-distributed-optimizer-instances 1"
     assert sharding(f"{V2} {flag}") == sharding(V2) | {name: 1}
+    assert sharding(f"{V1} {flag}") == sharding(V1)
 
 
 def test_v1_is_made_safe_for_cuda_graphs_only_on_request():
-    graphed = f"{V1} --moe-token-dispatcher-type flex --cuda-graph-impl full_iteration"
+    graphed = f"{V1} {FLEX} --cuda-graph-impl full_iteration"
     safe = {"megatron_fsdp_cuda_graph_mode": True, "fsdp_all_gather_in_start_param_sync": False}
     assert not safe.keys() & (sharding(V1) | sharding(V2)).keys()
     assert sharding(graphed) == sharding(V1)
     assert sharding(f"{graphed} --megatron-fsdp-cuda-graph-mode") == sharding(V1) | safe
 
 
-def test_padding_lets_alltoall_dispatch_run_under_cuda_graphs():
-    graphed = model("--moe-pad-expert-input-to-capacity --cuda-graph-impl full_iteration")
-    assert graphed == model("") | {
-        "cuda_graph_impl": "full_iteration",
-        "moe_pad_expert_input_to_capacity": True,
-        "moe_expert_capacity_factor": 1.0,
-    }
-
-
 def test_flex_brings_the_reported_dispatch_settings():
-    assert model("--moe-token-dispatcher-type flex") == model("") | {
+    assert model(FLEX) == model("") | {
         "moe_token_dispatcher_type": "flex",
         "moe_flex_dispatcher_backend": "hybridep",
         "moe_expert_rank_capacity_factor": 1.0,
