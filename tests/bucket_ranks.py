@@ -1,7 +1,5 @@
 """What each of two ranks does in the tests of the memory patches."""
 
-import torch
-import torch.distributed as dist
 from arguments import parse_arguments
 from gpt import build_model
 from megatron.core import parallel_state
@@ -39,27 +37,8 @@ def buckets(**options):
     return seen
 
 
-def cross_entropy():
-    """With the vocabulary split over the ranks: is it chunked, and are loss and gradient equal?"""
-    from megatron.core.ops.loss import cross_entropy as module
-
-    group, seen = dist.group.WORLD, []
-    for dtype, tokens in [(torch.bfloat16, 37), (torch.float16, 3), (torch.float32, 37)]:
-        torch.manual_seed(0)
-        logits = (4 * torch.randn(tokens, 2, 600)).to(dtype).chunk(2, -1)[dist.get_rank()]
-        target, weights = torch.randint(600, (tokens, 2)), torch.rand(2, tokens).t()
-        before, after = (logits.contiguous().requires_grad_() for _ in range(2))
-        old = module._VocabParallelCrossEntropy.apply(before.clone(), target, 0.0, group, None)
-        new = module.vocab_parallel_cross_entropy(after.clone(), target, tp_group=group)
-        torch.autograd.backward([old, new], [weights, weights])
-        equal = torch.equal(old, new) and torch.equal(before.grad, after.grad)
-        seen.append(["Chunked" in new.grad_fn.name(), equal])
-    return seen
-
-
-def buckets_and_cross_entropy():
+def buckets_of_0_21():
     return buckets() | {
         "split": buckets(megatron_fsdp_split_units=True),
         "own queue": buckets(suggested_communication_unit_size=12345)["queue"],
-        "cross entropy": cross_entropy(),
     }

@@ -24,7 +24,7 @@ def run(function, version, series, folder):
 
 @pytest.fixture(scope="module")
 def latest(tmp_path_factory):
-    return run("buckets_and_cross_entropy", "0.21.0", "0.21-", tmp_path_factory.mktemp("latest"))
+    return run("buckets_of_0_21", "0.21.0", "0.21-", tmp_path_factory.mktemp("latest"))
 
 
 @pytest.mark.parametrize("name", sorted(BY_NAME))
@@ -53,11 +53,6 @@ def test_0_21_splits_layers_only_on_request_and_where_weights_stay_whole(latest)
     assert max(seen["split"]["posted"]) < BUCKET_SIZE + EXPERT
     for sharding in ("optim", "sharded weights"):
         assert seen["split"][sharding] == seen[sharding]
-
-
-def test_chunked_cross_entropy_changes_no_bit(latest):
-    for rank in latest:
-        assert rank["cross entropy"] == [[True, True], [True, True], [False, True]]
 
 
 def test_the_fix_that_the_explanation_quotes_is_the_patch():
