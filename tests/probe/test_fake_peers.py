@@ -18,6 +18,11 @@ def test_a_gather_does_not_invalidate_what_autograd_saved(fake):
     assert fake["gradient_after_gathering_into_a_saved_tensor"] == [1, 2, 1, 2]
 
 
+def test_torchs_own_data_parallel_wrappers_train(fake):
+    gradients = fake["gradients_under_torchs_own_wrappers"]
+    assert gradients == {name: [1, 2] for name in ("ddp", "unused", "hooked", "fsdp2")}
+
+
 def test_waiting_for_a_collective_joins_the_stream_that_it_ran_on(fake):
     assert fake["streams_that_each_wait_joins"] == [[], ["reduce", "gather"]]
 

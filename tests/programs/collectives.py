@@ -1,5 +1,6 @@
 """Every rank passes the same input to each collective, as fake peers are taken to."""
 
+from functools import partial
 from types import SimpleNamespace
 from unittest import mock
 from unittest.mock import DEFAULT
@@ -9,6 +10,10 @@ import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 from torch.distributed import all_gather_into_tensor, reduce_scatter_tensor
+from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.nn.parallel import DistributedDataParallel
 
 from stepdiff.probe.facts.collectives import CollectiveCounter
 from stepdiff.probe.fake_peers import check, filling
@@ -105,6 +110,35 @@ def refusals_of_an_unknown_torch():
     return [str(unknown.value), str(bypassed.value)]
 
 
+def gradients_under_torchs_own_wrappers():
+    """DDP reads its gradients from the collective's future: in C++, or in a hook in Python."""
+
+    group = dist.new_group()
+    ddp = partial(DistributedDataParallel, process_group=group)
+
+    def hooked(model):
+        wrapped = ddp(model)
+        wrapped.register_comm_hook(group, default_hooks.allreduce_hook)
+        return wrapped
+
+    mesh = init_device_mesh("cpu", (dist.get_world_size(),))
+    wrappers = {
+        "ddp": ddp,
+        "unused": partial(ddp, find_unused_parameters=True),
+        "hooked": hooked,
+        "fsdp2": partial(fully_shard, mesh=mesh),
+    }
+    seen = {}
+    for name, wrap in wrappers.items():
+        model = wrap(torch.nn.Linear(2, 2, bias=False))
+        for _ in range(3):  # DDP rebuilds its buckets in the second step
+            model.zero_grad()
+            model(own(2)).sum().backward()
+        [gradient] = (weight.grad for weight in model.parameters())
+        seen[name] = getattr(gradient, "_local_tensor", gradient)[0].tolist()
+    return seen
+
+
 def on_a_fake_rank():
     return {
         function.__name__: function()
@@ -113,6 +147,7 @@ def on_a_fake_rank():
             operators_without_a_stand_in,
             counted_gather_at_the_root,
             streams_that_each_wait_joins,
+            gradients_under_torchs_own_wrappers,
             refusals_of_an_unknown_torch,
         )
     }

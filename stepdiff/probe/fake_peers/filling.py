@@ -2,18 +2,21 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from functools import wraps
 from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch._C._distributed_c10d import FakeWork
+from torch._C._distributed_c10d import FakeWork, _create_work_from_future
+from torch.nn.parallel import DistributedDataParallel
 
 from stepdiff.probe.fake_peers.reductions import sum_reader
-from stepdiff.probe.hooks.operators import Kernel, Operator, operators
+from stepdiff.probe.hooks.operators import Kernel, Operator, operators, tensors_in
 
 Tensors = Sequence[torch.Tensor]
 DONE = FakeWork()
 _latest = threading.local()
+_groups_of_ddp: set[dist.ProcessGroup] = set()
 
 
 def fill_collectives() -> None:
@@ -23,6 +26,30 @@ def fill_collectives() -> None:
     # These two are no operators, and torch's fake backend does not have them.
     dist.ProcessGroup._start_coalescing = lambda group, device: None
     dist.ProcessGroup._end_coalescing = lambda group, device: Pending()
+    _note_groups_of_ddp()
+
+
+def _note_groups_of_ddp() -> None:
+    init = DistributedDataParallel.__init__
+
+    @wraps(init)
+    def noting(ddp: Any, *args: Any, **kwargs: Any) -> None:
+        init(ddp, *args, **kwargs)
+        _groups_of_ddp.add(ddp.process_group)
+
+    DistributedDataParallel.__init__ = noting
+
+
+def _work_with_future(outputs: Any) -> Any:
+    """Return a work whose future holds the outputs, which is where torch's DDP reads them.
+
+    Only DDP's groups get one, since a future keeps its tensors alive and would change the peak.
+    """
+    tensors = list(tensors_in(outputs))
+    on_gpus = {tensor.device for tensor in tensors if tensor.device.type == "cuda"}
+    future = torch.futures.Future(devices=list(on_gpus))  # waiting for it joins this stream
+    future.set_result(tensors)
+    return _create_work_from_future(future)
 
 
 class Pending(FakeWork):
@@ -47,7 +74,8 @@ def _kernel(operator: Operator, is_sum: Callable[[Any], bool]) -> Kernel:
     has_stream = fill not in (_leave, _receive)
 
     def fake_collective(keys: Any, *args: Any) -> Any:
-        given = [*args[:group_at], operator.group(args).size()]
+        group = operator.group(args)
+        given = [*args[:group_at], group.size()]
         if reduction_at is not None:
             given.append(is_sum(args[reduction_at]))
         if splits_at is not None:
@@ -55,6 +83,8 @@ def _kernel(operator: Operator, is_sum: Callable[[Any], bool]) -> Kernel:
         fill(*given)
         # The dispatcher leaves out last arguments that have their default, which here is True.
         is_async = async_at is None or async_at >= len(args) or args[async_at]
+        if has_stream and is_async and group in _groups_of_ddp:
+            return operator.result(args, _work_with_future(args[0]))
         # C++ holds only the base of a Pending, so Python must hold it until the caller does.
         _latest.work = Pending() if has_stream and is_async else DONE
         return operator.result(args, _latest.work)
