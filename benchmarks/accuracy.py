@@ -20,7 +20,7 @@ from statistics import median
 from msgspec.structs import replace
 
 from stepdiff.case import Project, Request, load_case
-from stepdiff.probe.fingerprints.notes import STEPS
+from stepdiff.probe.fingerprints.notes import DETAILED_STEPS
 from stepdiff.workflows.measure import Selection, plan_case, run_jobs
 
 HERE = Path(__file__).resolve().parent
@@ -53,7 +53,7 @@ def main() -> None:
             [answer(name, work) for name in names if name in EXPECTED],
         )
         cheap = table(
-            ["case", "run", f"steps 2 to {STEPS}", "all steps", "MB a rank"],
+            ["case", "run", f"steps 2 to {DETAILED_STEPS}", "all steps", "MB a rank"],
             [line for name in names if name in COSTS for line in costs(name, work)],
         )
     sys.exit(not (found and cheap))
@@ -80,8 +80,8 @@ def answer(name: str, work: Path) -> Line:
 
 
 def costs(name: str, work: Path) -> Iterator[Line]:
-    """One process at a time, each against the plain run of its own round. The fingerprints are
-    written in the step after their last, so that is among all steps."""
+    """One process at a time, each against the plain run of its own round. The first steps'
+    fingerprints are written in the step after them, so that is among all steps."""
     case = load_case(SHIPPED.cases / name)
     ratios, sizes = defaultdict(list), defaultdict(list)
     selection = Selection(("cpu",), (case.baseline.name,), KINDS)
@@ -96,7 +96,7 @@ def costs(name: str, work: Path) -> Iterator[Line]:
             files = stored.recordings("fingerprints").values()
             sizes[job.purpose] += [file.stat().st_size / 1e6 for file in files]
         for kind in KINDS[1:]:
-            spans = (slice(STEPS - 1), slice(None))
+            spans = (slice(DETAILED_STEPS - 1), slice(None))
             ratios[kind].append([sum(steps[kind][s]) / sum(steps["timing"][s]) for s in spans])
     for kind, rounds in ratios.items():
         first, every = zip(*rounds, strict=True)

@@ -61,10 +61,11 @@ def main() -> None:
     hide_foreign_options(plan)
     outputs.install(plan)
     set_up_world(plan)
+    save_fingerprints = None
     if plan.purpose in ("fingerprints", "repeat", "perturbed"):
         from stepdiff.probe import fingerprints
 
-        fingerprints.install(plan)
+        save_fingerprints = fingerprints.install(plan)
     observer = StepObserver(plan)
     failure = ""
     try:
@@ -79,6 +80,8 @@ def main() -> None:
         raise
     finally:
         observer.write_facts(failure)
+    if save_fingerprints:
+        save_fingerprints()
     if plan.takes_turns:  # the next run need not wait out the interpreter's slow exit
         observer.stop()
 

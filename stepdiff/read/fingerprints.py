@@ -44,6 +44,8 @@ class _File(Struct):
     hashes: bytes
     sizes: list[Count]
     last_bits: list[float]
+    unread: list[str] = []
+    final_step: Count = 0
 
 
 def read_fingerprints(path: Path) -> Fingerprints:
@@ -53,7 +55,7 @@ def read_fingerprints(path: Path) -> Fingerprints:
 
 @contextmanager
 def unpacked(path: Path) -> Iterator[bytes]:
-    """An error in making sense of the text is the file's too."""
+    """Yield the file's text. An error in parsing it is reported with the file's name too."""
     try:
         with gzip.open(path) as packed:
             text = packed.read(MAX_BYTES + 1)
@@ -89,4 +91,6 @@ def _record(file: _File) -> Fingerprints:
             for name, (kind, site, line) in file.sources.items()
         },
         left_out=file.left_out,
+        unread=file.unread,
+        final_step=file.final_step,
     )

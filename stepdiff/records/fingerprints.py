@@ -1,4 +1,4 @@
-"""Small stand-ins for the tensors of one rank's first steps. docs/accuracy.md has the format."""
+"""Small stand-ins for the tensors of one rank's training. docs/accuracy.md has the format."""
 
 from enum import StrEnum
 from typing import NamedTuple
@@ -8,6 +8,8 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from stepdiff.records.site import Site
+
+DETAILED_STEPS = 4  # the probe records these module by module, and later ones in outline
 
 
 class Role(StrEnum):
@@ -26,6 +28,10 @@ class Role(StrEnum):
     WEIGHT_GRADIENT = "weight gradient"  # of one call, before it is added up or reduced
     REDUCED = "reduced"  # this rank's shard of the gradient, before clipping
     HELD = "held"  # the optimizer's shard of the weight after the step; step 0 is before the first
+    BUFFER = "buffer"  # after the step
+
+
+OF_CHOICES = (Role.SCORES, Role.CHOICE)  # these explain a difference, and are none themselves
 
 
 class Call(NamedTuple):
@@ -58,6 +64,8 @@ class Fingerprints(Struct, frozen=True, eq=False):
     last_bits: NDArray[np.float64]  # of its dtype, relative; 0 for whole numbers
     sources: dict[str, ModuleSource]
     left_out: list[str]  # what the probe could not record
+    unread: list[str] = []  # buffers and outputs of the model that the probe could not read
+    final_step: int = 0  # after which the last weights and buffers were taken; 0 if they were not
 
 
 Ranks = dict[int, Fingerprints]

@@ -4,12 +4,15 @@ import gzip
 import json
 import shutil
 
+import numpy as np
 import pytest
 from fingerprinting import Runs
 from msgspec.structs import replace
 
+from stepdiff.analyze.accuracy import kept
+from stepdiff.analyze.accuracy.first_difference import numbers_of
 from stepdiff.analyze.accuracy.floor import Floor
-from stepdiff.analyze.accuracy.gaps import Gap
+from stepdiff.analyze.accuracy.gaps import Gap, gaps_between
 from stepdiff.analyze.accuracy.judgement import DIFFERS_BEYOND
 from stepdiff.analyze.accuracy.words import verdict
 from stepdiff.analyze.comparison import Comparison
@@ -18,7 +21,7 @@ from stepdiff.read.fingerprints import read_fingerprints
 from stepdiff.records.errors import InputError
 from stepdiff.records.fingerprints import Call, Place, Role
 from stepdiff.records.questions import FINGERPRINTED
-from stepdiff.records.run import load_runs, save_run
+from stepdiff.records.run import StoredRun, load_runs, save_run
 from stepdiff.workflows.keep import keep_runs
 
 PLACE = ("step", "microbatch", "rank", "phase", "module")
@@ -29,6 +32,10 @@ def runs(tmp_path_factory):
     made = Runs(tmp_path_factory.mktemp("fingerprints"))
     yield made
     made.close()
+
+
+def fingerprints_of(runs, words):
+    return read_fingerprints(runs.run(words, "fingerprints").recordings("fingerprints")[0])
 
 
 def said(asked):
@@ -142,8 +149,8 @@ def test_kept_runs_say_the_same_without_their_fingerprints(runs, change, tmp_pat
         save_run(replace(stored.run, arm=arm), folder)
     keep_runs(tmp_path / "local", tmp_path / "data")
     assert not list(tmp_path.glob("data/*/*/fingerprints.*"))
-    kept = load_runs(tmp_path / "data/toy")
-    a, b = (side_of_runs(arm.upper(), [s for s in kept if s.run.arm == arm]) for arm in "ab")
+    stored = load_runs(tmp_path / "data/toy")
+    a, b = (side_of_runs(arm.upper(), [s for s in stored if s.run.arm == arm]) for arm in "ab")
     asked = Comparison(a, b).accuracy
     assert asked.as_json() == whole.as_json() and said(asked) == said(whole)
     assert Comparison(b, a).accuracy.numbers is None
@@ -184,10 +191,149 @@ def test_without_a_floor_a_difference_is_not_judged(runs):
     assert runs.ask("", "again", floor=()).answer == "identical"
 
 
-def test_logs_that_part_after_the_last_fingerprint_differ(runs):
-    found = runs.ask("", "much-later").as_json()
-    assert (found["verdict"], found["first_difference"]) == ("differs", None)
-    assert (found["steps"], found["first_divergence"]) == (4, 6)
+def test_a_fault_after_the_first_steps_differs_and_has_no_place(runs):
+    asked = runs.ask("", "much-later")
+    found = asked.as_json()
+    assert (found["verdict"], found["first_difference"], asked.blamed()) == ("differs", None, [])
+    assert (found["steps"], found["first_divergence"]) == (6, 6)
+    assert found["later_difference"]["step"] == 5
+
+
+@pytest.mark.parametrize(
+    ("both", "fault", "seen"),
+    [
+        ("", "renamed sigmoid", "the output of `body`"),
+        ("", "inserted sigmoid", "the output of `body.1`"),
+        ("", "swapped", "other weights"),
+        ("", "warm-up scaled", "of the model"),
+        ("dataclass", "scaled", "output 0.logits of the model"),
+        ("slots", "scaled", "output 0.logits of the model"),
+        ("", "slots scaled", "output of the model"),
+        ("compiled", "sigmoid", "the output of the model"),
+        ("", "momentum", "the buffer `norm.running_mean`"),
+        ("", "late-output", "after step 4, first seen in the output of the model (step 5"),
+        ("", "late-buffer", "after step 4, first seen in the buffer `norm.running_mean`"),
+        ("", "last-update", "after step 4, first seen in the update of"),
+        ("", "clamped-at-last", "after step 4, first seen in the update of `head.weight`"),
+        ("", "late-nan", "by a NaN or an infinity on one side"),
+        ("", "unsaved-buffer", "the buffer `total`"),
+        ("", "outer negated", "the output of the model"),
+        ("", "transposed last-update", "after step 4, first seen in the update of"),
+        ("short", "last-update", "after step 4, first seen in the update of"),
+    ],
+)
+def test_a_fault_differs_whatever_hides_it(runs, both, fault, seen):
+    asked = runs.ask(f"small {both}", fault)
+    assert asked.answer == "differs" and seen in said(asked)
+
+
+@pytest.mark.parametrize(
+    "change", ["inserted", "renamed", "warm-up", "dataclass", "unwrapped", "outer"]
+)
+def test_an_equal_model_is_identical_under_other_names(runs, change):
+    asked = runs.ask("small", change)
+    assert asked.answer == "identical" and "in all 6 steps" in said(asked)
+    assert not asked.covered.gaps
+
+
+def test_identical_results_outweigh_a_difference_inside(runs):
+    asked = runs.ask("small", "moved-half")
+    assert asked.answer == "rounding" and "another layout: `scale`" in said(asked)
+
+
+@pytest.mark.parametrize(
+    ("both", "change"), [("", "moved-factor"), ("no-statistics", "trial-call")]
+)
+def test_results_that_agree_leave_a_difference_in_doubt(runs, both, change):
+    asked = runs.ask(f"small {both}", change)
+    assert asked.answer == "unsure" and "yet the gradients and the trained weights" in said(asked)
+
+
+def test_outputs_that_rounding_makes_unrelated_prove_nothing(runs):
+    whole = fingerprints_of(runs, "small")
+    noisy = replace(whole, projections=whole.projections.copy(), hashes=whole.hashes.copy())
+    last = whole.rows[Place(Call(6, 0, "", 0), Role.OUTPUT, "0")]
+    noisy.projections[last], noisy.hashes[last] = np.roll(whole.projections[last], 1), 0
+    floor = Floor([], gaps_between({0: whole}, {0: noisy}))
+    numbers = numbers_of({0: whole}, {0: noisy}, floor, fake_peers=False)
+    assert numbers.verdict == "unsure" and "by step 6, rounding alone" in numbers.not_compared[0]
+
+
+def test_a_floor_of_fewer_steps_is_no_floor(runs):
+    floor = [runs.run("small short", purpose) for purpose in ("repeat", "perturbed")]
+    a = side_of_runs("A", [runs.run("small", "fingerprints"), *floor])
+    b = side_of_runs("B", [runs.run("small last-update", "fingerprints")])
+    assert Comparison(a, b).accuracy.numbers.doubt == "no floor"
+
+
+def test_the_first_stage_of_a_pipeline_does_not_stand_for_the_model(runs):
+    def answer(change):
+        made = [runs.run("fsdp", purpose, "fake") for purpose in FINGERPRINTED]
+        made.append(runs.run(f"fsdp {change}", "fingerprints", "fake"))
+        flags = ["--pipeline-model-parallel-size", "2"]
+        *a, b = (StoredRun(replace(one.run, args=flags), one.folder) for one in made)
+        return Comparison(side_of_runs("A", a), side_of_runs("B", [b])).accuracy.answer
+
+    assert [answer(""), answer("forward")] == ["unsure", "differs"]
+
+
+def test_a_renaming_does_not_turn_rounding_into_a_fault(runs):
+    found = runs.ask("small", "inserted rounding").as_json()
+    assert (found["verdict"], found["renamed"]["body.2"]) == ("rounding", "body.3")
+    assert found["only_in"] == {"a": [], "b": ["body.2"]}
+
+
+@pytest.mark.parametrize(
+    ("both", "change", "lacking"),
+    [
+        ("closure", "again", "no tensor was found in the output of the model"),
+        ("", "extra-weight", "these trained weights were not compared: `extra`"),
+        ("", "extra-buffer", "these buffers were not compared: `calls`"),
+        ("late-nan", "again", "both sides end with NaN in their weights"),
+        ("", "transposed", "perhaps in another layout: `body.2.weight`"),
+        ("", "longer-table", "perhaps in another layout: `table`"),
+        ("", "short", "the steps after 5 were not compared"),
+    ],
+)
+def test_what_was_not_compared_is_not_equal(runs, both, change, lacking):
+    asked = runs.ask(f"small {both}", change)
+    assert asked.answer == "unsure" and lacking in said(asked)
+    assert lacking in " ".join(asked.covered.gaps)
+
+
+def test_fingerprints_of_four_steps_claim_no_more(runs):
+    """Earlier releases stored such runs."""
+    whole = fingerprints_of(runs, "small")
+    rows = {at: row for at, row in whole.rows.items() if at.call.step < 5 and at.role != "buffer"}
+    old = {0: replace(whole, rows=rows, final_step=0)}
+    asked = runs.ask("small", "inserted")
+    asked.numbers = numbers_of(old, old, None, fake_peers=False)
+    assert asked.answer == "unsure" and "end at step 4, and lack the last weights" in said(asked)
+    assert "What was compared is identical, in the first 4 steps" in said(asked)
+    assert "every tensor after step 4" in asked.covered.not_compared and asked.covered.gaps
+
+
+@pytest.mark.parametrize(
+    ("change", "earlier", "verdict"),
+    [
+        ("inserted", {}, "unsure"),
+        ("rounding", {}, "unsure"),
+        ("rounding", {"is_to_the_end": False, "steps": 4}, "unsure"),
+        ("inserted sigmoid", {}, "unsure"),  # other rules may have paired the wrong modules
+        ("sigmoid", {}, "differs"),
+        ("last-update", {}, "differs"),
+    ],
+)
+def test_a_verdict_kept_under_other_rules_claims_only_what_its_figures_show(
+    runs, change, earlier, verdict, tmp_path, monkeypatch
+):
+    numbers = replace(runs.ask("small", change).numbers, **earlier)
+    with monkeypatch.context() as then:
+        then.setattr(kept, "RULES", "")
+        kept.save_kept({"a": numbers}, tmp_path)
+    loaded = kept.load_kept(tmp_path)["a"]
+    assert numbers.verdict != "unsure" and loaded.verdict == verdict
+    assert (loaded.ledger, loaded.first_inexact) == (numbers.ledger, numbers.first_inexact)
 
 
 def test_a_run_that_recorded_nothing_gives_no_verdict(runs):

@@ -10,6 +10,7 @@ from toy import make_project
 from stepdiff.case import parse_request, requested_cases
 from stepdiff.cli import main
 from stepdiff.cli.options import add_request_arguments, selection_from
+from stepdiff.records.questions import FINGERPRINTED
 from stepdiff.records.run import load_runs
 from stepdiff.workflows.measure import plan_case
 
@@ -79,7 +80,7 @@ def test_a_case_that_asks_about_accuracy(tmp_path, monkeypatch, capfd):
     first = json.loads(capfd.readouterr().out)["accuracy"]["first_difference"]
     assert (first["module"], first["source"]["site"]) == ("blocks.1.mlp", "train.py:forward")
     made = sorted((s.run.arm, s.run.purpose) for s in load_runs(project.local / "toy"))
-    assert made == [
+    assert [run for run in made if run[1] in FINGERPRINTED] == [
         *(("baseline", purpose) for purpose in ("fingerprints", "perturbed", "repeat")),
         ("candidate", "fingerprints"),
     ]

@@ -109,7 +109,7 @@ def test_fingerprints_skip_the_set_up_call_and_follow_the_replay(runs):
         role: sorted({place[0] for place in taken["places"] if place[4] == role})
         for role in ("output", "reduced", "held")
     }
-    assert steps == {"output": [1, 2, 3, 4], "reduced": [1, 2, 3], "held": [0, 1, 2, 3, 4]}
+    assert steps == {"output": [1, 2, 3, 4, 5, 6], "reduced": [1, 2, 3], "held": [0, 1, 2, 3, 4, 6]}
     assert taken["left_out"] == ["reduced gradients inside a CUDA graph"]
 
 

@@ -1,4 +1,4 @@
-"""Runs faulty.py under the probe, each run forked from one process that has imported torch."""
+"""Runs faulty.py or reshaped.py under the probe, forked from a process that has imported torch."""
 
 import atexit
 import json
@@ -63,7 +63,7 @@ def _train(folder, words, purpose, ranks, peers, rank):
         if "pipeline" in words:  # the clock of the stage that the fault reaches second is early
             is_early, clock = rank != ("backwards" in words), time.time_ns
             time.time_ns = lambda: clock() - is_early * 60 * 10**9
-        faulty.train(words)
+        (reshaped if "small" in words else faulty).train(words)
         atexit._run_exitfuncs()
     except BaseException:
         traceback.print_exc()
@@ -73,6 +73,7 @@ def _train(folder, words, purpose, ranks, peers, rank):
 
 if __name__ == "__main__":
     import faulty
+    import reshaped
     import torch._dynamo  # an optimizer's first step would import it in every run
 
     from stepdiff.probe import fake_peers, fingerprints

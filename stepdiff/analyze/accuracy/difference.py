@@ -1,4 +1,4 @@
-"""How far one run's loss and grad norm stray from a reference's."""
+"""Measures how far the loss and grad norm in one run's log stray from a reference's."""
 
 from collections.abc import Iterator
 
@@ -18,7 +18,7 @@ _BLOCK_ROWS = 2**17  # so that millions of lines need no full-length temporaries
 
 
 class Deviation(Struct, frozen=True):
-    """Relative to the reference, over the iterations that both runs logged."""
+    """The figures are relative to the reference, over the iterations that both runs logged."""
 
     max_loss_deviation: float | None  # where both are numbers
     max_grad_norm_deviation: float | None
@@ -33,7 +33,7 @@ class Deviation(Struct, frozen=True):
 
 
 def deviation(reference: Series, other: Series, floor: Deviation | None = None) -> Deviation | None:
-    """None if the runs have no loss or grad norm at the same iteration."""
+    """Return None if the runs have no loss or grad norm at the same iteration."""
     largest: dict[str, float] = {}
     parts: dict[str, int] = {}
     first_nan: dict[str, int] = {}
@@ -66,7 +66,7 @@ def deviation(reference: Series, other: Series, floor: Deviation | None = None) 
 
 
 def _columns(a: Series, b: Series) -> Iterator[tuple[str, Floats, Floats]]:
-    """Those that both runs measure. One that takes no grad norm prints 0 or -1 on every line."""
+    """Yield the columns that both runs have. A run without grad norms prints 0 or -1 for them."""
     if all(one.log.nan_steps or not np.isnan(one.loss).all() for one in (a, b)):
         yield "loss", a.loss, b.loss
     if all((one.grad_norm > 0).any() for one in (a, b)):
@@ -92,7 +92,7 @@ def _means_alike(a: Series, b: Series, rows_a: NDArray) -> NDArray:
 
 
 def log_interval(series: Series) -> int | None:
-    """The usual number of steps between lines, if there are enough lines to tell."""
+    """Return the usual number of steps between lines, if there are enough lines to tell."""
     gaps = np.diff(series.log.iteration[-100:])
     if len(gaps) < 2:
         return None
@@ -101,7 +101,7 @@ def log_interval(series: Series) -> int | None:
 
 
 def _relative(reference: Floats, other: Floats) -> Floats:
-    """NaN where a value is missing, or the reference is printed as zero and the other is not."""
+    """Return the relative differences, with NaN for a missing value or a reference of zero."""
     with np.errstate(all="ignore"):
         relative = np.abs(other - reference) / np.abs(reference)
     relative[other == reference] = 0.0

@@ -1,5 +1,7 @@
-"""How far rounding moves each tensor: what the baseline shows against itself, and against a copy
-whose every module is off in its last bits."""
+"""Measures the floor: how far rounding alone moves each tensor.
+
+The baseline is set against a rerun, and against a run whose every module is off in its last bits.
+"""
 
 import math
 import re
@@ -9,7 +11,7 @@ from statistics import median
 from typing import NamedTuple
 
 from stepdiff.analyze.accuracy.gaps import Gap
-from stepdiff.records.fingerprints import Role
+from stepdiff.records.fingerprints import OF_CHOICES, Role
 
 FEW_NUMBERS, MANY_NUMBERS = 16, 256
 NORM_IS_STEADIER = 3  # rounding has no direction, so it moves a long tensor's norm far less
@@ -39,7 +41,7 @@ class Floor:
         }
         updates = defaultdict(list)
         for gap in (*repeated, *perturbed):
-            most = self._measured.get(key := _alike(gap), Limit(0, 0))
+            most = self._measured.get(key := _floor_key(gap), Limit(0, 0))
             self._measured[key] = Limit(max(most[0], gap.relative), max(most[1], abs(gap.scale)))
         for gap in perturbed:
             if gap.phase == "update":
@@ -48,8 +50,8 @@ class Floor:
 
     @property
     def first_unrepeated(self) -> Gap | None:
-        """Where the baseline parts from itself by more than last bits: something is unseeded."""
-        real = [gap for gap in self.repeated if gap.place.role not in (Role.SCORES, Role.CHOICE)]
+        """Return where the baseline first differs from its rerun, if that is beyond rounding."""
+        real = [gap for gap in self.repeated if gap.place.role not in (*OF_CHOICES, Role.BUFFER)]
         first = next((gap for gap in real if not gap.is_exact), None)
         coarsest = max((gap.last_bit for gap in real), default=0)
         return first if first and first.relative > NOT_A_LAST_BIT * min(coarsest, 1e-3) else None
@@ -58,16 +60,19 @@ class Floor:
         return any(own.place == gap.place and not own.is_exact for own in self.repeated)
 
     def measured(self, gap: Gap) -> float:
-        return self._measured.get(_alike(gap), Limit(0, 0)).relative
+        return self._measured.get(_floor_key(gap), Limit(0, 0)).relative
 
     def limit(self, gap: Gap, rerouted: float = 0.0, same_gradients: bool = False) -> Limit:
-        """`rerouted` is how much tokens that changed their expert add. `same_gradients` says that
-        every gradient so far was bit-identical, which leaves an update little excuse."""
+        """Return how far rounding may move this tensor.
+
+        `rerouted` is the share of tokens that changed their expert. `same_gradients` says that
+        every gradient so far was identical, so that an update should hardly differ.
+        """
         is_given = gap.phase in ("weights", "input")
-        measured = self._measured.get(_alike(gap), Limit(0 if is_given else math.inf, 0))
+        measured = self._measured.get(_floor_key(gap), Limit(0 if is_given else math.inf, 0))
         relative = max(measured.relative, 0 if is_given else rerouted)
         least = gap.last_bit
-        if gap.phase == "update":
+        if gap.phase == "update" and gap.place.role != Role.BUFFER:
             relative = self._of_update(gap, relative, rerouted, same_gradients)
             least = self._last_bit_of_update(gap)
         if gap.size < FEW_NUMBERS:  # its floor is a single draw
@@ -80,22 +85,25 @@ class Floor:
         )
 
     def _of_update(self, gap: Gap, measured: float, rerouted: float, same_gradients: bool) -> float:
-        """Adam's first steps go by a gradient's sign, which a last bit turns in a number or two."""
+        """Allow for Adam, whose first steps follow a gradient's sign, which rounding can flip."""
         usual = self._usual_update.get((gap.place.call.step, gap.place.role), 0)
         if same_gradients:
             return min(max(measured, usual), LAST_BIT_OF_BF16)
         return max(measured, usual, rerouted**0.5, gap.size**-0.5)
 
     def _last_bit_of_update(self, gap: Gap) -> float:
-        """A master's last bit tips a few numbers of its coarser copy over."""
+        """Allow for a master weight's last bit, which moves a few numbers of its bf16 copy."""
         master = self._held_bits.get(_parameter(gap), gap.last_bit)
         tipped = max((master * gap.last_bit) ** 0.5, 2 * gap.last_bit / gap.size**0.5)
         return max(BETAS_IN_FP32, tipped * gap.weight_over_update)
 
 
-def _alike(gap: Gap) -> Hashable:
-    """The most over ranks and microbatches is taken, and for a short tensor over steps. The
-    experts of a grouped module share a floor, since a token may leave any one of them."""
+def _floor_key(gap: Gap) -> Hashable:
+    """Return a key that is equal for the tensors that share a floor.
+
+    All ranks and microbatches share one, and so do all steps of a short tensor. The experts of a
+    grouped module share one too, since a token may leave any of them.
+    """
     call, role, slot = gap.place
     slot = _ONE_OF_A_GROUP.sub(r"\1", slot)
     is_short = gap.size < FEW_NUMBERS and role != Role.REDUCED  # a shard's size tells nothing

@@ -1,4 +1,4 @@
-"""How far each tensor of one run is from the same tensor of another, told from fingerprints."""
+"""Estimates from fingerprints how far each tensor of one run is from that of another."""
 
 import math
 from collections import defaultdict
@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stepdiff.records.fingerprints import Fingerprints, Place, Ranks, Role
+from stepdiff.records.fingerprints import DETAILED_STEPS, Fingerprints, Place, Ranks, Role
 
 Phase = Literal["weights", "input", "forward", "backward", "reduction", "update"]
 PHASES: dict[Role, Phase] = {
@@ -17,13 +17,18 @@ PHASES: dict[Role, Phase] = {
     **dict.fromkeys((Role.LOSS_GRADIENT, Role.OUTPUT_GRADIENT), "backward"),
     **dict.fromkeys((Role.INPUT_GRADIENT, Role.WEIGHT_GRADIENT), "backward"),
     Role.REDUCED: "reduction",
+    Role.BUFFER: "update",
 }
 _STAGES: dict[Phase, int] = {"weights": 0, "reduction": 2, "update": 3}  # all others are 1
+_STARTS = {Role.WEIGHT: 1, Role.HELD: 0}  # the step that shows the initial weights
 _STORED_TO = 1e-6  # norms are kept in float32
 
 
 class Gap(NamedTuple):
-    """In the phase `update` it is of the change that the step made to the weight."""
+    """The difference between the two sides' tensors at one place.
+
+    For a weight in the phase `update`, it is that of the change since the weight was last recorded.
+    """
 
     rank: int
     place: Place
@@ -40,12 +45,17 @@ class Gap(NamedTuple):
     position: int = 0  # in A's order of execution on this rank
 
     @property
+    def is_late(self) -> bool:
+        """Return whether this lies after the steps that are recorded module by module."""
+        return self.place.call.step > DETAILED_STEPS
+
+    @property
     def order(self) -> tuple[int, int, int, int]:
         return self.place.call.step, _STAGES.get(self.phase, 1), self.position, self.rank
 
 
 def gaps_between(a: Ranks, b: Ranks) -> list[Gap]:
-    """In the order of execution, for every place that both have."""
+    """Return the gap at every place that both sides have, in the order of execution."""
     ranks = sorted(a.keys() & b.keys())
     alike = sharded_alike(a, b)
     found = [gap for rank in ranks for gap in _on_rank(rank, a[rank], b[rank], alike)]
@@ -53,7 +63,7 @@ def gaps_between(a: Ranks, b: Ranks) -> list[Gap]:
 
 
 def sharded_alike(a: Ranks, b: Ranks) -> bool:
-    """Whether each rank's optimizer holds the same part of every weight that both sides have."""
+    """Return whether each rank's optimizer holds the same part of each weight on both sides."""
     sizes = [_shards(ranks) for ranks in (a, b)]
     common = {place for _, place in sizes[0]} & {place for _, place in sizes[1]}
     mine, theirs = ({k: v for k, v in side.items() if k[1] in common} for side in sizes)
@@ -87,7 +97,7 @@ def _on_rank(rank: int, a: Fingerprints, b: Fingerprints, alike: bool) -> Iterat
     places = [place for place in a.rows if place in b.rows and place.role not in shards]
     x, y = (np.array([side.rows[place] for place in places], int) for side in (a, b))
     # A weight after step 1 is told by its change, which is far smaller than the weight.
-    before = list(map(_before, places))
+    before = _earlier_places(places)
     x0, y0 = (np.array([s.rows.get(p, -1) if p else -1 for p in before], int) for s in (a, b))
     changes = (x0 >= 0) & (y0 >= 0)
     (mine, norm_a), (theirs, norm_b) = _sketches(a, x, x0, changes), _sketches(b, y, y0, changes)
@@ -105,7 +115,7 @@ def _on_rank(rank: int, a: Fingerprints, b: Fingerprints, alike: bool) -> Iterat
     rows = zip(places, *(column.tolist() for column in (*columns, over, changes)), strict=True)
     for position, (place, *figures, weight_over_update, is_change) in enumerate(rows):
         phase = PHASES.get(place.role) or ("update" if before[position] else "weights")
-        if phase == "update" and not is_change:
+        if phase == "update" and not (is_change or place.role == Role.BUFFER):
             continue
         if place.role == Role.HELD and a.last_bits[x[position]] != b.last_bits[y[position]]:
             continue  # a master copy, and a weight whose optimizer keeps its master elsewhere
@@ -115,11 +125,21 @@ def _on_rank(rank: int, a: Fingerprints, b: Fingerprints, alike: bool) -> Iterat
         yield Gap(rank, place, phase, *figures, False, weight_over_update, position)  # type: ignore[call-arg]
 
 
-def _before(place: Place) -> Place | None:
-    """The same weight, one step earlier."""
-    first = {Role.WEIGHT: 1, Role.HELD: 0}.get(place.role, math.inf)
-    step = place.call.step
-    return place._replace(call=place.call._replace(step=step - 1)) if step > first else None
+def _earlier_places(places: list[Place]) -> list[Place | None]:
+    """Return, for each weight after its start, the place where it was recorded before.
+
+    A weight that is first seen after its start gets a place that no side has.
+    """
+    latest: dict[tuple[str, Role, str], Place] = {}
+    earlier: dict[Place, Place] = {}
+    weights = (place for place in places if place.role in _STARTS)
+    for place in sorted(weights, key=lambda place: place.call.step):
+        call, role, slot = place
+        if call.step > _STARTS[role]:
+            start = place._replace(call=call._replace(step=-1))
+            earlier[place] = latest.get((call.module, role, slot), start)
+        latest[call.module, role, slot] = place
+    return list(map(earlier.get, places))
 
 
 def _sketches(
@@ -132,7 +152,10 @@ def _sketches(
 
 
 def _distances(a: NDArray, b: NDArray, norm_a: NDArray, norm_b: NDArray) -> tuple[NDArray, NDArray]:
-    """The part of b - a that lies along a is taken apart, so that a wrong factor reads exactly."""
+    """Return the relative distances and the relative changes in norm.
+
+    The part of b - a that lies along a is taken apart, so that a wrong factor reads exactly.
+    """
     with np.errstate(all="ignore"):
         along = np.nan_to_num(((b - a) * a).sum(1) / (a * a).sum(1), posinf=0, neginf=0)
         across = np.linalg.norm(b - a - along[:, None] * a, axis=1) / norm_a
@@ -142,7 +165,10 @@ def _distances(a: NDArray, b: NDArray, norm_a: NDArray, norm_b: NDArray) -> tupl
 
 
 def _by_norm(a: Ranks, b: Ranks) -> Iterator[Gap]:
-    """The mean square over all ranks is the same however a gradient is split or replicated."""
+    """Compare the reduced gradients and the last weights by their mean square over all ranks.
+
+    That is the same however a tensor is split or replicated.
+    """
     mine, theirs = _mean_squares(a), _mean_squares(b)
     for position, (place, (x, size, last_bit)) in enumerate(mine.items()):
         if place in theirs and not place.slot.startswith("#"):
@@ -151,15 +177,17 @@ def _by_norm(a: Ranks, b: Ranks) -> Iterator[Gap]:
             scale = 0 if x == y or not math.isfinite(x) else math.sqrt(y / x) - 1 if x else math.inf
             scale = scale if is_finite else math.inf
             is_close = abs(scale) < _STORED_TO
+            phase: Phase = "update" if place.role == Role.HELD else "reduction"
             figures = abs(scale), scale, size, size, last_bit, is_close, is_finite
-            yield Gap(min(a), place, "reduction", *figures, by_norm=True, position=position)
+            yield Gap(min(a), place, phase, *figures, by_norm=True, position=position)
 
 
 def _mean_squares(ranks: Ranks) -> dict[Place, tuple[float, int, float]]:
     shards = defaultdict(list)
     for one in ranks.values():
         for place, row in one.rows.items():
-            if place.role == Role.REDUCED:
+            is_last = place.role == Role.HELD and 0 < one.final_step == place.call.step
+            if is_last or place.role == Role.REDUCED:
                 shards[place].append((one.norms[row] ** 2, one.sizes[row], one.last_bits[row]))
     return {
         place: (float(sum(squares) / sum(sizes)), int(max(sizes)), float(max(bits)))

@@ -1,4 +1,4 @@
-"""Finds the first place, in order of execution, whose inputs agree and whose output does not."""
+"""Judges each tensor against the floor. A suspect is one that differs though its inputs agree."""
 
 import math
 import re
@@ -9,25 +9,28 @@ from typing import NamedTuple
 
 from stepdiff.analyze.accuracy.floor import Floor
 from stepdiff.analyze.accuracy.gaps import Gap
-from stepdiff.records.fingerprints import Call, Place, Role
+from stepdiff.analyze.accuracy.module_names import ancestors, is_within, parent_of
+from stepdiff.records.fingerprints import OF_CHOICES, Call, Place, Role
 
-# Times the floor. Two roundings differ by about the floor, and fingerprints blur that.
+# These are multiples of the floor. Two roundings differ by about one, and fingerprints blur that.
 AGREES_WITHIN, DIFFERS_BEYOND = 3, 6
 DIFFERS_ADRIFT_BEYOND = 30  # once the sides have drifted, the floor's runs drifted another way
 UNRELATED = 0.5  # a relative difference that another order or meaning of the numbers would give
-A_KINK = 36  # numbers' worth: what a ReLU or a clamp that tips over does to a gradient
+# A kink is a ReLU or a clamp that rounding tips over. It changes up to this many of a gradient's
+# numbers entirely.
+A_KINK = 36
 
 _GIVEN = (Role.BATCH, Role.INPUT, Role.LOSS_GRADIENT, Role.OUTPUT_GRADIENT)
-_NEVER_BLAMED = (Role.INPUT, Role.OUTPUT_GRADIENT, Role.SCORES, Role.CHOICE)
+_NEVER_BLAMED = (Role.INPUT, Role.OUTPUT_GRADIENT, *OF_CHOICES)
 
 
 class Judged(NamedTuple):
     gap: Gap
     floor: float
-    times: float  # the floor, by distance or by norm
+    times: float  # how many times the floor it is off, by distance or by norm
     inputs_agree: bool
     may_be_a_kink: bool = False
-    is_adrift: bool = False  # an earlier step's update was not exact, or a kink came before
+    is_adrift: bool = False  # the sides' weights have drifted apart, or a kink came before
 
     @property
     def agrees(self) -> bool:
@@ -50,6 +53,7 @@ class Judgement:
         self._flipped: dict[tuple[int, int, int], list[Gap]] = defaultdict(list)
         self._rerouted: dict[tuple[int, int, int], float] = {}
         self._experts: set[str] = set()  # modules that were given other tokens
+        self._choosers: set[str] = set()  # modules that make a choice, as a router does
         self._same_gradients = True
         self._adrift_from = math.inf  # a step
         self._outputs: dict[tuple[int, Call], list[Gap]] = defaultdict(list)
@@ -70,12 +74,19 @@ class Judgement:
             (self.without_trace if self._leaves_no_trace(one) else self.suspects).append(one)
         self._look_between_modules()
 
+    def dismiss_suspects(self) -> None:
+        """Take every suspect for another layout, since the training's results are identical."""
+        self.without_trace += self.suspects
+        self.suspects = []
+
     def _look_between_modules(self) -> None:
-        """A module's own code may hand a child other numbers, as a wrong rotation does, and yet
-        move its output by less than rounding. That is another layout, unless the same kind of
-        module has the weights whose gradients or updates are off."""
-        strays = list(self._strays())
-        kinds = {_kind(one.gap.place.call.module) for one in strays}
+        """Blame a module that hands its child wrong numbers, as a wrong rotary embedding does.
+
+        That may move the module's output by less than rounding. So it is taken for another layout,
+        unless most of the gradients or updates that are off belong to the same kind of module.
+        """
+        arguments = list(self._wrong_arguments())
+        kinds = {_kind(one.gap.place.call.module) for one in arguments}
 
         def kinds_around(one: Judged) -> set[str]:
             return kinds.intersection(map(_kind, ancestors(one.gap.place.call.module)))
@@ -84,15 +95,17 @@ class Judgement:
         step = first.gap.place.call.step if first else 0
         inside = [bool(kinds_around(o)) for o in self.suspects if o.gap.place.call.step == step]
         if first and first.gap.phase != "forward" and 2 * sum(inside) > len(inside):
-            blamed = (o for o in strays if _kind(o.gap.place.call.module) in kinds_around(first))
-            if (stray := next(blamed, None)) and stray.gap.order < first.gap.order:
-                self.suspects.insert(0, stray)
+            blamed = (o for o in arguments if _kind(o.gap.place.call.module) in kinds_around(first))
+            if (argument := next(blamed, None)) and argument.gap.order < first.gap.order:
+                self.suspects.insert(0, argument)
                 return
-        self.without_trace += [] if first and first.is_beyond_doubt else strays
+        self.without_trace += [] if first and first.is_beyond_doubt else arguments
 
-    def _strays(self) -> Iterator[Judged]:
-        """Each as its parent's result. A child whose output is unrelated too only has its tokens
-        in another order."""
+    def _wrong_arguments(self) -> Iterator[Judged]:
+        """Yield each input of a child that is far off, as a result of the child's parent.
+
+        A child whose output is unrelated too only has its tokens in another order.
+        """
         outputs: dict[tuple[int, Call], float] = defaultdict(float)
         for gap in (one.gap for one in self.all if one.gap.place.role == Role.OUTPUT):
             key = gap.rank, gap.place.call
@@ -115,6 +128,7 @@ class Judgement:
         call, role, slot = gap.place
         key, forward = (gap.rank, call), (gap.rank, call, "forward")
         if role == Role.CHOICE:
+            self._choosers.add(call.module)
             self._note_choice(gap, self._scores.get((*key, slot)))
         elif role == Role.OUTPUT and (*key, "1") not in self._scores:
             self._note_fused_choice(key)
@@ -123,13 +137,15 @@ class Judgement:
             limit = self.floor.limit(gap, self._allowance(gap), self._same_gradients)
         inputs_agree = self._unlike.isdisjoint([forward, (*key, gap.phase)])
         if gap.phase in ("reduction", "update"):
-            inputs_agree = call.module not in self._experts
+            inputs_agree = call.module not in self._experts and not self._counts_choices(gap)
         is_small = gap.relative**2 * gap.size < A_KINK
         like_a_kink = gap.phase == "backward" and key in self._inexact and is_small
         # A fault shows at its first chance, and at every later one. A kink comes and goes.
         is_steady = call[:2] == (1, 0) and 2 * self._least[_tensor(gap)] > gap.relative
-        is_kink = like_a_kink and not is_steady
         times, is_adrift = limit.times_exceeded_by(gap), call.step >= self._adrift_from
+        # Later steps do not show whether rounding changed a router's choice.
+        may_be_a_flip = gap.is_late and is_adrift and self._choosers and gap.relative < UNRELATED
+        is_kink = (like_a_kink and not is_steady) or bool(may_be_a_flip)
         judged = Judged(gap, limit.relative, times, inputs_agree, is_kink, is_adrift)
         if like_a_kink and inputs_agree and not judged.agrees:
             self._adrift_from = min(self._adrift_from, call.step)
@@ -141,7 +157,18 @@ class Judgement:
             self._note_input(judged)
         if role == Role.REDUCED and (gap.by_norm or not gap.is_exact):
             self._same_gradients = False
+        if gap.is_late and role == Role.OUTPUT and not gap.is_exact:
+            self._same_gradients = False  # those of this step may not have been recorded
         return judged
+
+    def _counts_choices(self, gap: Gap) -> bool:
+        """Return whether this is a router's buffer, which changed choices may have moved."""
+        if gap.place.role != Role.BUFFER or not gap.is_finite:
+            return False
+        routers = {flip.place.call.module for flip in self.flips}
+        if gap.is_late and gap.place.call.step >= self._adrift_from:
+            routers |= self._choosers
+        return gap.place.call.module in routers
 
     def _note_input(self, judged: Judged) -> None:
         gap, call = judged.gap, judged.gap.place.call
@@ -172,8 +199,11 @@ class Judgement:
         self._flipped[_microbatch(gap)].append(gap)
 
     def _allow_for_flips(self, gap: Gap) -> bool:
-        """Once a changed choice has had an effect, in the router's parent, the floor is raised to
-        the share that changed. With many tokens the floor's own runs have as many flips."""
+        """Raise the floor to the share of a router's choices that flipped. Return whether it rose.
+
+        It rises only once a flip has had an effect, in the router's parent. With many tokens the
+        floor's own runs have as many flips, and it need not rise.
+        """
         near = [
             flip.relative
             for flip in self._flipped.get(_microbatch(gap), ())
@@ -192,10 +222,13 @@ class Judgement:
         return max((s for at, s in shares if at == own or at[0] < step or is_shared), default=0.0)
 
     def _leaves_no_trace(self, suspect: Judged) -> bool:
-        """Unrelated numbers, and yet the parent's output and its weights' gradients agree: the work
-        is only divided or laid out in another way. Likewise a loss scaled at another point."""
+        """Return whether the suspect's work is only divided or laid out in another way.
+
+        Then its numbers are unrelated, and yet its parent's output and gradients agree. A loss that
+        is scaled at another point leaves no trace either.
+        """
         gap, (step, _, module, _) = suspect.gap, suspect.gap.place.call
-        if gap.phase not in ("forward", "backward") or not gap.is_finite:
+        if gap.phase not in ("forward", "backward") or not gap.is_finite or gap.is_late:
             return False
         outputs, reduced = (self._agreeing[role, step] for role in (Role.OUTPUT, Role.REDUCED))
         if gap.place.role == Role.LOSS_GRADIENT:
@@ -207,7 +240,7 @@ class Judgement:
 
     @cached_property
     def _agreeing(self) -> dict[tuple[Role, int], dict[str, bool]]:
-        """By role and step, whether all of a module's tensors agree."""
+        """Return, by role and step, whether all of a module's tensors agree."""
         found: dict[tuple[Role, int], dict[str, bool]] = defaultdict(dict)
         for one in self.all:
             call, role, _ = one.gap.place
@@ -226,7 +259,7 @@ def _tensor(gap: Gap) -> Hashable:
 
 
 def _may_reroute(flip: Gap, gap: Gap) -> bool:
-    """On any rank, as experts get their tokens from all."""
+    """Return whether a changed choice, on any rank, may have given this module other tokens."""
     layer = parent_of(flip.place.call.module)
     is_then = flip.place.call[:2] == gap.place.call[:2] and flip.order[:3] <= gap.order[:3]
     return is_then and is_within(gap.place.call.module, layer)
@@ -234,17 +267,3 @@ def _may_reroute(flip: Gap, gap: Gap) -> bool:
 
 def _kind(module: str) -> str:
     return re.sub(r"\d+", "*", module)
-
-
-def parent_of(module: str) -> str:
-    return module.rpartition(".")[0]
-
-
-def ancestors(module: str) -> Iterator[str]:
-    """The nearest first."""
-    while module:
-        yield (module := parent_of(module))
-
-
-def is_within(module: str, outer: str) -> bool:
-    return not outer or module == outer or module.startswith(f"{outer}.")

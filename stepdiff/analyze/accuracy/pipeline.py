@@ -18,7 +18,7 @@ class _Point(NamedTuple):
 
 
 class DataFlow:
-    """Of one step. A call's stage is the number of hops between ranks that its input has made."""
+    """The flow in one step. A call's stage is how often its input has passed between ranks."""
 
     def __init__(self, ranks: Ranks, step: int) -> None:
         self._ends: dict[tuple[int, Call], int] = {}  # where each call's forward pass ended
@@ -51,7 +51,7 @@ class DataFlow:
         return bool(self._hops) or not self._runs_alike
 
     def order(self, gap: Gap) -> tuple[int, ...]:
-        """By microbatch, then forward through the stages, and backward against them."""
+        """Return a sort key: the microbatch, the stages forward, and then the stages backward."""
         call, is_backward = gap.place.call, gap.phase == "backward"
         if call.microbatch in self._stages:
             end = _Point(gap.rank, self._ends.get((gap.rank, call), gap.position))

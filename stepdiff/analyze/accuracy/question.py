@@ -1,4 +1,4 @@
-"""Does B compute the same?"""
+"""Answers whether B computes the same numbers as A, from fingerprints and from logs."""
 
 import math
 from collections.abc import Collection, Iterator
@@ -11,8 +11,9 @@ from stepdiff.analyze.accuracy.difference import Deviation, deviation
 from stepdiff.analyze.accuracy.gaps import Gap
 from stepdiff.analyze.accuracy.numbers import Numbers, Verdict, tensor_name
 from stepdiff.analyze.accuracy.runs import fingerprinted
-from stepdiff.analyze.metric import Direction, Metric
+from stepdiff.analyze.metric import Coverage, Direction, Metric
 from stepdiff.analyze.question import Caveat, Question, Reading
+from stepdiff.analyze.sides.coverage import first_stage_only
 from stepdiff.records.fingerprints import Role
 
 _DIRECTIONS: dict[Verdict, Direction] = {"differs": "up", "unsure": "unsure"}
@@ -33,7 +34,11 @@ class AccuracyQuestion(Question):
 
     @cached_property
     def numbers(self) -> Numbers | None:
-        return fingerprinted(self.b).against(fingerprinted(self.a))
+        numbers = fingerprinted(self.b).against(fingerprinted(self.a))
+        runs = [run for run in self.a.runs + self.b.runs if run.purpose == "fingerprints"]
+        if numbers and first_stage_only(runs):
+            return numbers.lacking("the later pipeline stages were simulated")
+        return numbers
 
     @property
     def difference(self) -> Numbers | Deviation | None:
@@ -41,12 +46,13 @@ class AccuracyQuestion(Question):
 
     @cached_property
     def answer(self) -> Verdict | None:
-        """Fingerprints decide the first steps, and logs can only add that the later ones part."""
+        """Fingerprints decide, and logs can only add that the sides part."""
         numbers, logs = self.numbers, self.logs
         parts = bool(logs and logs.parts)
         if not numbers:
             return "differs" if parts else "unsure" if logs else None
-        if parts and numbers.verdict == "rounding":
+        is_rounding = numbers.first_inexact and not numbers.suspect
+        if parts and is_rounding and numbers.doubt in ("", "not compared"):
             return "differs" if self._floor_of_logs else "unsure"
         if parts and numbers.doubt != "unseeded":
             return "differs"
@@ -56,7 +62,7 @@ class AccuracyQuestion(Question):
 
     @property
     def direction(self) -> Direction | None:
-        """Logs that do not part decide nothing."""
+        """Return None if there are only logs and they do not part, since that proves nothing."""
         if not (self.answer and (self.numbers or self.answer == "differs")):
             return None
         return _DIRECTIONS.get(self.answer, "none")
@@ -68,8 +74,9 @@ class AccuracyQuestion(Question):
 
     @property
     def change(self) -> units.Share:
-        """The size of the first difference; 1 where the two cannot be subtracted."""
-        if gap := self.first_difference:
+        """Return the size of the first difference, or 1 if the tensors cannot be subtracted."""
+        found = self.numbers and (self.numbers.first_difference or self.numbers.later_difference)
+        if gap := found and found.gap:
             return units.Share(gap.relative if math.isfinite(gap.relative) else 1)
         if self.answer == "differs" and self.logs:
             return units.Share(max(filter(None, self.logs.largest.values()), default=1))
@@ -105,13 +112,16 @@ class AccuracyQuestion(Question):
             if self.logs and (at := self.logs.first_nan.get(name)) is not None:
                 change = [f"NaN or missing at iteration {at}", *(change if share else ())]
             if change:
-                yield Reading(name, "", "", ", otherwise ".join(change))
+                label = "grad norm, as logged" if name == "grad norm" else name
+                yield Reading(label, "", "", ", otherwise ".join(change))
 
     def caveats(self) -> Iterator[Caveat]:
         if not self.numbers:
             return
         yield from map(Caveat, words.caveats(self.numbers, self.a.name, self.b.name))
-        yield from (Caveat(text, routine=True) for text in words.allowances(self.numbers))
+        yield from (
+            Caveat(text, routine=True) for text in words.allowances(self.numbers, self.a.name)
+        )
         if fingerprinted(self.a).has_fake_peers and not self.numbers.doubt:
             yield Caveat(
                 "The numbers were compared with simulated ranks that mirror rank 0. A fault that"
@@ -135,10 +145,26 @@ class AccuracyQuestion(Question):
             interval={"up": (math.ulp(0), math.inf), "unsure": (0, math.inf)}.get(self.direction),
             covered=self.covered,
             if_worse=told.rstrip(".").replace("The ", "the ", 1),
-            if_unsure="the numbers differ, and may or may not be within rounding",
+            if_unsure=self._why_unsure,
             takes_limit=False,
         )
         return [numbers]
+
+    @property
+    def _why_unsure(self) -> str:
+        if self.numbers and self.numbers.doubt:
+            return words.doubt(self.numbers, self.a.name)
+        return "the numbers differ, and may or may not be within rounding"
+
+    @cached_property
+    def covered(self) -> Coverage:
+        logs = Coverage((f"the logs of {self.logs.iterations} steps",) if self.logs else ())
+        if self.numbers:
+            return words.coverage(self.numbers) + logs + self.scope
+        # A user's files may have only logs. A case's runs could have taken fingerprints.
+        gaps = ("only the logs were compared",) if self.a.planned and self.logs else ()
+        lacking = Coverage(not_compared=(words.ALL_RESULTS,), gaps=gaps)
+        return logs + lacking + self.scope
 
     def symptom(self, sign: int) -> Collection[str] | None:
         side = self.b if sign > 0 else self.a
@@ -150,8 +176,10 @@ class AccuracyQuestion(Question):
         return sites.union(*(trace.names[: trace.sites] for trace in side.traces))
 
     def blamed(self) -> list[str]:
-        """The module's `forward`, then those around it. No module's code is to blame for the data,
-        the loss, a reduction or an update."""
+        """Return the site of the module's `forward`, then those of the modules around it.
+
+        No module's code is to blame for the data, the loss, a reduction or an update.
+        """
         gap = self.first_difference
         if not (gap and self.numbers) or gap.phase not in ("forward", "backward"):
             return []
@@ -164,14 +192,17 @@ class AccuracyQuestion(Question):
             return None
         numbers, logs = self.numbers, self.logs or Deviation(None, None, None, 0)
         found = numbers and numbers.first_difference
+        later = numbers and numbers.later_difference
         return {
             "verdict": self.answer,
             "first_difference": found and self._place(found.gap) | {"floor": found.floor},
+            "later_difference": later and self._place(later.gap) | {"floor": later.floor},
             "bits_first_differ": numbers
             and numbers.first_inexact
             and self._place(numbers.first_inexact),
             "steps": numbers.steps if numbers else 0,
             "only_in": numbers and dict(zip("ab", numbers.only_in, strict=True)),
+            "renamed": numbers and numbers.renamed,
             "ledger": numbers and [row._asdict() for row in numbers.ledger],
             "max_loss_deviation": logs.max_loss_deviation,
             "max_grad_norm_deviation": logs.max_grad_norm_deviation,

@@ -1,4 +1,4 @@
-"""A side's runs that took fingerprints."""
+"""Finds and reads the runs of a side that took fingerprints."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -9,11 +9,11 @@ from weakref import WeakKeyDictionary
 
 from msgspec.json import encode
 
+from stepdiff.analyze.accuracy.first_difference import numbers_of
 from stepdiff.analyze.accuracy.floor import Floor
 from stepdiff.analyze.accuracy.gaps import gaps_between
 from stepdiff.analyze.accuracy.kept import KeptNumbers, load_kept
 from stepdiff.analyze.accuracy.numbers import Numbers
-from stepdiff.analyze.accuracy.placing import numbers_of
 from stepdiff.analyze.sides.series import Series, run_series
 from stepdiff.analyze.sides.side import Side
 from stepdiff.read.fingerprints import read_fingerprints
@@ -25,7 +25,7 @@ from stepdiff.records.run import Purpose, StoredRun, ran_alike
 
 class Fingerprinted:
     def __init__(self, series: list[Series]) -> None:
-        """Of each kind, the last. A run that failed still shows what came before its failure."""
+        """Take the last run of each purpose. One that failed still shows what came before."""
         runs = [(one.run, one) for one in series if one.run and one.run.purpose in FINGERPRINTED]
         self.series = {run.purpose: one for run, one in sorted(runs, key=lambda pair: pair[0].ok)}
 
@@ -38,7 +38,7 @@ class Fingerprinted:
         if not (a.own and self.own):
             return None
         found = numbers_of(a.own, self.own, a.floor, a.has_fake_peers or self.has_fake_peers)
-        return found if (a.is_whole and self.is_whole) or found.first_difference else None
+        return found if (a.is_whole and self.is_whole) or found.verdict == "differs" else None
 
     @property
     def folder(self) -> Path | None:
@@ -55,6 +55,9 @@ class Fingerprinted:
         if sum(bool(run and run.ok) for run in runs) < 2:
             return None
         again, perturbed = self._read("repeat"), self._read("perturbed")
+        ends = {one.final_step for run in (self.own, again, perturbed) for one in run.values()}
+        if len(ends) > 1:  # steps that have no floor would pass as rounding
+            return None
         return Floor(gaps_between(self.own, again), gaps_between(self.own, perturbed))
 
     @property
@@ -89,8 +92,10 @@ def fingerprinted(side: Side) -> Fingerprinted:
 
 
 def worth_keeping(runs: Iterable[StoredRun]) -> dict[Path, KeptNumbers]:
-    """By folder, what can stand for a run's fingerprints: all that they say against each baseline
-    that has its floor. A run that has no such partner is not listed."""
+    """Return, by folder, the verdicts that can be kept in place of a run's fingerprints.
+
+    There is one against each baseline that has a floor. A run with no such baseline is not listed.
+    """
     places: dict[bytes, list[StoredRun]] = defaultdict(list)
     for stored in (stored for stored in runs if stored.run.purpose in FINGERPRINTED):
         run = stored.run
@@ -101,7 +106,7 @@ def worth_keeping(runs: Iterable[StoredRun]) -> dict[Path, KeptNumbers]:
         arms: dict[bytes, list[StoredRun]] = defaultdict(list)
         for stored in alike:
             run = stored.run
-            arm = run.arm, run.megatron, run.patches, run.args, run.env, run.pins
+            arm = run.arm, run.sources, run.patches, run.args, run.env, run.pins
             arms[encode(arm)].append(stored)
         sides = [Fingerprinted(list(map(run_series, own))) for own in arms.values()]
         for a, b in permutations(sides, 2):
@@ -113,7 +118,7 @@ def worth_keeping(runs: Iterable[StoredRun]) -> dict[Path, KeptNumbers]:
 
 
 def _sets_of_alike(runs: list[StoredRun]) -> list[list[StoredRun]]:
-    """Sets of runs that used the same code and data. A run may be in several."""
+    """Return the sets of runs that used the same code and data. A run may be in several."""
     sets: list[list[StoredRun]] = []
     for first in reversed(runs):
         if not any(first in alike for alike in sets):

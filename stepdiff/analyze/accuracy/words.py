@@ -1,4 +1,4 @@
-"""The verdict on two sides' numbers, and its doubts, in words."""
+"""Puts the verdict on two sides' numbers, its doubts and its coverage into words."""
 
 import math
 from collections.abc import Iterator
@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from stepdiff.analyze.accuracy.difference import Deviation
 from stepdiff.analyze.accuracy.gaps import Gap
 from stepdiff.analyze.accuracy.judgement import UNRELATED, Judged
+from stepdiff.analyze.accuracy.module_names import full_name, listed
 from stepdiff.analyze.accuracy.numbers import Numbers, tensor_name
+from stepdiff.analyze.metric import Coverage
 from stepdiff.analyze.units import Deviation as Relative
-from stepdiff.records.fingerprints import Role
+from stepdiff.records.fingerprints import DETAILED_STEPS, Role
 
-MOST_NAMED = 5
+ALL_RESULTS = "the model's output, the trained weights and the buffers"
 _PLURAL = {"loss": "losses", "grad norm": "grad norms"}
 _BEHIND = {
     "reduction": "The backward pass agrees, so look at how gradients are summed and scaled.",
@@ -20,24 +22,42 @@ _BEHIND = {
 
 
 def verdict(numbers: Numbers, a: str, b: str, differs: bool) -> Iterator[str]:
-    """`differs` may be known from the logs alone."""
+    """Yield the verdict's sentences. `differs` may be known from the logs alone."""
     steps = f"the first {numbers.steps} steps" if numbers.steps > 1 else "the first step"
+    if numbers.is_to_the_end and numbers.steps > 1:
+        steps = f"all {numbers.steps} steps"
     if found := numbers.first_difference:
         yield from _difference(numbers, found, a, b)
+    elif found := numbers.later_difference:
+        yield (
+            f"{b} computes other numbers than {a} after step {DETAILED_STEPS}, first seen in"
+            f" {what(found.gap)} ({when(found.gap, numbers)}), {size(found.gap)}."
+        )
+        yield "Only the first steps are compared module by module, so the cause may lie earlier."
     elif numbers.doubt and differs:
-        yield f"The fingerprints cannot say for sure where: {_doubt(numbers, a)}."
+        yield f"The fingerprints cannot say for sure where: {doubt(numbers, a)}."
     elif numbers.doubt:
-        yield f"Whether {b} computes the same as {a} is not known: {_doubt(numbers, a)}."
-    elif first := numbers.first_inexact:
+        yield f"Whether {b} computes the same as {a} is not known: {doubt(numbers, a)}."
+        if numbers.doubt == "not compared":
+            how = "differs by rounding only" if numbers.first_inexact else "is identical"
+            yield f"What was compared {how}, in {steps}."
+            yield from _first_rounding(numbers, a)
+    elif numbers.first_inexact:
         yield f"{b} differs from {a} by rounding only, in {steps}."
-        if first.relative < UNRELATED:
-            at = when(first, numbers)
-            yield f"A difference first shows in {what(first)} ({at}), {size(first)}."
-            if (flip := numbers.first_flip) and flip.place.call == first.place.call:
-                yield "There, rounding changed a choice such as a token's expert."
-            yield from [f"A rerun of {a} differs there too."] * numbers.is_own_noise
+        yield from _first_rounding(numbers, a)
     else:
         yield f"{b} computes the same as {a}, bit for bit, in {steps}."
+
+
+def _first_rounding(numbers: Numbers, a: str) -> Iterator[str]:
+    first = numbers.first_inexact
+    if not first or first.relative >= UNRELATED or first.place.call.module in numbers.other_layout:
+        return
+    yield f"A difference first shows in {what(first)} ({when(first, numbers)}), {size(first)}."
+    if (flip := numbers.first_flip) and flip.place.call == first.place.call:
+        yield "There, rounding changed a choice such as a token's expert."
+    if numbers.is_own_noise:
+        yield f"A rerun of {a} differs there too."
 
 
 def _difference(numbers: Numbers, found: Judged, a: str, b: str) -> Iterator[str]:
@@ -50,12 +70,17 @@ def _difference(numbers: Numbers, found: Judged, a: str, b: str) -> Iterator[str
         yield "Nothing after that can be compared."
     else:
         yield f"{b} computes other numbers than {a}, first in {what(gap)} ({at})."
-        floor = f", where rounding gives {Relative(found.floor)}" * math.isfinite(gap.relative)
-        how = f"It is all zero in {b}" if gap.scale == -1 else f"It differs {size(gap)}{floor}"
+        how = f"It differs {size(gap)}"
+        if gap.scale == -1:
+            how = f"It is all zero in {b}"
+        elif math.isfinite(gap.relative):
+            how += f", where rounding gives {Relative(found.floor)}"
         yield f"{how}. {_where_to_look(numbers, gap)}"
 
 
 def _where_to_look(numbers: Numbers, gap: Gap) -> str:
+    if gap.place.role == Role.BUFFER:
+        return "The outputs and weights agree, so look at the code that fills that buffer."
     if gap.phase in ("reduction", "update"):
         off, every = numbers.alike_the_suspect
         share = f"In {off} of {every} parameters it is beyond rounding."
@@ -67,7 +92,10 @@ def _where_to_look(numbers: Numbers, gap: Gap) -> str:
     return f"Its inputs agree{code}."
 
 
-def _doubt(numbers: Numbers, a: str) -> str:
+def doubt(numbers: Numbers, a: str) -> str:
+    """Return a clause that says why the fingerprints give no verdict."""
+    if numbers.doubt == "not compared":
+        return "; ".join(numbers.not_compared)
     if numbers.doubt == "real ranks":
         return "they shard the weights differently, so this takes real ranks"
     if numbers.doubt == "no floor" and (first := numbers.first_inexact):
@@ -75,19 +103,23 @@ def _doubt(numbers: Numbers, a: str) -> str:
         return f"they first differ in {what(first)}, {size(first)}, and {lacking}"
     if numbers.doubt == "unseeded" and (own := numbers.first_unrepeated):
         return f"{a} differs from itself in {what(own)}, {size(own)}, so seed what is drawn there"
+    if numbers.doubt == "other rules":
+        return "the verdict was kept without its fingerprints, under other rules, so measure again"
     if found := numbers.suspect:
-        return (
-            f"{what(found.gap)} ({when(found.gap, numbers)}) differs {size(found.gap)}, where"
-            f" rounding gives {Relative(found.floor)}, which is too close to call"
-        )
+        seen = f"{what(found.gap)} ({when(found.gap, numbers)}) differs {size(found.gap)}"
+        if numbers.doubt == "results agree":
+            return f"{seen}, and yet the gradients and the trained weights agree"
+        return f"{seen}, where rounding gives {Relative(found.floor)}, which is too close to call"
     return "their fingerprints have no tensor in common"
 
 
 def what(gap: Gap) -> str:
     module = gap.place.call.module
     if gap.phase in ("weights", "reduction", "update"):
-        name = ".".join(filter(None, (module, gap.place.slot)))
+        name = full_name(gap.place)
         name = f"`{name}`" if name[0] != "#" else f"the optimizer's tensor {name}"
+        if gap.place.role == Role.BUFFER:
+            return f"the buffer {name}"
         return {"reduction": "the reduced gradient of ", "update": "the update of "}.get(
             gap.phase, ""
         ) + name
@@ -98,14 +130,17 @@ def what(gap: Gap) -> str:
         return f"the forward pass of {owner}, in {tensor_name(gap)}"
     if gap.phase == "backward":
         return f"the backward pass of {owner}, in the {tensor_name(gap)}"
-    return f"{'the ' * (gap.place.slot == '0')}{tensor_name(gap)} of {owner}"
+    article = "the " if gap.place.slot == "0" else ""
+    return f"{article}{tensor_name(gap)} of {owner}"
 
 
 def when(gap: Gap, numbers: Numbers) -> str:
     step, microbatch = gap.place.call[:2]
     parts = [f"step {step}"]
-    parts += [f"microbatch {microbatch}"] * (gap.phase in ("input", "forward", "backward"))
-    parts += [f"rank {gap.rank}"] * (numbers.ranks > 1 and not gap.by_norm)
+    if gap.phase in ("input", "forward", "backward"):
+        parts.append(f"microbatch {microbatch}")
+    if numbers.ranks > 1 and not gap.by_norm:
+        parts.append(f"rank {gap.rank}")
     return ", ".join(parts)
 
 
@@ -118,34 +153,36 @@ def size(gap: Gap) -> str:
         return "from a baseline that is all zero"
     if gap.scale > 1 or (gap.scale > -1 and abs(gap.scale) > max(0.5, 0.9 * gap.relative)):
         return f"by a factor of {1 + gap.scale:.3g}"
-    return f"by {'at least ' * gap.by_norm}{Relative(gap.relative)}"
+    return f"{'by at least' if gap.by_norm else 'by'} {Relative(gap.relative)}"
 
 
 def caveats(numbers: Numbers, a: str, b: str) -> Iterator[str]:
     for side, modules in zip((a, b), numbers.only_in, strict=True):
         if modules:
-            yield f"Only {side} runs these modules, so they were not compared: {_some(modules)}."
+            yield f"Only {side} runs these modules, so they were not compared: {listed(modules)}."
     if numbers.doubt in ("real ranks", "no floor"):
         return
     if modules := numbers.other_layout:
         yield (
             "These hold other numbers on the two sides, which leaves no trace in the results and so"
-            f" is taken for another layout: {_some(modules)}."
+            f" is taken for another layout: {listed(modules)}."
         )
     for kind in numbers.left_out:
         yield f"The fingerprints leave out {kind}. A fault there shows only further on."
 
 
-def allowances(numbers: Numbers) -> Iterator[str]:
-    """What is usual with experts, or between two kinds of sharding."""
+def allowances(numbers: Numbers, a: str) -> Iterator[str]:
+    """Yield what was allowed for: renamed modules, changed choices and another sharding."""
     if numbers.doubt in ("real ranks", "no floor"):
         return
+    if pairs := [f"{old}` as `{new}" for old, new in numbers.renamed.items() if old and new]:
+        yield f"These modules were matched under other names, and go by {a}'s: {listed(pairs)}."
     if flip := numbers.first_flip:
         floor = numbers.floor_after_flips
-        raised = f" After it, the floor is {Relative(floor)}." * bool(floor)
+        raised = f" After it, the floor is {Relative(floor)}." if floor else ""
         yield (
             "Rounding changed a choice such as a token's expert, first in"
-            f" {_some([flip.place.call.module])}"
+            f" {listed([flip.place.call.module])}"
             f" ({when(flip, numbers)}). That is no fault, and modules that then got other"
             f" tokens are judged only by the layer around them.{raised}"
         )
@@ -153,13 +190,27 @@ def allowances(numbers: Numbers) -> Iterator[str]:
         yield "The sides shard their gradients differently, so reduced ones were compared by norm."
 
 
+def coverage(numbers: Numbers) -> Coverage:
+    """Return what the fingerprints compared, what they did not, and the gaps that forbid a pass."""
+    detailed = min(numbers.steps, DETAILED_STEPS)
+    compared = [f"the tensors of the modules that both sides run, up to step {detailed}"]
+    lacking = ["evaluations", "the optimizer's state", *numbers.left_out]
+    if not numbers.is_to_the_end:
+        lacking += ["the buffers", f"every tensor after step {numbers.steps}"]
+    elif numbers.steps > detailed:
+        lacking.append(f"the modules inside the model after step {detailed}")
+    if not numbers.not_compared:
+        compared.append(f"{ALL_RESULTS}, up to the last step, {numbers.steps}")
+    if alone := [*numbers.only_in[0], *numbers.only_in[1]]:
+        lacking.append(f"the modules of one side alone ({listed(alone)})")
+    if numbers.by_norm:
+        lacking.append("more than the norms of the reduced gradients and of the last weights")
+    if not numbers.tensors:
+        return Coverage(not_compared=(ALL_RESULTS,), gaps=tuple(numbers.not_compared))
+    return Coverage(tuple(compared), tuple(lacking), tuple(numbers.not_compared))
+
+
 def parting(logs: Deviation) -> str:
     (first, at), *later = sorted(logs.parts.items(), key=lambda part: part[1])
     rest = "".join(f", and the {_PLURAL[name]} at {then}" for name, then in later if then > at)
     return f"The {_PLURAL[first]} part at iteration {at}{rest}."
-
-
-def _some(modules: list[str]) -> str:
-    names = [f"`{name}`" if name else "the model" for name in dict.fromkeys(modules)]
-    more = len(names) - MOST_NAMED
-    return ", ".join(names[:MOST_NAMED]) + f" and {more} more" * (more > 0)

@@ -1,9 +1,10 @@
 """Takes fingerprints of what goes into and comes out of each module, forward and backward."""
 
+import dataclasses
 import functools
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from types import MemberDescriptorType, ModuleType
 from typing import Any
 
 import torch
@@ -11,19 +12,27 @@ from torch.nn import Module
 from torch.nn.modules.module import register_module_forward_hook
 
 from stepdiff.probe.fingerprints.gradients import edges_out_of, target, when_summed
-from stepdiff.probe.fingerprints.names import Names, argument_names, class_of, source_of
+from stepdiff.probe.fingerprints.names import (
+    Names,
+    argument_names,
+    class_of,
+    is_compiled,
+    source_of,
+)
 from stepdiff.probe.fingerprints.notes import Call, Notes
 from stepdiff.probe.fingerprints.perturb import perturbed
 
 MOST_EXPERTS = 1024
+MOST_NESTED = 6  # containers in an argument or a result
 
 
-@dataclass
+@dataclasses.dataclass
 class _Running:
     call: Call | None  # None if it is not recorded
     module: Module
     is_recomputed: bool
-    weights: dict[str, torch.Tensor] = field(default_factory=dict)
+    is_detailed: bool  # if not, only the model's input and output and the weights are recorded
+    weights: dict[str, torch.Tensor] = dataclasses.field(default_factory=dict)
     choices: int = 0
 
 
@@ -35,6 +44,7 @@ class ModuleWatcher:
         self._without_graph: dict[Call, list[tuple[Call, int | None]]] = defaultdict(list)
         self._in_backward = Call(0, 0, "", 0)  # the call that last received a gradient
         self._owned: set[int] = set()
+        self._borrowed: dict[str, set[str]] = defaultdict(set)  # by module, its children's weights
 
     def install(self) -> None:
         plain = Module._call_impl
@@ -58,63 +68,90 @@ class ModuleWatcher:
         name = self.names.of(module)
         if name is None or (torch.cuda.is_initialized() and self._is_captured()):
             return plain(module, *args, **kwargs)
+        outer = self._stack[-1] if self._stack else None
+        if outer and is_compiled(outer.module) and self.names.of(outer.module) == name:
+            return plain(module, *args, **kwargs)  # its wrapper's call is being recorded
         is_recomputed = torch._C._current_graph_task_id() != -1
-        is_outermost = not (self._stack or is_recomputed)
+        is_outermost = not (outer or is_recomputed)
+        if outer and not (self.notes.takes_weights or self.perturbs):
+            return plain(module, *args, **kwargs)
         inputs = dict(_arguments(module, args, kwargs))
         if is_recomputed:
-            call = self._first_made_as(name, inputs)
-        elif call := self._next_call(name, module):
-            self.notes.sources.setdefault(name, source_of(class_of(module)))
-            if isinstance(module, torch.jit.ScriptModule) and list(module.children()):
-                self.notes.left_out.add("modules inside a scripted one")
-            for slot, tensor in inputs.items():
-                self.notes.take(call, "batch" if is_outermost else "input", slot, tensor, True)
-            if not torch.is_grad_enabled():
-                self._without_graph[call._replace(number=0)].append((call, self._first(inputs)))
+            call = self._first_made_as(name, inputs) if self.notes.is_detailed else None
+            is_detailed = True
+        elif outer:
+            call = outer.call and self._counted(outer.call._replace(module=name, number=0))
+            is_detailed = outer.is_detailed
+        else:
+            call, is_detailed = self._next_microbatch(name, module)
+        if call and not is_recomputed and (is_detailed or is_outermost):
+            self._take_inputs(call, module, inputs, is_outermost)
         if self.perturbs and is_outermost and not any(t.requires_grad for t in inputs.values()):
             args, kwargs = perturbed((args, kwargs), "batch")
         targets = {target(t): slot for slot, t in reversed(inputs.items()) if t.requires_grad}
         first_node = torch.autograd._get_sequence_nr()
-        self._stack.append(running := _Running(call, module, is_recomputed))
+        self._stack.append(running := _Running(call, module, is_recomputed, is_detailed))
         try:
             result = plain(module, *args, **kwargs)
         finally:
             self._stack.pop()
         if self.perturbs:
             result = perturbed(result, name, but=inputs.values())
-        if call:
-            outputs = dict(_tensors(result if isinstance(result, tuple) else (result,), ""))
-            if torch.is_grad_enabled():
+        if not call:
+            return result
+        if not is_detailed and self.notes.takes_weights and name in self._borrowed:
+            named = module.named_parameters()
+            self._add_weights(running, {k: w for k, w in named if k in self._borrowed[name]})
+        if is_detailed or is_outermost:
+            results = result if isinstance(result, tuple) else (result,)
+            outputs = dict(_tensors(results, "", any_object=True))
+            if is_detailed and torch.is_grad_enabled():
                 self._hook_outputs(call, outputs, is_outermost)
                 self._hook_results(call, running, outputs, targets, first_node)
             for slot, tensor in () if is_recomputed else outputs.items():
-                self.notes.take(call, "output", slot, tensor, True)
+                if not self.notes.take(call, "output", slot, tensor, True) and is_outermost:
+                    self.notes.unread.add(f"the model's output {slot}")
+            if not is_detailed:
+                self.notes.in_outline += len(inputs) + len(outputs)
         return result
+
+    def _take_inputs(
+        self, call: Call, module: Module, inputs: dict[str, torch.Tensor], is_outermost: bool
+    ) -> None:
+        self.notes.sources.setdefault(call.module, source_of(class_of(module)))
+        if isinstance(module, torch.jit.ScriptModule) and list(module.children()):
+            self.notes.left_out.add("modules inside a scripted one")
+        if is_compiled(module):
+            self.notes.left_out.add("modules inside a compiled one")
+        for slot, tensor in inputs.items():
+            self.notes.take(call, "batch" if is_outermost else "input", slot, tensor, True)
+        if self.notes.is_detailed and not torch.is_grad_enabled():
+            self._without_graph[call._replace(number=0)].append((call, self._first(inputs)))
 
     def _is_captured(self) -> bool:
         if is_captured := torch.cuda.is_current_stream_capturing():
             self.notes.left_out.add("modules inside a CUDA graph")
         return is_captured
 
-    def _next_call(self, name: str, module: Module) -> Call | None:
-        if self._stack:
-            outer = self._stack[-1].call
-            return outer and self._counted(Call(outer.step, outer.microbatch, name, 0))
+    def _next_microbatch(self, name: str, module: Module) -> tuple[Call | None, bool]:
+        """Return the place of a call by the script, and whether to record the modules inside it."""
         if not (module.training or torch.is_grad_enabled()):  # an evaluation
-            return None
+            return None, False
         self.notes.begin_step(self.step())
+        self.notes.begin_microbatch()
         self._owned.clear()
         microbatch = self._counted(Call(self.notes.step, -1, name, 0)).number
-        if not self.notes.has_room(microbatch):
-            return None
-        return self._counted(Call(self.notes.step, microbatch, name, 0))
+        is_detailed = self.notes.has_room_for_details(microbatch)
+        if not (is_detailed or self.notes.has_room_for_outline(microbatch)):
+            return None, False
+        return self._counted(Call(self.notes.step, microbatch, name, 0)), is_detailed
 
     def _counted(self, call: Call) -> Call:
         self._counts[call] += 1
         return call._replace(number=self._counts[call] - 1)
 
     def _first_made_as(self, name: str, inputs: dict[str, torch.Tensor]) -> Call | None:
-        """A recomputation's gradients belong to the call that kept no graph."""
+        """Return the call that a recomputation repeats, whose gradients are now being made."""
         waiting = self._without_graph.get(self._in_backward._replace(module=name, number=0))
         if not (waiting and torch.is_grad_enabled()):
             return None
@@ -127,7 +164,7 @@ class ModuleWatcher:
         return next(map(self.notes.index_of, inputs.values()), None)
 
     def _take_weights(self, module: Module, *_: object) -> None:
-        if torch.compiler.is_compiling() or not self._stack:
+        if torch.compiler.is_compiling() or not (self._stack and self.notes.takes_weights):
             return
         if (running := self._stack[-1]).module is module and running.call:
             self._add_weights(running, module._parameters)
@@ -161,12 +198,14 @@ class ModuleWatcher:
             take = functools.partial(self.notes.take, call, "input gradient", slot, once=True)
             when_summed(edges.get(where, []), take)
         # A module may use the weights of a child that it never calls.
-        if borrowed := {key for key in edges if isinstance(key, int)} - self._owned - {*targets}:
-            named = running.module.named_parameters()
-            self._add_weights(running, {slot: w for slot, w in named if id(w) in borrowed})
+        borrowed = {key for key in edges if isinstance(key, int)} - self._owned - {*targets}
+        if borrowed and not is_compiled(running.module):
+            named = {slot: w for slot, w in running.module.named_parameters() if id(w) in borrowed}
+            self._borrowed[call.module].update(named)
+            self._add_weights(running, named)
         for slot, weight in running.weights.items():
-            take = functools.partial(self._take_weight_gradient, call, slot, weight)
-            when_summed(edges.get(id(weight), []), take)
+            take_own = functools.partial(self._take_weight_gradient, call, slot, weight)
+            when_summed(edges.get(id(weight), []), take_own)
 
     def _take_weight_gradient(self, call: Call, slot: str, weight: Any, gradient: Any) -> None:
         # Where the kernel adds it to `main_grad` itself, autograd is handed a placeholder.
@@ -174,7 +213,7 @@ class ModuleWatcher:
             self.notes.take(call, "weight gradient", slot, gradient)
 
     def _noting_choices(self, choose: Any, name: str) -> Any:
-        """A router's choice turns a last bit into another expert, so the reader must see it."""
+        """Wrap `choose` to record its choices, since a last bit can send a token elsewhere."""
 
         @functools.wraps(choose)
         def noting(*args: Any, **kwargs: Any) -> Any:
@@ -189,7 +228,7 @@ class ModuleWatcher:
 
     def _take_choice(self, scores: Any, chosen: Any) -> None:
         running = self._stack[-1]
-        if not running.call or running.is_recomputed:
+        if not (running.call and running.is_detailed) or running.is_recomputed:
             return
         if type(scores) is not torch.Tensor or not scores.is_floating_point() or scores.ndim < 2:
             return
@@ -205,7 +244,10 @@ class ModuleWatcher:
 
 
 def _arguments(module: Module, args: Any, kwargs: Any) -> Iterator[tuple[str, torch.Tensor]]:
-    """By name, however they were passed. The first has many names, and so goes by none."""
+    """Yield the tensors among the arguments by name, however they were passed.
+
+    The first argument has many names, and so is always called "0".
+    """
     names = argument_names(class_of(module))
     for position, value in enumerate(args):
         yield from _tensors(value, names[position] if 0 < position < len(names) else str(position))
@@ -213,9 +255,32 @@ def _arguments(module: Module, args: Any, kwargs: Any) -> Iterator[tuple[str, to
         yield from _tensors(value, "0" if names[:1] == (name,) else name)
 
 
-def _tensors(value: Any, slot: str) -> Iterator[tuple[str, torch.Tensor]]:
+def _tensors(
+    value: Any, slot: str, any_object: bool = False, around: tuple[int, ...] = ()
+) -> Iterator[tuple[str, torch.Tensor]]:
+    """Yield the tensors in a value, each with its path. `around` has the containers' ids."""
     if isinstance(value, torch.Tensor):
         yield slot, value
-    elif isinstance(value, tuple | list | dict):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _tensors(item, f"{slot}.{key}" if slot else str(key))
+    elif len(around) < MOST_NESTED and id(value) not in around:
+        for key, item in _contents(value, any_object):
+            path = f"{slot}.{key}" if slot else str(key)
+            yield from _tensors(item, path, any_object, (*around, id(value)))
+
+
+def _contents(value: Any, any_object: bool) -> Iterable[tuple[Any, Any]]:
+    """Return the items of a container or a dataclass, and with `any_object` of any instance.
+
+    An argument may be a whole cache or process group, whereas all of a result is its module's work.
+    """
+    if isinstance(value, Mapping):
+        return value.items()
+    if isinstance(value, tuple | list | deque):
+        return enumerate(value)
+    if value is None or isinstance(value, type | Module | ModuleType | int | float | str):
+        return ()
+    if not (any_object or dataclasses.is_dataclass(value)):
+        return ()
+    classes = (vars(kind).items() for kind in type(value).__mro__)
+    slots = [name for own in classes for name, one in own if type(one) is MemberDescriptorType]
+    found = {name: getattr(value, name, None) for name in slots if not name.startswith("__")}
+    return (found | dict(getattr(value, "__dict__", {}))).items()

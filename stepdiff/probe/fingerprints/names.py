@@ -22,7 +22,10 @@ Owner = tuple[str, str]  # a module's name, and its parameter's
 
 
 class Names:
-    """As in `named_modules`, less the wrappers. A second model's begin with its class."""
+    """Names modules as `named_modules` does, without wrappers.
+
+    The names in every model but the first begin with that model's class.
+    """
 
     def __init__(self) -> None:
         self._names: WeakKeyDictionary[Module, str | None] = WeakKeyDictionary()
@@ -32,7 +35,7 @@ class Names:
         register_module_module_registration_hook(self._registered)
 
     def of(self, module: Module) -> str | None:
-        """None for a wrapper."""
+        """Return the module's name, or None for a wrapper."""
         if module not in self._names:
             self._name_all(self._top(module))
             if module not in self._names:  # its parent has dropped it since
@@ -40,7 +43,10 @@ class Names:
         return self._names[module]
 
     def owners(self) -> Callable[[torch.Tensor], Owner | None]:
-        """Of an optimizer's tensor: a parameter, its copy in fp32, or a view of part of it."""
+        """Return a function that finds the parameter behind an optimizer's tensor.
+
+        That tensor may be the parameter, its copy in fp32, or a view of part of it.
+        """
         same: dict[int, Owner] = {}
         spans = []
         for owner, parameter in self._parameters():
@@ -58,6 +64,13 @@ class Names:
             return owner if tensor.data_ptr() < start + size else None
 
         return owner_of
+
+    def buffers(self) -> Iterator[tuple[Owner, Any]]:
+        """Yield the buffers of every model that has been called."""
+        for module, name in list(self._names.items()):
+            for slot, buffer in module._buffers.items():
+                if buffer is not None:
+                    yield (name or "", slot), buffer
 
     def _parameters(self) -> Iterator[tuple[Owner, Any]]:
         for module, name in list(self._names.items()):
@@ -83,12 +96,13 @@ class Names:
         prefix = self._names[core] if core in self._names else self._prefix(core)
         for path, module in modules:
             parts = [part for part in (prefix, *path.split(".")) if part and part not in WRAPPED]
-            self._names.setdefault(module, None if _is_wrapper(module) else ".".join(parts))
+            # No call inside a compiled module is seen, so its wrapper stands for it.
+            is_hidden = _is_wrapper(module) and not is_compiled(module)
+            self._names.setdefault(module, None if is_hidden else ".".join(parts))
 
     def _prefix(self, model: Module) -> str:
-        kind = class_of(model).__name__.removeprefix(
-            "FSDP"
-        )  # torch's fully_shard renames the class
+        # torch's fully_shard renames the class.
+        kind = class_of(model).__name__.removeprefix("FSDP")
         if next(model.parameters(), None) is None:  # such as a loss, perhaps made in every step
             return kind
         self._models[kind] += 1
@@ -102,8 +116,15 @@ def _is_wrapper(module: Module) -> bool:
     return len(children) == 1 and children[0] in WRAPPED
 
 
+def is_compiled(module: Module) -> bool:
+    """Return whether this is the wrapper that `torch.compile` puts around a module."""
+    return isinstance(module._modules, dict) and "_orig_mod" in module._modules
+
+
 def class_of(module: Module) -> Any:
-    """For a scripted module, the class that it was compiled from, if torch remembers it."""
+    """Return the module's class. For a scripted or compiled one, that is its original's."""
+    if is_compiled(module):
+        return class_of(module._orig_mod)
     if isinstance(module, torch.jit.ScriptModule):
         compiled = vars(module).get("_concrete_type")
         return getattr(compiled, "py_class", None) or module.__class__
@@ -118,7 +139,7 @@ def _code_of_forward(kind: type[Module]) -> CodeType | None:
 
 @cache
 def source_of(kind: type[Module]) -> tuple[str, str, int]:
-    """Its name, and the site and line of its `forward`, with no path of this machine."""
+    """Return the class's name, and the site and line of its `forward`, with a relative path."""
     code = _code_of_forward(kind) or Module.forward.__code__
     file = Path(code.co_filename).absolute()
     roots = [root for entry in sys.path if file.is_relative_to(root := Path(entry).absolute())]
@@ -128,6 +149,6 @@ def source_of(kind: type[Module]) -> tuple[str, str, int]:
 
 @cache
 def argument_names(kind: type[Module]) -> tuple[str, ...]:
-    """Those of `forward` that may be given by position."""
+    """Return the names of the arguments of `forward` that may be given by position."""
     code = _code_of_forward(kind)
     return code.co_varnames[1 : code.co_argcount] if code else ()

@@ -19,18 +19,19 @@ BLOCK_ROWS = 4096  # converted at a time, which takes 16 MiB
 
 
 class Sketches:
-    """They stay on their device until the end, so that taking one never waits for it."""
+    """Keeps sketches on their device until they are saved, so that taking one never waits."""
 
     def __init__(self) -> None:
         self.parts: list[tuple[torch.Tensor, torch.Tensor]] = []
         self.sizes: list[int] = []
         self.last_bits: list[float] = []
+        self._numbers, self._hashes = array("f"), bytearray()  # of those that were saved
 
     def __len__(self) -> int:
         return len(self.sizes)
 
     def add(self, tensor: torch.Tensor) -> int | None:
-        """Its index, or None if the tensor has no numbers to read."""
+        """Sketch a tensor and return its index, or None if the tensor has no numbers to read."""
         values = local_values(tensor)
         if values is None:
             return None
@@ -45,8 +46,8 @@ class Sketches:
     def as_json(self) -> dict[str, Any]:
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()  # some were taken on other streams
-        numbers, hashes = array("f"), bytearray()
-        for norm, projections in self.parts:
+        numbers, hashes = self._numbers, self._hashes
+        for norm, projections in self.parts[len(numbers) // WIDTH :]:
             exact = array("d", [norm.item(), *projections.view(-1).tolist()])
             numbers.extend(exact.tolist())
             hashes += hashlib.blake2b(exact[1:], digest_size=4).digest()
@@ -60,12 +61,12 @@ class Sketches:
 
 
 def last_bit(dtype: torch.dtype) -> float:
-    """The most that rounding changes a number by, relative to it."""
+    """Return the most that rounding changes a number by, relative to it."""
     return torch.finfo(dtype).eps / 2 if dtype.is_floating_point else 0.0
 
 
 def local_values(tensor: Any) -> torch.Tensor | None:
-    """This rank's numbers, as a plain tensor outside autograd's graph."""
+    """Return this rank's numbers, as a plain tensor outside autograd's graph."""
     tensor = getattr(tensor, "_local_tensor", tensor).detach()
     if hasattr(tensor, "_quantizer"):  # Transformer Engine's FP8 and FP4
         tensor = tensor.dequantize()
@@ -108,13 +109,13 @@ def _row_signs(block: int, rows: int, device: torch.device) -> torch.Tensor:
 
 @lru_cache
 def _column_signs(device: torch.device) -> torch.Tensor:
-    """Scaled so that the projections' norm estimates the tensor's."""
+    """Return the columns' signs, scaled so that the projections' norm estimates the tensor's."""
     return _signs(0, (ROW_SIGNS, COLUMNS, COLUMN_SIGNS), device) / (WIDTH - 1) ** 0.5
 
 
 @lru_cache(maxsize=1024)
 def _signs(seed: int, shape: tuple[int, ...], device: torch.device) -> torch.Tensor:
-    """Sizes vary a little around 1, or two changes of one last bit could cancel."""
+    """Return random signs whose sizes vary around 1, so that two last bits cannot cancel."""
     own = torch.Generator().manual_seed(seed)  # the script's generators must not move
     drawn = torch.rand(shape, generator=own, dtype=torch.float64, device="cpu") - 0.5
     return (drawn.sign() * (0.95 + drawn.abs() / 5)).to(device)

@@ -1,4 +1,4 @@
-"""Takes fingerprints of the reduced gradients, and of the weights that the optimizers hold."""
+"""Takes fingerprints of the reduced gradients, the optimizers' weights and the model's buffers."""
 
 import functools
 from collections.abc import Iterable
@@ -18,6 +18,10 @@ class UpdateWatcher:
     def __init__(self, notes: Notes, names: Names) -> None:
         self.notes, self.names = notes, names
         self._owners: dict[int, Owner] = {}
+        # The latest step that ended, and its state. A script may drop its model before it exits.
+        self._step = 0
+        self._optimizers: dict[Optimizer, None] = {}
+        self._buffers: dict[Owner, Any] = {}
 
     def install(self) -> None:
         optimizer_calls().before.append(self._before_step)
@@ -30,29 +34,54 @@ class UpdateWatcher:
             lambda module: self._look_before(module, "clip_grad_by_total_norm_fp32"),
         )
 
+    def take_last_state(self) -> None:
+        """Record the weights and buffers at the end, which may come before the plan's last step."""
+        if self._step == self.notes.last_step:  # a script may change its weights after the update
+            for optimizer in self._optimizers:
+                self._take("held", self._step, _tensors_of(optimizer), again=True)
+        self._take_state(self._optimizers)
+        self.notes.final_step = self._step
+
     def _look_before(self, module: Any, name: str) -> None:
         if clip := getattr(module, name, None):
 
             @functools.wraps(clip)
             def looking(parameters: Any, *args: Any, **kwargs: Any) -> Any:
                 parameters = [parameters] if torch.is_tensor(parameters) else list(parameters)
-                self._take("reduced", self.notes.step, parameters)
+                if self.notes.takes_weights:
+                    self._take("reduced", self.notes.step, parameters)
                 return clip(parameters, *args, **kwargs)
 
             setattr(module, name, looking)
 
     def _before_step(self, optimizer: Optimizer) -> None:
-        self._take("held", 0, _tensors_of(optimizer))
-        if not optimizer_calls().is_replayed:
-            self._take("reduced", self.notes.step, _tensors_of(optimizer))
-        elif self.notes.is_open:  # the graph may itself compute, copy and clip them
+        if self.notes.is_open and optimizer not in self._optimizers:
+            self._take("held", 0, _tensors_of(optimizer))
+        if not self.notes.takes_weights:
+            return
+        if optimizer_calls().is_replayed:  # the graph may itself compute, copy and clip them
             self.notes.left_out.add("reduced gradients inside a CUDA graph")
+        else:
+            self._take("reduced", self.notes.step, _tensors_of(optimizer))
 
     def _after_step(self, optimizer: Optimizer) -> None:
-        self._take("held", self.notes.step, _tensors_of(optimizer))
+        if not self.notes.is_open:
+            return
+        self._step, self._buffers = self.notes.step, dict(self.names.buffers())
+        self._optimizers[optimizer] = None
+        if self.notes.takes_weights:
+            self._take_state([optimizer])
 
-    def _take(self, role: str, step: int, tensors: Iterable[Any]) -> None:
-        if not self.notes.is_open or graphs().capturing:
+    def _take_state(self, optimizers: Iterable[Optimizer]) -> None:
+        for optimizer in optimizers:
+            self._take("held", self._step, _tensors_of(optimizer))
+        for (module, slot), buffer in self._buffers.items():
+            place = Call(self._step, 0, module, 0), "buffer", slot
+            if place not in self.notes.places and not self.notes.take(*place, buffer):
+                self.notes.unread.add(f"the buffer `{module}.{slot}`".replace("`.", "`"))
+
+    def _take(self, role: str, step: int, tensors: Iterable[Any], again: bool = False) -> None:
+        if graphs().capturing:
             return
         owner_of = functools.cache(self.names.owners)
         for tensor in tensors:
@@ -63,7 +92,7 @@ class UpdateWatcher:
             module, slot = self._owners[id(tensor)]
             call = Call(step, 0, module, 0)
             value = tensor if role == "held" else _gradient_of(tensor)
-            if value is not None and (call, role, slot) not in self.notes.places:
+            if value is not None and (again or (call, role, slot) not in self.notes.places):
                 self.notes.take(call, role, slot, value)
 
 
@@ -72,6 +101,6 @@ def _tensors_of(optimizer: Optimizer) -> list[Any]:
 
 
 def _gradient_of(tensor: Any) -> Any:
-    """Transformer Engine's optimizer takes one of another dtype under another name."""
+    """Return the gradient, which Transformer Engine's optimizer may keep under another name."""
     decoupled = getattr(tensor, "decoupled_grad", None)
     return tensor.grad if decoupled is None else decoupled

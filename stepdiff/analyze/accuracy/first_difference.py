@@ -1,28 +1,33 @@
-"""Works out from two sides' fingerprints all that they say."""
+"""Compares two sides' fingerprints: finds the first difference, any doubt, and the ledger."""
 
 import math
 from functools import cached_property
 
+from stepdiff.analyze.accuracy.completeness import not_compared
 from stepdiff.analyze.accuracy.floor import Floor
 from stepdiff.analyze.accuracy.gaps import Gap, Phase, gaps_between, sharded_alike
-from stepdiff.analyze.accuracy.judgement import Judged, Judgement, parent_of
+from stepdiff.analyze.accuracy.judgement import UNRELATED, Judged, Judgement
+from stepdiff.analyze.accuracy.matching import match
+from stepdiff.analyze.accuracy.module_names import full_name, listed
 from stepdiff.analyze.accuracy.numbers import Doubt, LedgerRow, Numbers, tensor_name
 from stepdiff.analyze.accuracy.pipeline import DataFlow
-from stepdiff.records.fingerprints import Ranks, Role
+from stepdiff.analyze.accuracy.results import Results
+from stepdiff.records.fingerprints import OF_CHOICES, Ranks, Role
 
-_RESULTS = (
+_IN_THE_LEDGER = (
     *(Role.BATCH, Role.PASSED, Role.OUTPUT),
     *(Role.INPUT_GRADIENT, Role.WEIGHT_GRADIENT, Role.LOSS_GRADIENT),
 )
-_ONLY_SEEN = (Role.SCORES, Role.CHOICE)
+_OF_STORED_TENSORS = (Role.WEIGHT, Role.WEIGHT_GRADIENT, Role.REDUCED, Role.HELD, Role.BUFFER)
 
 
 def numbers_of(a: Ranks, b: Ranks, floor: Floor | None, fake_peers: bool) -> Numbers:
-    found = _Placing(a, b, floor, fake_peers)
+    matched = match(a, b)
+    found = _Comparison(a, matched.b, floor, fake_peers)
     judgement, first = found.judgement, found.first_inexact
     return Numbers(
         doubt=found.doubt,
-        steps=max((gap.place.call.step for gap in found.gaps), default=0),
+        steps=found.steps,
         ranks=len(a),
         tensors=len(found.gaps),
         suspect=found.suspect,
@@ -35,28 +40,66 @@ def numbers_of(a: Ranks, b: Ranks, floor: Floor | None, fake_peers: bool) -> Num
         shown=found.shown,
         ledger=found.ledger,
         sources=found.sources,
-        only_in=found.only_in,
+        only_in=matched.only_in,
         other_layout=[*dict.fromkeys(one.gap.place.call.module for one in judgement.without_trace)],
         by_norm=any(gap.by_norm for gap in found.gaps),
         left_out=sorted({kind for one in (*a.values(), *b.values()) for kind in one.left_out}),
+        is_to_the_end=all(one.final_step for one in (*a.values(), *b.values())),
+        not_compared=found.not_compared,
+        renamed=matched.renamed,
     )
 
 
-class _Placing:
+class _Comparison:
     def __init__(self, a: Ranks, b: Ranks, floor: Floor | None, fake_peers: bool) -> None:
         self.a, self.b, self.floor, self._fake_peers = a, b, floor, fake_peers
-        self.gaps = gaps_between(a, b)
-        self.judgement = Judgement(self.gaps, floor or Floor([], []))
         self.sources = {name: s for one in b.values() for name, s in one.sources.items()}
+        self._judge(gaps_between(a, b))
+        self._stored_differently = self._results.stored_differently()
+        if self._stored_differently:
+            self._judge([gap for gap in self.gaps if not self._is_stored_differently(gap)])
+        if self._results.are_exact:
+            self.judgement.dismiss_suspects()
+
+    def _judge(self, gaps: list[Gap]) -> None:
+        self.gaps = gaps
+        self.judgement = Judgement(gaps, self.floor or Floor([], []))
+        self._results = Results(self.a, self.b, self.judgement)
+
+    def _is_stored_differently(self, gap: Gap) -> bool:
+        is_stored = gap.place.role in _OF_STORED_TENSORS
+        return is_stored and full_name(gap.place) in self._stored_differently
+
+    @property
+    def steps(self) -> int:
+        ended = min(one.final_step for one in (*self.a.values(), *self.b.values()))
+        return ended or max((gap.place.call.step for gap in self.gaps), default=0)
+
+    @cached_property
+    def not_compared(self) -> list[str]:
+        clauses = list(dict.fromkeys(not_compared(self.a, self.b, self.gaps)))
+        if names := sorted(self._stored_differently):
+            clauses.append(
+                "the model's output agrees, but these hold other numbers, perhaps in another"
+                f" layout: {listed(names)}"
+            )
+        outputs = (one.gap for one in self._results.outputs if one.gap.last_bit)
+        unrelated = next((gap for gap in outputs if gap.relative > UNRELATED), None)
+        if unrelated and self.floor and not self.suspect:
+            step = unrelated.place.call.step
+            clauses.append(f"by step {step}, rounding alone makes the model's outputs unrelated")
+        return clauses
 
     @cached_property
     def first_inexact(self) -> Gap | None:
-        return next((g for g in self.gaps if not (g.is_exact or g.place.role in _ONLY_SEEN)), None)
+        return next((g for g in self.gaps if not (g.is_exact or g.place.role in OF_CHOICES)), None)
 
     @cached_property
     def suspect(self) -> Judged | None:
-        """The first that is above the floor, in the first step that has one beyond doubt. Other
-        weights or data come before all else in their step."""
+        """Return the first tensor above the floor, in the first step with one beyond doubt.
+
+        Other weights or other data come before all else in their step.
+        """
         suspects = self.judgement.suspects
         sure = [one for one in suspects if one.is_beyond_doubt][:1]
         if not (leading := sure or suspects[:1]):
@@ -74,7 +117,7 @@ class _Placing:
         return earlier.order < later.order
 
     def _earliest(self, first: Judged, others: list[Judged]) -> Judged:
-        """A pipeline's ranks run different modules, which the flow of data puts in order."""
+        """Return the suspect that a pipeline's data reaches first, or `first` if there is none."""
         if first.gap.phase not in ("input", "forward", "backward"):
             return first
         flow = DataFlow(self.a, first.gap.place.call.step)
@@ -89,15 +132,19 @@ class _Placing:
             return "nothing common"
         if self._fake_peers and not self._peers_mirror_alike:
             return "real ranks"
+        incomplete: Doubt = "not compared" if self.not_compared else ""
         if not self.first_inexact:
-            return ""
+            return incomplete
         if any(one.is_beyond_doubt for one in self.judgement.suspects):
-            return "" if self.floor or self._starts_apart else "no floor"
+            if not self.floor:
+                return "" if self._starts_apart else "no floor"
+            is_contradicted = self.suspect and self._results.contradict(self.suspect)
+            return "results agree" if is_contradicted else ""
         if not self.floor:
             return "no floor"
         if self.floor.first_unrepeated:
             return "unseeded"
-        return "near the floor" if self.suspect else ""
+        return "near the floor" if self.suspect else incomplete
 
     @property
     def _starts_apart(self) -> bool:
@@ -105,7 +152,7 @@ class _Placing:
 
     @property
     def _peers_mirror_alike(self) -> bool:
-        """Fake peers repeat rank 0's shard, so another sharding makes other weights of it."""
+        """Fake peers repeat rank 0's shard, so two shardings give two different models."""
         start = [gap for gap in self.gaps if gap.phase == "weights"]
         held = [gap.is_exact for gap in start if gap.place.role == Role.HELD]
         seen_alike = all(gap.is_exact for gap in start)
@@ -124,16 +171,6 @@ class _Placing:
         return off, every
 
     @cached_property
-    def only_in(self) -> tuple[list[str], list[str]]:
-        a, b = ({n: 0 for one in side.values() for n in one.sources} for side in (self.a, self.b))
-
-        def outermost(mine: dict[str, int], theirs: dict[str, int]) -> list[str]:
-            own = dict.fromkeys(name for name in mine if name not in theirs)
-            return [name for name in own if not (name and parent_of(name) in own)]
-
-        return outermost(a, b), outermost(b, a)
-
-    @cached_property
     def shown(self) -> Gap | None:
         if self.suspect and self.doubt != "real ranks":
             return self.suspect.gap
@@ -149,10 +186,10 @@ class _Placing:
             gap, (call, role, _) = one.gap, one.gap.place
             in_pass = gap.phase in ("input", "forward", "backward")
             is_here = (gap.rank == self.shown.rank or gap.by_norm) and call.step == step
-            if in_pass and (call.microbatch != microbatch or role not in _RESULTS):
+            if in_pass and (call.microbatch != microbatch or role not in _IN_THE_LEDGER):
                 continue
             key = gap.phase, call.module
-            if is_here and (key not in worst or self._rank(one) > self._rank(worst[key])):
+            if is_here and (key not in worst or self._priority(one) > self._priority(worst[key])):
                 worst[key] = one
         rows = sorted(worst.values(), key=lambda one: one.gap.order)
         return list(map(self._row, rows))
@@ -165,5 +202,5 @@ class _Placing:
         site = str(source.site) if source else ""
         return LedgerRow(gap.phase, module, tensor_name(gap), *figures, one.inputs_agree, site)
 
-    def _rank(self, one: Judged) -> tuple[bool, float, float]:
+    def _priority(self, one: Judged) -> tuple[bool, float, float]:
         return one is self.suspect, one.times, one.gap.relative
