@@ -1,22 +1,19 @@
 """Hashes the code and configuration near a script, under names that hold on any machine."""
 
-import functools
-import hashlib
 import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from stepdiff.case.model import CLAIMS_FILE, Case, Setting
-from stepdiff.records.digest import digest
+from stepdiff.records.digest import digest, file_sha256
 from stepdiff.records.run import Run
 from stepdiff.records.secrets import is_secret_name
-from stepdiff.records.upgrade import WHOLE_SCRIPT
+from stepdiff.records.upgrade import WHOLE_SCRIPT, whole_script_digest
 
 MOST_FILES = 24  # they are named in each run.json, which is kept in git
 _HASH_CHARS = 8
 _SUFFIXES = (".py", ".yaml", ".yml", ".toml", ".json")
-_IMPORT = re.compile(rb"^[ \t]*(?:from|import)[ \t]+(\w+)", re.MULTILINE)
 
 
 def own_files_among(contents: Mapping[str, str], case: Case, setting: Setting) -> dict[str, str]:
@@ -53,17 +50,8 @@ def script_digests(case: Case, setting: Setting) -> Iterator[str]:
 
 
 def _whole_script_digest(case: Case, setting: Setting) -> str:
-    """Compute the hash that `WHOLE_SCRIPT` has for today's files: see records/upgrade.py."""
-    home, hashes = _home(case, setting), {}
-    waiting = [] if setting.script_tree else list(home.glob("*.py"))
-    imported: set[bytes] = set()
-    while waiting:
-        if (path := waiting.pop()) != case.folder / CLAIMS_FILE and (sha256 := _sha256(path)):
-            hashes[path.relative_to(home).as_posix()] = sha256
-            names = set(_IMPORT.findall(path.read_bytes())) - imported
-            waiting += [file for name in names for file in (home / name.decode()).rglob("*.py")]
-            imported |= names
-    return digest(Path(setting.script).name, os.path.normpath(setting.workdir), hashes)
+    home = None if setting.script_tree else _home(case, setting)
+    return whole_script_digest(setting.script, setting.workdir, home, case.folder / CLAIMS_FILE)
 
 
 def _home(case: Case, setting: Setting) -> Path:
@@ -74,12 +62,6 @@ def _home(case: Case, setting: Setting) -> Path:
 
 def _sha256(path: Path) -> str:
     try:
-        status = path.stat()
-        return _hash_once(path, status.st_mtime_ns, status.st_ctime_ns, status.st_size)
+        return file_sha256(path)
     except OSError:
         return ""
-
-
-@functools.cache
-def _hash_once(path: Path, *_stamps: int) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()

@@ -1,11 +1,10 @@
 """The ways to name a version: a release, a git ref, URL@ref, or a local checkout."""
 
-import functools
 import re
 from pathlib import Path
 
 from stepdiff.megatron_facts.layout import MEGATRON
-from stepdiff.records.digest import digest_files
+from stepdiff.records.digest import digest, file_sha256
 from stepdiff.records.errors import InputError
 from stepdiff.records.secrets import redact
 from stepdiff.records.tree import Tree
@@ -53,12 +52,7 @@ def checkout_files(tree: Tree, checkout: Path) -> list[Path]:
 
 def checkout_digest(tree: Tree, checkout: Path) -> str:
     files = checkout_files(tree, checkout)
-    return _digest_once(checkout, tuple((file, file.stat().st_mtime_ns) for file in files))
-
-
-@functools.cache
-def _digest_once(checkout: Path, stamped: tuple[tuple[Path, int], ...]) -> str:
-    return digest_files(checkout, [file for file, _ in stamped])
+    return digest({file.relative_to(checkout).as_posix(): file_sha256(file) for file in files})
 
 
 def public_name(version: str, tree: Tree = MEGATRON) -> str:

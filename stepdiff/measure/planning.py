@@ -1,6 +1,7 @@
 """Turns a request into jobs, and finds all that stands in their way before any is launched."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -79,7 +80,16 @@ class _Planner:
         self.case, self.request, self.selection, self.machine = case, request, selection, machine
         self.checks_machine = checks_machine
         self.sources = Sources(project.cache, selection.offline)
-        self.problems: list[Problem] = []
+        self._problems: list[Problem] = []
+        self._replaced: dict[str, list[str]] = defaultdict(list)  # settings, by the reason
+
+    @property
+    def problems(self) -> list[Problem]:
+        fallbacks = (
+            Problem(f"{self.case.name} runs the setting {', and '.join(settings)}: {why}")
+            for why, settings in self._replaced.items()
+        )
+        return [*self._problems, *fallbacks]
 
     def jobs_in(self, stage: Stage) -> list[Job] | None:
         """None if the stage cannot run."""
@@ -97,8 +107,7 @@ class _Planner:
                 jobs += own
             elif arm.role in ("baseline", "candidate"):
                 if (other := stage.setting.fallback) and not self.selection.settings:
-                    instead = f"{self.case.name} runs setting {other} in its place"
-                    self.problems.append(Problem(f"{stage.setting.name}: {own.what}; {instead}"))
+                    self._replaced[own.what].append(f"{other} in place of {stage.setting.name}")
                     return self.jobs_in(replace(stage, setting=self.case.settings[other]))
                 self._leave_out(own, stage)
                 return None
@@ -125,10 +134,10 @@ class _Planner:
     def _leave_out(self, obstacle: Problem, stage: Stage, arm: str = "") -> None:
         setting = stage.setting.name
         is_vital = obstacle.effect == "refused" or (setting == FULL and not arm)
-        who = f"{self.case.name} ({setting}{f', arm {arm}' * bool(arm)})"
+        who = f"{self.case.name} ({setting}, arm {arm})" if arm else f"{self.case.name} ({setting})"
         what = f"{who} cannot run in the {stage.world.name} world: {obstacle.what}"
         effect: Effect = "refused" if is_vital else "not run"
-        self.problems.append(Problem(what, obstacle.remedy, effect, setting, arm))
+        self._problems.append(Problem(what, obstacle.remedy, effect, setting, arm))
 
 
 def _warnings(stages: list[list[Job]]) -> Iterator[Problem]:

@@ -19,7 +19,6 @@ BRIDGE = Tree(
     source_root="src/",
 )
 BRIDGE_MODULE = "megatron.bridge"
-DATASET_HELPERS = "megatron/core/datasets"  # has the one library that a checkout must compile
 ENTRY_SCRIPT = re.compile(r"(pretrain|train)_(gpt|bert|t5|mamba|hybrid|vlm|retro|ict|rl)\.py")
 
 # A checkout's folder can have any name, even the package's, so look at what follows the name.

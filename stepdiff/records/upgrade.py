@@ -5,15 +5,21 @@ readers know only one shape. A recording that an earlier release did not make at
 snapshot's holders, needs nothing here: its field has an empty default, which means "not known".
 """
 
+import os
+import re
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+from stepdiff.records.digest import digest, file_sha256
 from stepdiff.records.world import USUAL_WORLDS
 
 Json = dict[str, Any]
 
 # Stands in `Used.files` for the script and its imports, which were once hashed all together.
 WHOLE_SCRIPT = "*"
+_IMPORT = re.compile(rb"^[ \t]*(?:from|import)[ \t]+(\w+)", re.MULTILINE)
 _ONLY_SUMS = (
     "These reduced traces hold only the sum over each call path's collectives, so some waiting for"
     " other ranks counts as communication."
@@ -28,6 +34,24 @@ def upgraded_run(run: Json) -> Json:
     if not run.get("used") and run.get("script_digest"):
         run["used"] = {"digest": "", "files": {WHOLE_SCRIPT: run["script_digest"]}}
     return run
+
+
+def whole_script_digest(script: str, workdir: str, home: Path | None, claims: Path) -> str:
+    """Hash today's files as `WHOLE_SCRIPT` was hashed. `home` is the folder of a case's own script.
+
+    This misses some imports, as it always did. It only places old runs, which are never reused.
+    """
+    hashes = {}
+    waiting = list(home.glob("*.py")) if home else []
+    imported: set[bytes] = set()
+    while home and waiting:
+        if (path := waiting.pop()) != claims:
+            with suppress(OSError):
+                hashes[path.relative_to(home).as_posix()] = file_sha256(path)
+                names = set(_IMPORT.findall(path.read_bytes())) - imported
+                waiting += [file for name in names for file in (home / name.decode()).rglob("*.py")]
+                imported |= names
+    return digest(Path(script).name, os.path.normpath(workdir), hashes)
 
 
 def upgraded_trace(trace: Json, is_communication: Callable[[str], bool]) -> Json:

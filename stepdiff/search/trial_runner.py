@@ -15,8 +15,8 @@ from stepdiff.case.recipe import runs_in
 from stepdiff.measure.jobs import Job
 from stepdiff.measure.reuse.stored_runs import Reusable, set_aside
 from stepdiff.measure.scheduling.backlog import Backlog
-from stepdiff.measure.sources.bridge import versions_served
 from stepdiff.measure.sources.history import Revision
+from stepdiff.measure.sources.presets.bridge import versions_served
 from stepdiff.records.bisection import FOLDER, Measure
 from stepdiff.records.errors import InputError
 from stepdiff.records.questions import FLOOR, NEEDS

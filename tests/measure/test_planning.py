@@ -2,12 +2,13 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 from dataclasses import asdict
 
 import pytest
-from toy import commit, core_source, make_project, show_gpus, use_upstream
+from toy import commit, core_source, make_project, publish_wheel, show_gpus, use_upstream
 
 from stepdiff.case import Project, current_runs, parse_request, requested_cases
 from stepdiff.measure.launching.launch import probe_plan, torchrun_command
@@ -16,7 +17,7 @@ from stepdiff.measure.scheduling.batches import batches_for
 from stepdiff.megatron_facts.layout import MEGATRON
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import StoredRun
-from stepdiff.workflows.measure import Selection, plan_case
+from stepdiff.workflows.measure import Selection, checked_plan, plan_case
 
 CASE = """
 script = "train.py"
@@ -126,6 +127,26 @@ def test_a_setting_may_leave_every_arm_to_the_full_depth(plan, tmp_path):
 def test_a_named_world_that_cannot_run_is_refused(plan):
     with pytest.raises(InputError, match="needs 8 GPUs, and this machine shows 1"):
         plan(gpus=1, world="node")
+
+
+def test_a_repository_that_is_out_of_reach_is_told_of_once_and_plainly(tmp_path, monkeypatch):
+    _, index = use_upstream(monkeypatch, tmp_path)
+    publish_wheel(index, "1.0", {"megatron/core/__init__.py": "", "megatron/training/a.py": ""})
+    text = 'script = "megatron:pretrain.py"\nmegatron = "1.0"\n[arms.baseline]\n[arms.candidate]\n'
+    for name in ("a", "b"):
+        text += f'[settings.own-{name}]\nscript = "train.py"\n'
+        text += f'[settings.{name}]\nworld = "cpu"\nfallback = "own-{name}"\n'
+    project, request = make_project(tmp_path / "project", text), parse_request(world="cpu")
+    with socket.socket() as deaf:  # it holds the port, and does not listen
+        deaf.bind(("127.0.0.1", 0))
+        monkeypatch.setenv(MEGATRON.mirror_variable, f"http://127.0.0.1:{deaf.getsockname()[1]}/x")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        plan = checked_plan(project, *requested_cases(project, request), request)
+    assert [stage[0].setting.name for stage in plan.jobs] == ["own-a", "own-b"]
+    assert list(map(str, plan.problems)) == [
+        "toy runs the setting own-a in place of a, and own-b in place of b: cannot get"
+        f" megatron-core 1.0: {MEGATRON.url} is out of reach: the connection fails"
+    ]
 
 
 def finished(batches):

@@ -25,6 +25,7 @@ TRAINER = Tree(
     tag_prefix="release-",
 )
 CASE = 'script = "train.py"\nmegatron = "main"\n[arms.baseline]\n[arms.candidate]\n'
+NO_CODE = dict.fromkeys(["docs/a.md", "README.md", "tools/[a] b.py"], "changed\n")
 each_tree = pytest.mark.parametrize("tree", [BRIDGE, TRAINER], ids=lambda tree: tree.name)
 
 
@@ -34,7 +35,9 @@ def repository(tree, tmp_path, monkeypatch):
     commit(megatron, {"megatron/core/__init__.py": core_source(1), "pretrain.py": ""})
     own, loop = tmp_path / tree.name, f"{tree.package_in_repository}/loop.py"
     monkeypatch.setenv(tree.mirror_variable, str(own))
-    commit(own, {loop: "N = 1\n", "launch.py": "", "docs/a.md": ""}, tag=tree.tag_of("1.0"))
+    commit(
+        own, {loop: "N = 1\n", "launch.py": ""} | dict.fromkeys(NO_CODE, ""), tag=tree.tag_of("1.0")
+    )
     commit(own, {loop: "N = 2\n"})
     return own
 
@@ -65,12 +68,17 @@ def test_an_overlay_knows_the_tree_and_repository_path_of_each_file(tree, reposi
 @each_tree
 def test_a_patch_applies_in_the_paths_of_its_own_repository(tree, repository, tmp_path):
     package = tree.package_in_repository
-    commit(repository, {f"{package}/loop.py": "N = 3\n", f"{package}/new.py": "M = 1\n"})
+    commit(repository, {f"{package}/loop.py": "N = 3\n", f"{package}/new.py": "M = 1\n"} | NO_CODE)
     (patch := tmp_path / "fix.patch").write_text(git(repository, "diff", "HEAD~1") + "\n")
     overlay = job_at(tmp_path, tree, "main~1", patches=(patch,)).overlay
     assert overlay.patches[0].state == "applied"
     texts = [(overlay.folder / tree.package / name).read_text() for name in ("loop.py", "new.py")]
     assert texts == ["N = 3\n", "M = 1\n"]
+    patch.write_text(git(repository, "diff", "HEAD~1", "--", "docs") + "\n")
+    assert (
+        job_at(tmp_path, tree, "main~1", patches=(patch,)).overlay.nothing_to_test
+        == Status.PATCH_DOES_NOT_APPLY
+    )
 
 
 @each_tree

@@ -19,7 +19,7 @@ from stepdiff.measure.checks import hardware
 from stepdiff.measure.host import machine
 from stepdiff.measure.launching.environment import process_environment
 from stepdiff.measure.launching.outcome import unlaunched_run
-from stepdiff.measure.sources import dataset_library
+from stepdiff.measure.sources.presets.megatron import LIBRARY, LIBRARY_SOURCE
 from stepdiff.megatron_facts import layout
 from stepdiff.megatron_facts.bridge import IMPORTED_BY_TRAINING, PINNED_BRIDGE
 from stepdiff.workflows.measure import plan_case
@@ -204,12 +204,13 @@ def test_bridges_needs_are_those_that_the_environment_pins():
 
 
 def test_a_git_refs_helpers_are_compiled_once_for_this_python(doctor, upstream, tmp_path):
-    commit(upstream[0], {dataset_library.SOURCE: "#include <patchlevel.h>\n"})
+    commit(upstream[0], {LIBRARY_SOURCE: "#include <patchlevel.h>\n"})
     assert doctor()[1] == []
-    built = first_job(tmp_path).overlay.folder / dataset_library.LIBRARY
+    built = first_job(tmp_path).overlay.folder / LIBRARY
     commit(upstream[0], {CORE: core_source(2)})
-    assert (first_job(tmp_path).overlay.folder / dataset_library.LIBRARY).samefile(built)
-    commit(upstream[0], {dataset_library.SOURCE: "not C++"})
+    assert (first_job(tmp_path).overlay.folder / LIBRARY).read_bytes() == built.read_bytes()
+    assert len(list(tmp_path.glob(f".cache/sources/*/{LIBRARY}"))) == 1
+    commit(upstream[0], {LIBRARY_SOURCE: "not C++"})
     assert doctor()[1][0].startswith("warning: the dataset helpers of Megatron main")
 
 

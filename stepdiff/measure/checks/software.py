@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 from stepdiff.measure.checks.problem import Problem
 from stepdiff.measure.host.installed import location_of, satisfies, torch_cuda, unmet
 from stepdiff.measure.jobs import Job
-from stepdiff.measure.sources.dataset_library import lacks_helpers
+from stepdiff.measure.sources.presets.megatron import lacks_dataset_library
 from stepdiff.measure.worlds import Stage
 from stepdiff.megatron_facts.bridge import (
     PINNED_BRIDGE,
@@ -77,7 +77,7 @@ def _about_overlay(job: Job) -> Iterator[Problem]:
             is_torch = need.name == "torch" and not need.marker
             if is_torch and not satisfies(torch, str(need.specifier)):
                 yield Problem(f"Megatron {name} asks for {need}, and this Python has {torch}")
-    if lacks_helpers(job.overlay.folder):
+    if lacks_dataset_library(job.overlay.folder):
         yield Problem(
             f"the dataset helpers of Megatron {name} could not be compiled, and its datasets and"
             " mock data need them",

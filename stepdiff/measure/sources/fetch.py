@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import sys
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -17,7 +16,6 @@ from stepdiff.case import versions
 from stepdiff.case.model import Case, Setting
 from stepdiff.measure.progress import say
 from stepdiff.measure.sources.cache import CONTENTS_FILE, build_once
-from stepdiff.measure.sources.dataset_library import SOURCE, compile_helpers, lacks_helpers
 from stepdiff.measure.sources.git_and_uv import (
     ToolError,
     already_applied,
@@ -26,9 +24,8 @@ from stepdiff.measure.sources.git_and_uv import (
     install_without_dependencies,
     resolve,
 )
-from stepdiff.measure.sources.repository import Repository
-from stepdiff.megatron_facts.layout import DATASET_HELPERS, MEGATRON
-from stepdiff.records.digest import digest, digest_files
+from stepdiff.measure.sources.repository import Repository, Unreachable
+from stepdiff.records.digest import digest
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import Source
 from stepdiff.records.secrets import without_credentials
@@ -37,7 +34,6 @@ from stepdiff.records.tree import Tree
 
 SOURCE_FILE = "source.json"
 _RESOLVED_FILE = "resolved.json"
-_TRAINING = "megatron/training"
 
 
 class Unavailable(InputError):
@@ -60,8 +56,7 @@ class Sources:
         self.cache = cache
         self.offline = offline
         self._commits: dict[tuple[str, str], str] = {}  # a branch is asked about once
-        self._uncompilable: set[str] = set()
-        self._only_wheels: set[str] = set()  # releases whose tag cannot be had
+        self._failed: set[str] = set()  # the keys of optional layers, which are tried once
 
     def fetch(self, tree: Tree, version: str, scripts_from: str | None = None) -> Fetched:
         """Fetch one version of a tree, unless it is cached.
@@ -94,75 +89,36 @@ class Sources:
             raise Unavailable(f"cannot get {name}: {error}") from error
 
     def resolved(
-        self, requirements: Sequence[str], preferred: Mapping[str, str], without: Sequence[str]
+        self,
+        tree: Tree,
+        requirements: Sequence[str],
+        preferred: Mapping[str, str],
+        without: Sequence[str],
     ) -> dict[str, str]:
-        """Resolve requirements to versions. The answer is cached, so that it never moves."""
+        """Resolve a tree's requirements. The versions are cached, so that they never move."""
 
         def write(folder: Path) -> Source:
             versions = resolve(requirements, preferred, without)
             (folder / _RESOLVED_FILE).write_bytes(msgspec.json.encode(versions))
             return Source()
 
-        name = "the list of what Bridge needs in this Python"
+        name = f"the list of what {tree.distribution} needs in this Python"
         try:
             folder = self._cached(name, [requirements, preferred, without, _python()], write)
         except InputError as error:
-            raise Unavailable(f"cannot get what Bridge needs: {error}") from error
+            raise Unavailable(f"cannot get what {tree.distribution} needs: {error}") from error
         return msgspec.json.decode((folder / _RESOLVED_FILE).read_bytes(), type=dict[str, str])
 
-    def helpers_for(self, megatron: Path) -> list[Path]:
-        """Return a layer with the compiled dataset helpers, if they are missing and can be built.
-
-        Many commits share one layer. A script that reads no dataset of Megatron's needs none.
-        """
-        if not lacks_helpers(megatron):
-            return []
-        key = digest(digest_files(megatron, [megatron / SOURCE]), _python())
-
-        def build(folder: Path) -> None:
-            say("compiling Megatron's dataset helpers")
-            compile_helpers(megatron, folder)
-
-        if key not in self._uncompilable:
+    def optional_layer(
+        self, name: str, key: object, fill: Callable[[Path], Source], needs_network: bool = True
+    ) -> list[Path]:
+        """Return a layer that some scripts can run without, or no layer if it cannot be made."""
+        if digest(key) not in self._failed:
             try:
-                return [build_once(self.cache / "sources" / key, build)]
+                return [self._cached(name, key, fill, needs_network)]
             except InputError as error:
-                say(str(error))
-                self._uncompilable.add(key)
-        return []
-
-    def rest_of_release(self, megatron: Fetched) -> list[Path]:
-        """Return a layer with the release's training loop, from its tag, if its wheel has none.
-
-        A script that needs only the core runs without. The probe fails any other that then takes
-        the training loop of another Megatron.
-        """
-        release = megatron.source.release
-        if not release or (megatron.folder / _TRAINING).is_dir() or megatron.source.commit:
-            return []
-
-        def extract(folder: Path) -> Source:
-            repository, tag = Repository(MEGATRON, self.cache), MEGATRON.tag_of(release)
-            if not repository.has_tag(tag):
-                raise InputError(f"{repository.public_url} has no tag {tag}")
-            with tempfile.TemporaryDirectory(dir=folder) as whole:
-                repository.extract(self._commit_of(repository, tag), Path(whole))
-                (folder / "megatron").mkdir()
-                # Before `training` was a package, megatron/__init__.py imported the whole loop.
-                for part in (
-                    Path(whole).glob("megatron/*") if Path(whole, _TRAINING).is_dir() else ()
-                ):
-                    if part.is_dir() and not (megatron.folder / "megatron" / part.name).exists():
-                        part.rename(folder / "megatron" / part.name)
-            return Source(release=release)
-
-        if release not in self._only_wheels:
-            name = f"megatron.training {release}"
-            try:
-                return [self._cached(name, [MEGATRON.distribution, release, _TRAINING], extract)]
-            except InputError as error:
-                say(f"the wheel of Megatron {release} lacks megatron.training: {error}")
-                self._only_wheels.add(release)
+                say(f"going on without {name}: {error}")
+                self._failed.add(digest(key))
         return []
 
     def _release(self, tree: Tree, release: str, scripts_from: str | None) -> Path:
@@ -174,17 +130,15 @@ class Sources:
             repository, tag = Repository(tree, self.cache), tree.tag_of(release)
             source = Source(release=release, url=repository.public_url)
             if not repository.has_tag(tag):
-                commit = self._commit_of(repository, scripts_from or "HEAD")
+                commit = self.commit_of(repository, scripts_from or "HEAD")
                 link_tree(self._release(tree, release, None), folder)
                 repository.extract(commit, folder, package=False)
                 return replace(source, entry_scripts_from=commit)
-            commit = self._commit_of(repository, tag)
+            commit = self.commit_of(repository, tag)
             repository.extract(commit, folder)
             _make_importable(tree, folder)
-            with contextlib.suppress(ToolError):  # without a wheel, they are compiled
-                wheel = self._release(tree, release, None)
-                for library in (wheel / DATASET_HELPERS).glob("*.so"):
-                    shutil.copy(library, folder / DATASET_HELPERS)
+            with contextlib.suppress(ToolError):  # a tag need not have a wheel
+                _copy_libraries(self._release(tree, release, None), folder)
             return replace(source, commit=commit)
 
         key = [tree.distribution, release, scripts_from, _python()]
@@ -196,7 +150,7 @@ class Sources:
     def _ref(self, tree: Tree, version: str) -> Path:
         url, refs = versions.split_url(version)
         repository = Repository(tree, self.cache, url)
-        commit, *merged = (self._commit_of(repository, ref) for ref in refs.split("+"))
+        commit, *merged = (self.commit_of(repository, ref) for ref in refs.split("+"))
 
         def extract(folder: Path) -> Source:
             repository.extract(commit, folder)
@@ -227,7 +181,7 @@ class Sources:
 
         return self._cached("the local checkout", [edits], copy, needs_network=False)
 
-    def _commit_of(self, repository: Repository, ref: str) -> str:
+    def commit_of(self, repository: Repository, ref: str) -> str:
         """Return where the ref points now. Offline, return where it last did."""
         key = repository.identity, ref
         if key not in self._commits:
@@ -249,8 +203,9 @@ class Sources:
             if last and repository.is_fixed(ref, last):
                 return last
             remedy = f" Give --offline to use {last[:10]}, where it last was." if last else ""
+            cause = f"{repository.public_url} cannot be asked where {ref} is ({error})"
             raise ToolError(
-                f"{repository.public_url} cannot be asked where {ref} is ({error}).{remedy}"
+                f"{error if isinstance(error, Unreachable) else cause}.{remedy}"
             ) from error
         if commit != last:
             with written_whole(note) as unfinished:
@@ -263,7 +218,7 @@ class Sources:
         def build(folder: Path) -> None:
             if self.offline and needs_network:
                 raise InputError(f"{name} is not in the cache; run `stepdiff prepare` while online")
-            say(f"fetching {name}")
+            say(f"{'fetching' if needs_network else 'preparing'} {name}")
             source = fill(folder)
             (folder / SOURCE_FILE).write_bytes(msgspec.json.encode(source))
 
@@ -279,6 +234,13 @@ def _make_importable(tree: Tree, folder: Path) -> None:
     """Move the package from where its repository keeps it to where a wheel has it."""
     if tree.source_root:
         os.renames(folder / tree.package_in_repository, folder / tree.package)
+
+
+def _copy_libraries(wheel: Path, target: Path) -> None:
+    """Copy a wheel's compiled libraries, which its repository does not have."""
+    for library in wheel.rglob("*.so"):
+        (copy := target / library.relative_to(wheel)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(library, copy)
 
 
 def link_tree(source: Path, target: Path) -> None:

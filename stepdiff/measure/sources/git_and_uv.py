@@ -1,5 +1,6 @@
 """The outside programs that build overlays, chiefly git and uv."""
 
+import glob
 import os
 import shutil
 import subprocess
@@ -89,15 +90,24 @@ def call(command: list[str | Path], environment: dict[str, str], stdin: bytes = 
     return done.stdout
 
 
-def already_applied(diff: bytes, folder: Path) -> bool:
-    return apply_diff(diff, folder, "--reverse", "--check")
-
-
-def apply_diff(diff: bytes, folder: Path, *options: str) -> bool:
-    """Apply all of a diff or none of it. Overlays have no tests or docs, so those are skipped."""
-    skipped = [f"--exclude={part}/*" for part in ("tests", "docs", "examples")]
+def paths_in(diff: bytes, folder: Path) -> list[str]:
+    """List the files that a diff would write or remove. The list is empty if git cannot read it."""
     try:
-        git(folder, "apply", *skipped, *options, "-", stdin=diff)
+        listing = os.fsdecode(git(folder, "apply", "--numstat", "-z", "-", stdin=diff))
+    except ToolError:
+        return []
+    return [entry.split("\t", 2)[-1] for entry in listing.split("\0") if entry]
+
+
+def already_applied(diff: bytes, folder: Path, skipped: Sequence[str] = ()) -> bool:
+    return apply_diff(diff, folder, skipped, "--reverse", "--check")
+
+
+def apply_diff(diff: bytes, folder: Path, skipped: Sequence[str] = (), *options: str) -> bool:
+    """Apply all of a diff but for the `skipped` files, or none of it. Return whether it applied."""
+    excluded = [f"--exclude={glob.escape(path)}" for path in skipped]
+    try:
+        git(folder, "apply", *excluded, *options, "-", stdin=diff)
     except ToolError:
         return False
     return True

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -10,12 +10,10 @@ from msgspec import Struct
 
 from stepdiff.case.model import Arm, Case, Setting
 from stepdiff.case.recipe import arm_versions, patch_diff, patch_sha256
-from stepdiff.measure.sources.bridge import bridge_to_supply, needs_of
+from stepdiff.measure.sources import presets
 from stepdiff.measure.sources.cache import build_once
-from stepdiff.measure.sources.dataset_library import mark_as_compiled
 from stepdiff.measure.sources.fetch import Fetched, Sources, link_tree, scripts_ref
-from stepdiff.measure.sources.git_and_uv import already_applied, apply_diff
-from stepdiff.megatron_facts.layout import BRIDGE, MEGATRON
+from stepdiff.measure.sources.git_and_uv import already_applied, apply_diff, paths_in
 from stepdiff.records.digest import digest
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import Patch, PatchState, Source, Status
@@ -23,6 +21,7 @@ from stepdiff.records.tree import Tree, TreeFile
 
 _STATES_FILE = "patches.json"
 _EDITS_FILE = "edits.json"
+_NO_PACKAGES = ("tests", "docs", "examples")  # though a careless wheel may install them
 _HEADER = re.compile(rb"^(diff --git|---|\+\+\+|(rename|copy) (from|to)) .*", re.MULTILINE)
 
 Files = Mapping[str, bytes | None]  # by their path in an overlay; None for one to remove
@@ -54,7 +53,7 @@ class Overlay(Struct, frozen=True):
         holders = [tree for tree in self.sources if tree.package_holds(path)]
         if laid:
             tree = laid[-1]
-        elif holders:  # Bridge's package lies inside Megatron's
+        elif holders:  # one tree's package may lie inside another's
             tree = max(holders, key=lambda tree: len(tree.package))
         else:  # only an entry script lies outside the packages, and the last tree's are on top
             tree = None if "/" in path else next(reversed(self.sources), None)
@@ -75,17 +74,21 @@ class Overlay(Struct, frozen=True):
 
 def overlay_for(case: Case, setting: Setting, arm: Arm, sources: Sources) -> Overlay:
     versions, script_tree = arm_versions(setting, arm), setting.script_tree
-    if (script_tree and script_tree not in versions) or (arm.patches and not versions):
-        key = (script_tree or MEGATRON).name
-        raise InputError(f"{case.folder}: arm {arm.name} needs a `{key}` version in case.toml")
+    if script_tree and script_tree not in versions:
+        raise InputError(
+            f"{case.folder}: arm {arm.name} needs a `{script_tree.name}` version in case.toml"
+        )
+    if arm.patches and not versions:
+        raise InputError(
+            f"{case.folder}: arm {arm.name} needs a version in case.toml to be patched"
+        )
     fetched = {
         tree: sources.fetch(tree, version, scripts_ref(case, setting, tree))
         for tree, version in versions.items()
     }
-    if BRIDGE not in fetched and (supplied := bridge_to_supply(case, setting, sources)):
-        fetched[BRIDGE] = supplied
+    fetched = presets.with_supplied_trees(fetched, case, setting, sources)
     # Two trees may have entry scripts of one name, so the tree whose script is run goes on top.
-    trees = sorted(fetched, key=lambda tree: (tree == (script_tree or MEGATRON), tree.name))
+    trees = sorted(fetched, key=lambda tree: (tree == script_tree, tree.name))
     layers = [layer for tree in trees for layer in _layers_of(tree, fetched[tree], sources)]
     layers += [Layer(sources.pinned(arm.pins))] if arm.pins else []
     hashes = [patch_sha256(patch) for patch in arm.patches]
@@ -93,7 +96,7 @@ def overlay_for(case: Case, setting: Setting, arm: Arm, sources: Sources) -> Ove
     def build(folder: Path) -> None:
         for layer in layers:
             link_tree(layer.folder, folder)
-        mark_as_compiled(folder)
+        presets.finish_overlay(folder)
         states = [_apply(patch, folder, trees) for patch in arm.patches]
         (folder / _STATES_FILE).write_bytes(msgspec.json.encode(states))
 
@@ -111,12 +114,9 @@ def overlay_for(case: Case, setting: Setting, arm: Arm, sources: Sources) -> Ove
 
 
 def _layers_of(tree: Tree, fetched: Fetched, sources: Sources) -> list[Layer]:
-    """Return the tree's own layer, with those that a preset cannot run without."""
-    own = [fetched.folder]
-    if tree == MEGATRON:
-        own += [*sources.helpers_for(fetched.folder), *sources.rest_of_release(fetched)]
-    needs = needs_of(fetched, sources) if tree == BRIDGE else []
-    return [*map(Layer, needs), *(Layer(folder, tree) for folder in own)]
+    own = [fetched.folder, *presets.missing_parts_of(tree, fetched, sources)]
+    others = presets.dependencies_of(tree, fetched, sources)
+    return [*map(Layer, others), *(Layer(folder, tree) for folder in own)]
 
 
 def store_edits(files: Files, cache: Path) -> Path:
@@ -161,11 +161,24 @@ def _in_overlay_paths(diff: bytes, trees: Iterable[Tree]) -> bytes:
     return _HEADER.sub(rewrite, diff)
 
 
-def _apply(patch: Path, folder: Path, trees: Iterable[Tree]) -> PatchState:
+def _can_be_imported(path: str, folder: Path, trees: Iterable[Tree]) -> bool:
+    """Return whether a patch's file belongs in the overlay, unlike a repository's tests or docs."""
+    top, slash, _ = path.partition("/")
+    if not slash:
+        return path.endswith(".py")
+    is_pinned = (folder / top).is_dir() and top not in _NO_PACKAGES
+    return is_pinned or any(tree.package_holds(path) for tree in trees)
+
+
+def _apply(patch: Path, folder: Path, trees: Sequence[Tree]) -> PatchState:
     diff = _in_overlay_paths(patch_diff(patch), trees)
     if not diff.strip():
         raise InputError(f"{patch}: holds no unified diff")
+    paths = paths_in(diff, folder)
+    skipped = [path for path in paths if not _can_be_imported(path, folder, trees)]
+    if skipped == paths:  # git would call that a success
+        return "does not apply"
     # Asked first, because a hunk that only adds lines would often apply a second time.
-    if already_applied(diff, folder):
+    if already_applied(diff, folder, skipped):
         return "already merged"
-    return "applied" if apply_diff(diff, folder) else "does not apply"
+    return "applied" if apply_diff(diff, folder, skipped) else "does not apply"

@@ -22,6 +22,14 @@ from stepdiff.records.tree import Tree
 
 _LISTED = re.compile(r"commit (\w+)\n([^\0]*)\0([^\0]*)\0([^\0]*)\0")
 _OTHER_FETCH_S = 60  # the wait for git's own lock files, which another machine may be using
+# git's words for a server that it could not talk to, and ours.
+_NO_CONNECTION = {
+    r"Could(n't| not) resolve": "its name is not found",
+    r"SSL|certificate": "no secure connection could be made",
+    r"CONNECT|[Pp]roxy": "the proxy refuses it",
+    r"returned error: 5\d\d": "the server has a fault",
+    r"onnect|timed out|unreachable|Empty reply|gave no answer": "the connection fails",
+}
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -38,22 +46,28 @@ class UnknownRef(InputError):
     """The repository answered, and has no such ref."""
 
 
-def _mending(
+class Unreachable(ToolError):
+    """No server answered, so it is no use to ask for anything else."""
+
+
+def _retried_if_damaged(
     method: Callable[Concatenate["Repository", P], T],
 ) -> Callable[Concatenate["Repository", P], T]:
     """Try a method once more if its failure may have been the fault of the cached clone."""
 
     @functools.wraps(method)
-    def mended(repository: "Repository", /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def retried(repository: "Repository", /, *args: P.args, **kwargs: P.kwargs) -> T:
         try:
             return method(repository, *args, **kwargs)
+        except Unreachable:
+            raise
         except InputError as error:
             met_a_lock = re.search(r"\.lock|git process|shallow file", str(error))
             if repository.is_local or not (repository.discard_if_damaged() or met_a_lock):
                 raise
         return method(repository, *args, **kwargs)
 
-    return mended
+    return retried
 
 
 class Repository:
@@ -77,7 +91,7 @@ class Repository:
             return Path(self.location.removeprefix("file://"))
         return build_once(self._clone, _init_bare)
 
-    @_mending
+    @_retried_if_damaged
     def commit_of(self, ref: str) -> str:
         if ref.startswith("-"):
             raise UnknownRef(f"{ref} is not a git ref")
@@ -85,6 +99,8 @@ class Repository:
             with self._locked():
                 try:
                     return self._fetch_one(ref)
+                except Unreachable:
+                    raise
                 except ToolError:  # a server hands out no commit by the start of its hash
                     self._fetch_everything()
         return self._parse(ref)
@@ -96,7 +112,7 @@ class Repository:
         return ref.startswith(prefix := self.tree.tag_prefix) and is_release(ref[len(prefix) :])
 
     def has_tag(self, tag: str) -> bool:
-        return bool(git(Path(), "ls-remote", "--tags", "--", self.location, tag))
+        return bool(self._ask_server(Path(), "ls-remote", "--tags", "--", self.location, tag))
 
     def fetch_history(self, *commits: str) -> None:
         """Make the ancestors of these commits readable, for merge bases and bisection."""
@@ -116,7 +132,7 @@ class Repository:
             discard(self._clone)
         return True
 
-    @_mending
+    @_retried_if_damaged
     def extract(self, commit: str, target: Path, package: bool = True) -> None:
         """Write out the package and the Python files at the top, which are the entry scripts."""
         if not self.is_local and not self._succeeds("cat-file", "-e", commit):
@@ -132,14 +148,14 @@ class Repository:
         with tarfile.open(fileobj=io.BytesIO(git(self.folder, "archive", commit, *wanted))) as tar:
             tar.extractall(target, filter="data")
 
-    @_mending
+    @_retried_if_damaged
     def changes_of(self, head: str, since: str) -> bytes:
         """Return the diff of the package between `head` and where it branched off `since`."""
         self.fetch_history(head, since)
         folder = self.tree.package_in_repository
         return git(self.folder, "diff", "--binary", f"{since}...{head}", "--", folder)
 
-    @_mending
+    @_retried_if_damaged
     def merge_base(self, one: str, other: str) -> str:
         self.fetch_history(one, other)
         try:
@@ -189,9 +205,20 @@ class Repository:
 
     def _fetch(self, options: list[str], *refs: str) -> None:
         try:
-            git(self.folder, "fetch", "--quiet", *options, "--", self.location, *refs)
+            self._ask_server(self.folder, "fetch", "--quiet", *options, "--", self.location, *refs)
         finally:
             (self._clone / "FETCH_HEAD").unlink(missing_ok=True)  # it quotes the URL's query
+
+    def _ask_server(self, folder: Path, *args: str) -> bytes:
+        try:
+            return git(folder, *args)
+        except ToolError as error:
+            # What git quotes is a URL or a ref, in which any word may occur.
+            said = re.sub(r"(?<!\w)'[^']*'|remote ref \S+", "", str(error))
+            for words, why in () if self.is_local else _NO_CONNECTION.items():
+                if re.search(words, said):
+                    raise Unreachable(f"{self.public_url} is out of reach: {why}") from error
+            raise
 
     def _parse(self, ref: str) -> str:
         git(self.folder, "rev-parse", "--git-dir")  # a missing repository is no missing ref

@@ -47,7 +47,7 @@ def _lacks_only_bridge(setting: Setting) -> bool:
     return is_too_old or unmet(setting.needs) == [BRIDGE_MODULE]
 
 
-def needs_of(bridge: Fetched, sources: Sources) -> list[Path]:
+def requirement_layers(bridge: Fetched, sources: Sources) -> list[Path]:
     """Return a layer with the packages that Bridge needs, and that are missing or too old here."""
     if not (wanted := _requirements(bridge.folder)):
         return []
@@ -55,7 +55,7 @@ def needs_of(bridge: Fetched, sources: Sources) -> list[Path]:
     if "numpy" in installed:  # torch was compiled against it
         wanted.append(f"numpy=={installed['numpy']}")
     resolved = sources.resolved(
-        wanted, facts.IMPORTED_BY_TRAINING | installed, without=facts.LEFT_TO_THE_MACHINE
+        BRIDGE, wanted, facts.IMPORTED_BY_TRAINING | installed, without=facts.LEFT_TO_THE_MACHINE
     )
     lacking = tuple(f"{name}=={v}" for name, v in resolved.items() if installed.get(name) != v)
     return [sources.pinned(lacking)] if lacking else []
