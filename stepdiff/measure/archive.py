@@ -8,7 +8,7 @@ from pathlib import Path
 
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import StoredRun
-from stepdiff.records.secret_files import copy_without_secrets
+from stepdiff.records.secrets.files import copy_without_secrets
 from stepdiff.records.stored import written_whole
 
 MAX_UNPACKED_BYTES = 64 * 2**30

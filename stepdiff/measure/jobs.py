@@ -116,8 +116,7 @@ class Job(Struct, frozen=True):
             ],
             [self.setting.script, self.setting.workdir],
             probe_digest(self.world, self.purpose),
-            [hardware, self.machine.software, *["long"] * self.is_long],
-            *["lines"] * self.arm.notes_lines,
+            [hardware, self.machine.software, self.is_long, self.arm.notes_lines],
         )
 
 

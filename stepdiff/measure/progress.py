@@ -18,6 +18,10 @@ def say(message: str) -> None:
     print(f"stepdiff: {redact(message)}", file=stream, flush=True)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
 def progress_bar(title: str, total: int) -> tqdm:
     """Return a bar that draws nothing. `advance` prints a line a step, which suits a log too."""
     return tqdm(desc=title, total=total, bar_format=_FORMAT, smoothing=0, file=io.StringIO())

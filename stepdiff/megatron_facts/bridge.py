@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+from stepdiff.records.tree import major_and_minor
+
 PINNED_BRIDGE = "0.8.0"
 # From 0.20 on megatron-core lacks this function, and every Bridge before the pinned one imports it.
 _DROPPED = ("megatron/core/dist_checkpointing/strategies/torch.py", "def get_async_strategy")
@@ -37,18 +39,13 @@ def needs_pinned_bridge(megatron: Path) -> bool:
 
 def is_older_than_pinned(bridge: str) -> bool:
     """A nightly build of the pinned release is not."""
-    return () < _series(bridge) < _series(PINNED_BRIDGE)
+    return () < major_and_minor(bridge) < major_and_minor(PINNED_BRIDGE)
 
 
 def core_release(megatron: Path) -> tuple[int, ...]:
     """Major and minor, of a wheel or a checkout. Empty if it does not say."""
     text = _text(megatron / "megatron/core/package_info.py")
     return tuple(map(int, re.findall(r"^(?:MAJOR|MINOR) = (\d+)", text, re.MULTILINE)))
-
-
-def _series(version: str) -> tuple[int, ...]:
-    found = re.match(r"(\d+)\.(\d+)", version)
-    return (int(found[1]), int(found[2])) if found else ()
 
 
 def _text(file: Path) -> str:

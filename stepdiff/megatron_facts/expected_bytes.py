@@ -4,8 +4,6 @@ The moment is the end of an optimizer step. Left out: padding of buckets, librar
 activations and temporary buckets.
 """
 
-import re
-
 from msgspec import Struct
 
 from stepdiff.megatron_facts.model_shape import (
@@ -18,6 +16,7 @@ from stepdiff.megatron_facts.model_shape import (
 )
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import Run
+from stepdiff.records.tree import major_and_minor
 
 BYTES = {"fp32": 4, "bf16": 2, "fp16": 2, "fp8": 1}
 
@@ -169,5 +168,4 @@ def _is_fsdp(shape: ModelShape, version: int) -> bool:
 
 
 def _since(release: str, first: tuple[int, int]) -> bool:
-    numbers = re.match(r"(\d+)\.(\d+)", release)
-    return not numbers or (int(numbers[1]), int(numbers[2])) >= first
+    return (major_and_minor(release) or first) >= first

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from stepdiff.megatron_facts import cpu_flags
 from stepdiff.megatron_facts.parallel_layout import Flags, Layout, layout_of, size_in
+from stepdiff.megatron_facts.variables import CONNECTIONS, FSDP_FLAGS
 from stepdiff.records.launch import Value
 
 CHANNELS = 16  # of an attention head
@@ -19,7 +20,6 @@ TOKENS = 32  # of a sequence
 BUCKET_ELEMENTS, BUCKET_ELEMENTS_A_RANK = 40_000_000, 1_000_000  # the default is the larger
 FSDP_QUEUE_ELEMENTS = 1_000_000_000
 FSDP_QUEUE_VARIABLE = "STEPDIFF_FSDP_QUEUE_LIMIT"  # the probe reads it; Megatron has no such flag
-ONE_CONNECTION = "CUDA_DEVICE_MAX_CONNECTIONS"
 _WIDTHS = (
     *("ffn-hidden-size", "moe-ffn-hidden-size", "moe-shared-expert-intermediate-size"),
     *("moe-latent-size", "q-lora-rank", "kv-lora-rank"),
@@ -86,8 +86,8 @@ def shrink(flags: Flags, env: Mapping[str, str], ranks: int) -> Shrunk:
     if "fp16" in flags and "loss-scale" not in flags:  # from 2**32, the first steps are all skipped
         small.give(cpu_flags.SCHEDULE.reason, "initial-loss-scale", 128)
     # Megatron demands it on GPUs before Blackwell, and takes the CPU for one.
-    if layout.tensor * layout.context > 1 and ONE_CONNECTION not in env and not _has_fsdp(flags):
-        small.env[ONE_CONNECTION] = "1"
+    if layout.tensor * layout.context > 1 and CONNECTIONS not in env and not _has_fsdp(flags):
+        small.env[CONNECTIONS] = "1"
     return small
 
 
@@ -193,7 +193,7 @@ def _shrink_buckets(small: Shrunk, replicas: int) -> None:
 
 
 def _has_fsdp(flags: Flags) -> bool:
-    return "use-megatron-fsdp" in flags or "use-torch-fsdp2" in flags
+    return not FSDP_FLAGS.isdisjoint(flags)
 
 
 def _rounded_up(size: float, unit: int) -> int:

@@ -6,7 +6,8 @@ import textwrap
 from pathlib import Path
 
 from stepdiff.megatron_facts.setting_names import is_of_a_training
-from stepdiff.read.yaml_tree import Tree, leaves_of, parse_tree
+from stepdiff.read.plain_yaml import Nested, leaves_of, parse_yaml
+from stepdiff.read.text import settings_text
 from stepdiff.records.errors import InputError, KindNotRead
 from stepdiff.records.launch import LaunchScript, Value, parse_flags
 
@@ -20,13 +21,21 @@ _TITLE = re.compile(r"\A[A-Za-z$][^\n:]*(?=\n)")  # or the `cat` that printed it
 _REFERENCE = re.compile(r"\$\{([^${}]+)\}")
 
 
+def read_manifest(path: Path) -> LaunchScript:
+    """Read the command in a YAML file, such as a job's manifest."""
+    launch = configuration_in(settings_text(path), path)
+    if launch.form != "command":
+        raise InputError(f"{path}: a configuration. Give the script that starts a training on it.")
+    return launch
+
+
 def configuration_in(text: str, path: Path, folder: Path | None = None) -> LaunchScript:
     try:
-        tree = parse_tree(textwrap.dedent(_TITLE.sub("", text)))
+        document = parse_yaml(textwrap.dedent(_TITLE.sub("", text)))
     except ValueError as error:
         refusal = KindNotRead if is_of_a_training(text) else InputError
         raise refusal(f"{path}: {error}. Mend it, or give the run's log.") from error
-    settings: dict[str, Tree] = dict(tree) if isinstance(tree, dict) else {"": tree}
+    settings: dict[str, Nested] = dict(document) if isinstance(document, dict) else {"": document}
     variables: dict[str, str] = {}
     for key in _VARIABLES:
         if isinstance(given := settings.pop(key, None), dict):
@@ -41,7 +50,7 @@ def configuration_in(text: str, path: Path, folder: Path | None = None) -> Launc
     leaves = dict(leaves_of(settings))
     is_bridges = settings and settings.keys() <= _BRIDGE_SECTIONS and all("." in n for n in leaves)
     if tested is None and (command := _command_among(leaves)):
-        from stepdiff.read.launch import launch_in
+        from stepdiff.read.launch import launch_in  # most configurations need no shell parser
 
         return launch_in(command, path, folder)
     if not (tested or is_bridges or any(map(is_of_a_training, leaves))):
@@ -60,7 +69,7 @@ def _with_variables(launch: LaunchScript, given: dict[str, str], notes: list[str
     return launch
 
 
-def _as_flags(settings: dict[str, Tree]) -> LaunchScript:
+def _as_flags(settings: dict[str, Nested]) -> LaunchScript:
     """As Megatron-LM's tests/functional_tests/shell_test_utils/_run_training.sh passes them."""
     words = []
     for flag, value in settings.items():

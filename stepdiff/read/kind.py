@@ -107,7 +107,7 @@ def _settings_in(path: Path, head: str, folder: Path | None, is_sure: bool) -> L
     has_flags = bool(_FLAG.search(head))
     if not is_script and ".py " not in head and versions_in(head):
         return LaunchScript({}, versions=versions_in(settings_text(path)), form="packages")
-    if _is_yaml(head) or (path.suffix in YAML_SUFFIXES and not is_script):
+    if _is_yaml(head) or path.suffix in YAML_SUFFIXES:
         from stepdiff.read.configuration import configuration_in
 
         try:

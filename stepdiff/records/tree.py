@@ -1,5 +1,6 @@
 """A tree: source code of which the two sides may run different versions."""
 
+import re
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -42,3 +43,9 @@ class Tree(Struct, frozen=True, kw_only=True):
 class TreeFile(NamedTuple):
     tree: Tree
     path: str  # from the top of the tree's repository
+
+
+def major_and_minor(release: str) -> tuple[int, ...]:
+    """Return a release's first two numbers, or () if the text does not begin with them."""
+    found = re.match(r"(\d+)\.(\d+)", release)
+    return (int(found[1]), int(found[2])) if found else ()

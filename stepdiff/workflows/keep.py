@@ -17,7 +17,7 @@ from stepdiff.records.bisection import FOLDER, bisection_files, load_bisection
 from stepdiff.records.culprit import culprit_files, load_culprit, patch_beside, save_culprit
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import RUN_FILE, Run, StoredRun, load_runs, save_run
-from stepdiff.records.secret_files import copy_without_secrets
+from stepdiff.records.secrets.files import copy_without_secrets
 from stepdiff.records.stored import save_record, written_whole
 
 

@@ -4,7 +4,6 @@ import functools
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -27,9 +26,7 @@ from stepdiff.records.errors import InputError
 from stepdiff.records.reuse import last_reused, note_reuse
 from stepdiff.records.run import StoredRun
 from stepdiff.records.run_warnings import warnings_by_kind
-
-if TYPE_CHECKING:
-    from stepdiff.workflows.extra_rounds import ExtraRounds
+from stepdiff.workflows.extra_rounds import ExtraRounds
 
 EVERYTHING = Selection()
 
@@ -121,8 +118,6 @@ def _say_once(message: str, _about: Path) -> None:
 
 
 def measure_plan(plan: CasePlan, case: Case, data: Path, remeasure: bool) -> Measured:
-    from stepdiff.workflows.extra_rounds import ExtraRounds  # --help must not load numpy
-
     def opened(job: Job) -> Job:
         return replace(job, open_ended=bool(case.timing_minutes and job.is_timed and job.is_a_side))
 
@@ -145,7 +140,7 @@ def _measure(
     data: Path,
     remeasure: bool,
     subfolder: str,
-    extra: "ExtraRounds | None" = None,
+    extra: ExtraRounds | None = None,
 ) -> Measured:
     def make(coordinator: Coordinator | None = None) -> Measured:
         measured = _make_runs(jobs, case, data, remeasure, subfolder, coordinator)

@@ -13,7 +13,7 @@ from processes import is_gone, wait_until
 from toy import make_project
 
 from stepdiff.analyze.case_results.findings import Findings
-from stepdiff.analyze.time.ranks import rank_times, straggler
+from stepdiff.analyze.time.ranks import rank_times
 from stepdiff.case import Request, requested_cases
 from stepdiff.cli import main
 from stepdiff.measure.cluster import coordinator, meeting
@@ -35,8 +35,11 @@ dist.all_gather_object(places, os.environ["STEPDIFF_SCRATCH_IN"])
 assert places[0] == places[1]  # a distributed checkpoint needs one folder for all ranks
 weight = torch.nn.Parameter(torch.ones(1024 * (1 + rank)))
 optimizer = torch.optim.SGD([weight], lr=0.1)
+def extra_work():
+    weight.sum()
 for step in range(1000):
-    time.sleep(0.9 if rank == 1 and "--slow" in sys.argv else 0.6)  # long beside a wait for a core
+    if rank == 1 and "--extra" in sys.argv:
+        extra_work()
     if step == 1 and rank == 1 and "--crash" in sys.argv:
         raise RuntimeError("planted failure")
     if step == 1 and "--hang" in sys.argv:  # as in NCCL, which does not notice a lost peer
@@ -55,7 +58,7 @@ steps = 5
 rounds = 1
 [arms.baseline]
 [arms.candidate]
-args = "--slow"
+args = "--extra"
 [arms.crash]
 args = "--crash --api-key zq-between-nodes"
 [arms.hang]
@@ -127,7 +130,7 @@ def pair(tmp_path, monkeypatch):
         process.communicate()
 
 
-def test_every_rank_reaches_node_0_and_only_a_slowed_one_is_named(pair, tmp_path):
+def test_every_rank_reaches_node_0_with_its_own_recordings(pair, tmp_path):
     second = pair.start()
     investigation = Investigation(pair.project, Request())  # as the notebook does
     investigation.measure()
@@ -151,11 +154,11 @@ def test_every_rank_reaches_node_0_and_only_a_slowed_one_is_named(pair, tmp_path
 
     (case,) = requested_cases(pair.project, Request())
     (runs,) = Findings(pair.project, case, Request()).evidence
-    assert all(rank.working for rank in rank_times(runs, "baseline"))
-    assert straggler(rank_times(runs, "baseline")) is None
-    assert straggler(rank_times(runs, "candidate")).rank == 1
+    ranks = rank_times(runs, "baseline")
+    assert [(one.rank, one.node) for one in ranks if one.working is not None] == [(0, 0), (1, 1)]
+    for arm, expected in {"baseline": set(), "candidate": {1}}.items():
+        assert {t.rank for t in runs.traces(arm) if "train.py:extra_work" in t.names} == expected
     assert runs.memory("candidate").rank == 1
-    assert "Rank 1 on node 1 is a straggler" in investigation.section("ranks").markdown
     assert re.search(r"Worst rank +\| +Rank 0's peak", investigation.section("memory").markdown)
 
 

@@ -46,7 +46,7 @@ def test_a_real_profile_has_three_steps_its_call_costs_and_the_planted_hook(tmp_
     assert a.call_costs is not None
     new = {site: n for site, n in calls_by_site([b]).items() if site not in calls_by_site([a])}
     assert [(site.split(":")[1], n) for site, n in new.items()] == [("slow_hook", 1)]
-    assert time_ledger([a], [b]).rows[0].site in new
+    assert new.keys() <= {row.site for row in time_ledger([a], [b]).rows}
 
 
 def test_too_few_steps_are_refused_before_the_script_starts(tmp_path):

@@ -4,9 +4,9 @@ import pytest
 
 from stepdiff.analyze.question import Caveat
 from stepdiff.case.versions import public_name
-from stepdiff.records import secret_files
 from stepdiff.records.errors import InputError
 from stepdiff.records.secrets import could_be, holds_secret, is_secret_name, learn, redact
+from stepdiff.records.secrets import files as secret_files
 from stepdiff.report.outline.public import public_caveat
 
 

@@ -12,7 +12,7 @@ from stepdiff.analyze.sides.side import Side
 from stepdiff.analyze.status.question import how_far
 from stepdiff.analyze.time.difference import timed
 from stepdiff.megatron_facts.flags import MUST_MATCH, SLOWS_STEPS
-from stepdiff.megatron_facts.log_endings import CRASH
+from stepdiff.megatron_facts.logs.endings import CRASH
 from stepdiff.read.log import why_no_readings
 from stepdiff.records.launch import Value
 from stepdiff.records.questions import FLOOR

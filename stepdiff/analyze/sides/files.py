@@ -6,7 +6,7 @@ from pathlib import Path
 
 from stepdiff.analyze.sides.series import Series, log_series, may_show
 from stepdiff.analyze.sides.side import UNKNOWN_RANK, Side
-from stepdiff.megatron_facts.log_wording import FACTS
+from stepdiff.megatron_facts.logs.wording import FACTS
 from stepdiff.read.files import DamagedArchive
 from stepdiff.read.folder import files_in, group_launches, one_launch, run_in
 from stepdiff.read.kind import WOULD_SERVE, form_of, read_log_or_launch

@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Struct
 
 from stepdiff.analyze.sides.unusual_steps import is_usual
-from stepdiff.megatron_facts.log_quirks import restore_second_lines, start_rows
+from stepdiff.megatron_facts.logs.quirks import restore_second_lines, start_rows
 from stepdiff.read.log import merge_logs, scan_log
 from stepdiff.records.log import Floats, Ints, Log, MemoryReading
 from stepdiff.records.run import Run, StoredRun

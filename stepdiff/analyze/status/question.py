@@ -10,7 +10,7 @@ from stepdiff.analyze.metric import Coverage, Metric
 from stepdiff.analyze.question import Caveat, Question
 from stepdiff.analyze.sides.series import Series, log_paths
 from stepdiff.analyze.sides.side import Side
-from stepdiff.megatron_facts.log_endings import CRASH
+from stepdiff.megatron_facts.logs.endings import CRASH
 from stepdiff.read.text import open_text
 from stepdiff.records.log import Log
 from stepdiff.records.questions import FLOOR

@@ -16,7 +16,7 @@ from stepdiff.analyze.question import Question
 from stepdiff.analyze.sides.series import Series
 from stepdiff.analyze.time.question import TimeQuestion
 from stepdiff.analyze.units import Scale
-from stepdiff.megatron_facts.log_timers import timer_around
+from stepdiff.megatron_facts.logs.timers import timer_around
 from stepdiff.records.site import Site
 
 NOISE = 0.02  # a timer that changes by less than this share of A's step is noise

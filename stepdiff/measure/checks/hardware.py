@@ -8,6 +8,7 @@ from stepdiff.measure.checks.problem import Problem
 from stepdiff.measure.host.disturbance import cores_needed, gpu_use, lack_of_cores
 from stepdiff.measure.host.machine import Machine
 from stepdiff.measure.jobs import Job
+from stepdiff.measure.progress import counted
 from stepdiff.measure.worlds import Stage
 
 SHARED_MEMORY = Path("/dev/shm")
@@ -23,7 +24,7 @@ def hardware_obstacle(stage: Stage, machine: Machine) -> Problem | None:
     wanted, gpus = machine.used_by(stage.world).gpus, machine.hardware.gpus
     if wanted > gpus:
         return Problem(
-            f"it needs {wanted} GPU{'s' * (wanted > 1)}, and this machine shows {gpus}",
+            f"it needs {counted(wanted, 'GPU')}, and this machine shows {gpus}",
             "See `nvidia-smi` and CUDA_VISIBLE_DEVICES, or take the world `auto`.",
         )
     return None
@@ -48,7 +49,7 @@ def hardware_warnings(jobs: Sequence[Job]) -> Iterator[Problem]:
 def _too_few_cores(job: Job) -> Problem:
     processes, cores = job.machine.processes_of(job.world), job.machine.hardware.cores
     return Problem(
-        f"{processes} rank{'s' * (processes > 1)} will have {cores} usable core{'s' * (cores > 1)},"
+        f"{counted(processes, 'rank')} will have {counted(cores, 'usable core')},"
         " so step times will give no verdict",
         f"Allow at least {cores_needed(job)}; under Slurm, give srun itself --cpus-per-task.",
     )
@@ -59,9 +60,10 @@ def _about_gpu_memory(jobs: Sequence[Job]) -> Iterator[Problem]:
     used = use.held_bytes
     if use.is_busy:
         is_timed = any(job.needs_quiet for job in jobs)
+        effect = ", so step times will give no verdict" if is_timed else ""
         yield Problem(
             f"other processes hold {used / _GIB:.0f} GiB of a GPU and use {use.percent}% of its"
-            f" time{', so step times will give no verdict' * is_timed}",
+            f" time{effect}",
             "`nvidia-smi` lists them.",
         )
     on_one = jobs[0].world.processes if jobs[0].world.devices == "shared" else 1

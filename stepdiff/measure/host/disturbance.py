@@ -1,15 +1,15 @@
 """Notices that a run's times are not its own: it had too few cores, or its GPU was in use."""
 
 import os
-import subprocess
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from stepdiff.measure.host.machine import ask_nvidia_smi
 from stepdiff.measure.jobs import Job
-from stepdiff.measure.progress import say
+from stepdiff.measure.progress import counted, say
 from stepdiff.records.run import Run, StoredRun, save_run
 
 SETTLING_S = 3.0  # nvidia-smi goes on showing a process's load and memory for a moment after it
@@ -31,13 +31,7 @@ def gpu_use(job: Job) -> GpuUse:
     count = job.machine.used_by(job.world).gpus
     visible = (os.environ | job.env).get("CUDA_VISIBLE_DEVICES", "").replace(" ", "")
     devices = visible.split(",")[:count] if visible else map(str, range(count))
-    query = ["--query-gpu=memory.used,utilization.gpu", "--format=csv,noheader,nounits"]
-    command = ["nvidia-smi", *query, f"--id={','.join(devices)}"]
-    try:
-        said = subprocess.run(command, capture_output=True, text=True, timeout=60).stdout
-    except (OSError, subprocess.SubprocessError):
-        said = ""
-    rows = [row for line in said.splitlines() if len(row := line.split(", ")) == 2]
+    rows = ask_nvidia_smi(["memory.used", "utilization.gpu"], f"--id={','.join(devices)}")
     mebibytes, percent = (
         max((int(row[column]) for row in rows if row[column].isdigit()), default=0)
         for column in (0, 1)
@@ -54,7 +48,7 @@ def lack_of_cores(job: Job) -> str:
     cores, needed = job.machine.hardware.cores, cores_needed(job)
     if not job.needs_quiet or cores >= needed:
         return ""
-    return f"the ranks had {cores} usable core{'s' * (cores > 1)}, and need {needed}"
+    return f"the ranks had {counted(cores, 'usable core')}, and need {needed}"
 
 
 def as_disturbed(run: Run, why: str) -> Run:

@@ -76,7 +76,7 @@ def _version_of(module: str) -> str:
 def _cublas_version() -> str:
     """torch's wheel brings its own. A container has the system's."""
     major = torch_cuda().partition(".")[0]
-    if version := installed_version("nvidia-cublas" + "-cu12" * (major == "12")):
+    if version := installed_version("nvidia-cublas-cu12" if major == "12" else "nvidia-cublas"):
         return version
     command = [sys.executable, "-c", _ASK_CUBLAS, f"libcublasLt.so.{major}"]
     said = subprocess.run(command, capture_output=True, text=True).stdout.strip()

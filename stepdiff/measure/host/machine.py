@@ -65,15 +65,16 @@ def usable_cores() -> int:
 
 
 def _visible_gpus() -> Hardware:
-    if not (gpus := _ask_visible_gpus("name", "memory.total", "driver_version")):
+    if not (gpus := _visible_among(ask_nvidia_smi(["name", "memory.total", "driver_version"]))):
         return Hardware()
     name, mebibytes, driver = gpus[0]
     size = int(mebibytes) * 2**20 if mebibytes.isdigit() else 0
     return Hardware(gpu=name, gpus=len(gpus), gpu_bytes=size, driver=driver)
 
 
-def _ask_visible_gpus(*columns: str) -> list[list[str]]:
-    query = [f"--query-gpu={','.join(columns)}", "--format=csv,noheader,nounits"]
+def ask_nvidia_smi(columns: list[str], *options: str) -> list[list[str]]:
+    """Return a row of these columns for each GPU, or no rows if nvidia-smi is missing or fails."""
+    query = [f"--query-gpu={','.join(columns)}", "--format=csv,noheader,nounits", *options]
     try:
         listing = subprocess.run(
             ["nvidia-smi", *query], capture_output=True, text=True, check=True, timeout=60
@@ -81,7 +82,10 @@ def _ask_visible_gpus(*columns: str) -> list[list[str]]:
     except (OSError, subprocess.SubprocessError):
         return []
     rows = (line.rsplit(", ", len(columns) - 1) for line in listing.stdout.splitlines())
-    gpus = [row for row in rows if len(row) == len(columns)]
+    return [row for row in rows if len(row) == len(columns)]
+
+
+def _visible_among(gpus: list[list[str]]) -> list[list[str]]:
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None or not gpus:
         return gpus
     # CUDA reads the list up to its first invalid entry. Others name a device by its UUID.

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from stepdiff.measure.progress import counted
 from stepdiff.records.run import Run
 
 
@@ -17,7 +18,7 @@ def with_true_devices(run: Run, earlier: Run | None = None) -> Run:
     if (distinct := len(set(devices))) == len(devices):
         return run
     warning = (
-        f"{len(devices)} ranks shared {distinct} GPU{'s' * (distinct > 1)}, so their step times do"
+        f"{len(devices)} ranks shared {counted(distinct, 'GPU')}, so their step times do"
         " not count. Each rank must take the device that LOCAL_RANK names."
     )
     return replace(

@@ -6,9 +6,9 @@ import shutil
 import sys
 from pathlib import Path
 
-import stepdiff
 from stepdiff.records.secrets import is_secret_name
 
+INSTALL_FOLDER = Path(__file__).parents[3]  # holds the package stepdiff
 _SPEED_PREFIXES = (
     *("CUDA_", "CUBLAS", "CUDNN", "NCCL_", "NVTE_", "NVSHMEM_", "TRITON_", "TORCH", "PYTORCH"),
     *("OMP_", "MKL_", "OPENBLAS_", "MALLOC_", "MEGATRON_", "MCORE_", "PYTHONOPTIMIZE"),
@@ -60,8 +60,8 @@ def process_environment(env: dict[str, str], overlay: Path, on_gpu: bool) -> dic
     inherited = [
         str(Path(p).resolve()) for p in variables.get("PYTHONPATH", "").split(os.pathsep) if p
     ]
-    probe_home = Path(stepdiff.__file__).parents[1]  # in case stepdiff is not installed
-    variables["PYTHONPATH"] = os.pathsep.join([str(overlay), *inherited, str(probe_home)])
+    # The last entry lets the process import the probe where stepdiff is not installed.
+    variables["PYTHONPATH"] = os.pathsep.join([str(overlay), *inherited, str(INSTALL_FOLDER)])
     # Makefiles and compilers that a script starts look for `python3` and `ninja` on the PATH.
     own, path = Path(sys.executable).parent, variables.get("PATH", os.defpath)
     if shutil.which("python3", path=path) != str(own / "python3"):

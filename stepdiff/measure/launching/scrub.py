@@ -9,10 +9,10 @@ import tempfile
 from collections.abc import Collection
 from pathlib import Path
 
-import stepdiff
 from stepdiff.measure.jobs import Job
-from stepdiff.records.secret_files import mask_recording, rewrite_log
+from stepdiff.measure.launching.environment import INSTALL_FOLDER
 from stepdiff.records.secrets import learn, redact
+from stepdiff.records.secrets.files import mask_recording, rewrite_log
 
 _INSTALL_PREFIX = re.compile(r"(?<![\w.>-])/(?:[\w.@+-]+/){0,30}(?:site|dist)-packages/")
 # These name nobody, and occur in ordinary text.
@@ -33,7 +33,7 @@ class Scrubber:
             Path(sys.base_prefix): "<python>",
             Path(sys.prefix): "<python>",
             **{Path(entry).resolve(): "<site>" for entry in search_path if entry},
-            Path(stepdiff.__file__).parents[1]: "<site>",
+            INSTALL_FOLDER: "<site>",
             **{path: name for path, name in users.items() if not path.is_relative_to(project)},
             project: "<project>",
             job.overlay.folder: "<overlay>",

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from stepdiff.case.model import Case
 from stepdiff.measure.jobs import Job
+from stepdiff.measure.progress import counted
 from stepdiff.measure.reuse.inputs import InputStore
 from stepdiff.probe.outputs.scratch import STOPPED
 from stepdiff.records.run import Run, Status, StoredRun, load_runs
@@ -77,7 +78,7 @@ def reuse_note(runs: Sequence[StoredRun]) -> str:
     when = " to ".join(dict.fromkeys([min(dates), max(dates)]))
     failed = sum(not stored.run.ok for stored in runs)
     return (
-        f"Reused from {when} UTC: {len(runs)} run{'s' * (len(runs) > 1)}"
+        f"Reused from {when} UTC: {counted(len(runs), 'run')}"
         + (f", of which {failed} failed" if failed else "")
         + ". To measure again, give `--remeasure`, or `-p remeasure true` to the notebook."
     )

@@ -7,28 +7,19 @@ from typing import TypeVar
 from stepdiff.megatron_facts.setting_names import is_label, is_tuning_variable
 from stepdiff.read.launch.neighbours import Neighbours
 from stepdiff.read.launch.pasted import SPACE_AT_END, as_typed
-from stepdiff.read.launch.ray import ray_variables
 from stepdiff.read.launch.shell import Shell, variables_in
-from stepdiff.read.launch.starts import Start, known_words, starts_of, trains
+from stepdiff.read.launch.starts import Start, known_words, ray_variables, starts_of, trains
 from stepdiff.read.launch.values import TooComplex, marked_names, shown
 from stepdiff.read.text import settings_text
 from stepdiff.records.errors import InputError, KindNotRead
-from stepdiff.records.launch import SHELL_SUFFIXES, YAML_SUFFIXES, LaunchScript, Value, parse_flags
+from stepdiff.records.launch import SHELL_SUFFIXES, LaunchScript, Value, parse_flags
 
 V = TypeVar("V", bound=Value)
 
 
 def read_launch(path: Path, folder: Path | None = None) -> LaunchScript:
     """The scripts that it calls or sources are looked for in `folder`, by default its own."""
-    if path.suffix not in YAML_SUFFIXES:
-        return launch_in(settings_text(path), path, folder)
-
-    from stepdiff.read.configuration import configuration_in
-
-    launch = configuration_in(settings_text(path), path, folder)
-    if launch.form != "command":
-        raise InputError(f"{path}: a configuration. Give the script that starts a training on it.")
-    return launch
+    return launch_in(settings_text(path), path, folder)
 
 
 def launch_in(text: str, path: Path, folder: Path | None = None) -> LaunchScript:
@@ -106,9 +97,8 @@ def _shared(commands: Sequence[Mapping[str, V]], doubtful: list[str]) -> dict[st
             shared[name] = commands[0][name]
         else:
             doubtful.append(name)
-            shared[name] = (
-                "${" + " or ".join(sorted(choices)[:8] + ["..."] * (len(choices) > 8)) + "}"
-            )
+            listed = sorted(choices) if len(choices) <= 8 else [*sorted(choices)[:8], "..."]
+            shared[name] = "${" + " or ".join(listed) + "}"
     return shared
 
 

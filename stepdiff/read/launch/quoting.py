@@ -96,7 +96,9 @@ class _Code:
     def scan(self) -> str:
         while self.at < len(self.text) and not (self.nested and self.depth < 0):
             self._token()
-        return "".join(self.tokens) + '"' * (self.at > len(self.text))  # an error for the parser
+        if self.at > len(self.text):  # a quote was left open, which the parser must see as an error
+            self.tokens.append('"')
+        return "".join(self.tokens)
 
     def _token(self) -> None:
         text, start = self.text, self.at

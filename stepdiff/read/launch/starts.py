@@ -139,3 +139,23 @@ def _flags_alone(shell: Shell, strays: list[Command]) -> list[Start]:
     # Nothing says in which order a command would take the variables.
     backwards = [word for part in reversed(parts) for word in part] + loose
     return [Start(before, "", words, command) for words in (backwards, after)]
+
+
+def ray_variables(start: Start, shell: Shell) -> dict[str, str]:
+    """Return the variables that `ray job submit` gives its workers."""
+    flags = parse_flags(start.before)
+    text = inline = flags.get("runtime-env-json")
+    if file := flags.get("runtime-env"):
+        found = shell.neighbours.text(str(file), start.command.directory)
+        text = found[1] if found else None
+    elif not inline:
+        return {}
+
+    from stepdiff.read.plain_yaml import parse_yaml_or_none  # few scripts need a YAML parser
+
+    runtime = parse_yaml_or_none(text) if isinstance(text, str) else None
+    variables = runtime.get("env_vars", {}) if isinstance(runtime, dict) else None
+    if not isinstance(variables, dict):
+        shell.notes.append("Ray's runtime environment could not be read, so variables are missing")
+        return {}
+    return {name: str(value) for name, value in variables.items()}

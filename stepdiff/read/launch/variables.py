@@ -149,7 +149,7 @@ class Variables(Words):
         separator = separators.strip() or None
         is_mixed = separator and (separator != separators or text.endswith(separator))
         is_split = len(names) > 1 or "a" in options
-        is_known = not marked_names(separators + text * is_split)
+        is_known = not marked_names(separators + text if is_split else separators)
         if not is_plain or is_mixed or not is_known or ("\\" in text and "r" not in options):
             self.forget(names)
         elif "a" in options and names:

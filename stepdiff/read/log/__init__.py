@@ -7,8 +7,8 @@ from pathlib import Path
 
 import msgspec
 
-from stepdiff.megatron_facts.log_endings import CRASH
-from stepdiff.megatron_facts.log_formats import FORMATS
+from stepdiff.megatron_facts.logs.endings import CRASH
+from stepdiff.megatron_facts.logs.formats import FORMATS
 from stepdiff.read.log import golden
 from stepdiff.read.log.lines import ITERATION_START, MAX_ENTRY_CHARS, MEMORY_START
 from stepdiff.read.log.memory import in_order

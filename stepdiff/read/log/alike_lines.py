@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stepdiff.megatron_facts.log_wording import ITERATION_FIELDS
+from stepdiff.megatron_facts.logs.wording import ITERATION_FIELDS
 from stepdiff.read.log.lines import ITERATION_START, MAX_ENTRY_CHARS, squeezed
 
 _HEAD = re.compile(r"iteration( {1,12}[0-9]{1,9})(/ *[0-9]{1,12} )\|")

@@ -1,7 +1,7 @@
 """How a log's run ended. What training went on after did not end it, unless it began anew."""
 
-from stepdiff.megatron_facts import log_endings
-from stepdiff.megatron_facts.log_endings import CRASH, DEATHS
+from stepdiff.megatron_facts.logs import endings
+from stepdiff.megatron_facts.logs.endings import CRASH, DEATHS
 from stepdiff.records.log import Death, Log
 from stepdiff.records.run import Status
 
@@ -38,15 +38,14 @@ class EndingFinder:
             self._before_a_restart = self._before_a_restart or CRASH
 
     def _add_since_a_step(self, text: str) -> None:
-        self._left_on_purpose |= any(words in text for words in log_endings.LEAVES_ON_PURPOSE)
+        self._left_on_purpose |= any(words in text for words in endings.LEAVES_ON_PURPOSE)
         for pattern, death in DEATHS:
             if death == self._death or pattern.search(text):
                 self._death = death
                 break
-        progress = max(map(text.rfind, log_endings.PROGRESS))
-        self._last_words = (self._last_words * (progress < 0) + text[max(progress, 0) :])[
-            -_LAST_WORDS:
-        ]
+        progress = max(map(text.rfind, endings.PROGRESS))
+        since_progress = self._last_words + text if progress < 0 else text[progress:]
+        self._last_words = since_progress[-_LAST_WORDS:]
         self._raised = (self._raised and progress < 0) or _raises(text[max(progress, 0) :])
 
     def finish(self, log: Log) -> None:
@@ -59,20 +58,20 @@ class EndingFinder:
 
 def _alarms(text: str) -> bool:
     lines = text.split("\n")[1:]  # the first is what is left of a step's
-    if any(map(log_endings.SURVIVED.search, lines)):
+    if any(map(endings.SURVIVED.search, lines)):
         return False
-    return any(log_endings.ALARM.search(x) and not log_endings.NO_ALARM.search(x) for x in lines)
+    return any(endings.ALARM.search(x) and not endings.NO_ALARM.search(x) for x in lines)
 
 
 def _raises(text: str) -> bool:
-    for pattern in log_endings.RAISED:
+    for pattern in endings.RAISED:
         for found in pattern.finditer(text):
             before = text[max(0, found.start() - _AROUND_A_TRACEBACK) : found.start()]
             after = text[found.start() : found.start() + _AROUND_A_TRACEBACK]
             lead, (*_, line_before, own_line) = after.split("\n")[:2], ["", *before.split("\n")]
             if not (
-                log_endings.SURVIVED.search(" ".join([line_before, own_line, *lead]))
-                or log_endings.LOGGED.search(own_line)
+                endings.SURVIVED.search(" ".join([line_before, own_line, *lead]))
+                or endings.LOGGED.search(own_line)
             ):
                 return True
     return False

@@ -2,7 +2,7 @@
 
 import re
 
-from stepdiff.megatron_facts import log_wording
+from stepdiff.megatron_facts.logs import wording
 from stepdiff.read.log.other_lists import add_other_lists
 from stepdiff.records.log import Log
 
@@ -55,12 +55,12 @@ class FactFinder:
         self._add_out_of_memory(without_iterations)
 
     def _add_set_up(self, text: str, rest: str) -> None:
-        for name, pattern in log_wording.FACTS.items():
+        for name, pattern in wording.FACTS.items():
             if name not in self.log.facts and (found := pattern.search(text)):
                 self.log.facts[name] = found[1]
-        if summary := log_wording.BRIDGE_SUMMARY.search(rest):
+        if summary := wording.BRIDGE_SUMMARY.search(rest):
             section = ""
-            for heading, name, value in log_wording.BRIDGE_ENTRY.findall(summary[1][:100_000]):
+            for heading, name, value in wording.BRIDGE_ENTRY.findall(summary[1][:100_000]):
                 section = heading or section
                 if name:
                     self.log.arguments[f"{section}.{name}"] = value.strip("'")
@@ -71,18 +71,18 @@ class FactFinder:
                 self.log.versions.setdefault(name, found[1].rstrip("."))
 
     def _add_arguments(self, text: str) -> None:
-        parts = log_wording.ARGUMENT_RULE.split(text) if "arguments ---" in text else [text]
+        parts = wording.ARGUMENT_RULE.split(text) if "arguments ---" in text else [text]
         for index in range(0, len(parts), 3):
             if index:
                 self._in_arguments = parts[index - 2] is None
                 self._suffix = _suffix_like(parts[index - 1])
             if self._in_arguments:
                 listing, training_began, _ = parts[index].partition("\0")
-                is_neox = log_wording.NEOX_LISTING.search(listing)
-                for name, long_name, value in log_wording.ARGUMENT.findall(listing):
+                is_neox = wording.NEOX_LISTING.search(listing)
+                for name, long_name, value in wording.ARGUMENT.findall(listing):
                     if len(self.log.arguments) < MAX_ARGUMENTS:
                         value = self._suffix.sub("", value.strip()).strip()
-                        value = log_wording.NEOX_SUFFIX.sub("", value) if is_neox else value
+                        value = wording.NEOX_SUFFIX.sub("", value) if is_neox else value
                         self.log.arguments[name or long_name] = value
                 self._in_arguments = not training_began
 

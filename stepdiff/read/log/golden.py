@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from stepdiff.megatron_facts.log_formats import GOLDEN_METRICS
+from stepdiff.megatron_facts.logs.formats import GOLDEN_METRICS
 from stepdiff.read.log.lines import count, finite
 from stepdiff.records.errors import KindNotRead
 from stepdiff.records.log import Log, MemoryReading

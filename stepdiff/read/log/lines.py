@@ -5,7 +5,7 @@ import re
 from functools import cache
 from typing import NamedTuple
 
-from stepdiff.megatron_facts.log_wording import ITERATION_FIELDS
+from stepdiff.megatron_facts.logs.wording import ITERATION_FIELDS
 from stepdiff.records.log import MemoryReading
 
 MAX_ENTRY_CHARS = 4096  # of one iteration or memory line, however it is wrapped
@@ -105,7 +105,7 @@ def iteration_line(text: str, start: re.Match[str]) -> IterationLine | None:
         count(found.get("batch")),
         skipped,
         nans,
-        flags=shape | TROUBLED * bool(skipped or nans),
+        flags=shape | TROUBLED if skipped or nans else shape,
     )
 
 

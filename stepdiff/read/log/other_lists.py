@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Iterator
 
-from stepdiff.megatron_facts.log_wording import ARGUMENT
+from stepdiff.megatron_facts.logs.wording import ARGUMENT
 from stepdiff.megatron_facts.setting_names import is_of_a_training
 from stepdiff.read.packages import versions_in
 from stepdiff.records.log import Log
@@ -93,11 +93,14 @@ def _of_bridge(text: str) -> dict[str, str]:
     if (start := text.find(_BRIDGE)) < 0:
         return {}
 
-    from stepdiff.read.yaml_tree import leaves_of, tree_of  # other logs need no YAML parser
+    from stepdiff.read.plain_yaml import (  # other logs need no YAML parser
+        leaves_of,
+        parse_yaml_or_none,
+    )
 
-    document, rule, _ = _lines_from(text, start).removeprefix(_BRIDGE).partition("\n" + "-" * 30)
-    tree = tree_of(document) if rule else None
-    leaves = leaves_of(tree) if isinstance(tree, dict) else ()
+    printed, rule, _ = _lines_from(text, start).removeprefix(_BRIDGE).partition("\n" + "-" * 30)
+    document = parse_yaml_or_none(printed) if rule else None
+    leaves = leaves_of(document) if isinstance(document, dict) else ()
     return {name: str(value) for name, value in leaves}
 
 

@@ -9,8 +9,8 @@ from datetime import datetime
 import msgspec
 import numpy as np
 
-from stepdiff.megatron_facts.log_formats import INLINE_MEMORY, INLINE_MEMORY_MARKER, PASTED_TIME
-from stepdiff.megatron_facts.log_wording import TRAINING_BEGINS
+from stepdiff.megatron_facts.logs.formats import INLINE_MEMORY, INLINE_MEMORY_MARKER, PASTED_TIME
+from stepdiff.megatron_facts.logs.wording import TRAINING_BEGINS
 from stepdiff.read.log import table, trainers
 from stepdiff.read.log.alike_lines import AlikeLines, alike_lines
 from stepdiff.read.log.ending import EndingFinder
@@ -166,7 +166,8 @@ class Scanner:
             log.stamps = {}
         if first_row and batch[0]:
             log.facts["global_batch_size"] = str(batch[0])
-        log.notes += [note] * bool(note)
+        if note:
+            log.notes.append(note)
         if self.unread:
             log.notes.append(f"{self.unread} cut-off or garbled line(s) were left out")
         if self.memory.is_full:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from stepdiff.megatron_facts.log_timers import BLOCK, IN_A_LINE, IN_A_TABLE, OF_A_STEP
+from stepdiff.megatron_facts.logs.timers import BLOCK, IN_A_LINE, IN_A_TABLE, OF_A_STEP
 
 MAX_BLOCKS = 2000
 MAX_BLOCK_CHARS = 2**18  # each rank may have a line for each timer

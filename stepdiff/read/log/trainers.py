@@ -1,4 +1,4 @@
-"""Reads the step lines of other trainers, whose formats are data in `log_formats`."""
+"""Reads the step lines of other trainers, whose formats are data in `logs.formats`."""
 
 import math
 import re
@@ -8,14 +8,14 @@ from contextlib import suppress
 from datetime import datetime
 from functools import cache
 
-from stepdiff.megatron_facts.log_formats import ELAPSED, FORMATS, PASTED_TIME, LineFormat
+from stepdiff.megatron_facts.logs.formats import ELAPSED, FORMATS, PASTED_TIME, LineFormat
 from stepdiff.read.log.lines import STARTS, IterationLine, count, finite
 from stepdiff.records.log import MemoryReading
 
 MAX_STEPS = 500_000
 MAX_CHARS = 2**16  # of one line
 
-Step = dict[str, float]  # by the names of `log_formats`, and `clock` and `elapsed` in seconds
+Step = dict[str, float]  # by the names of `logs.formats`, and `clock` and `elapsed` in seconds
 
 # It must visibly end, or it may have been cut short. 1,812 could be either of two numbers.
 _NUMBER = (

@@ -2,11 +2,18 @@
 
 import numpy as np
 
+from stepdiff.read.trace.call_tree import (
+    Nodes,
+    fold,
+    optimizer_steps,
+    own_time,
+    phases,
+    preemptions,
+)
 from stepdiff.read.trace.events import Events, Kind, NotATrace
 from stepdiff.read.trace.gpu import GpuWork, gloo_running, gloo_waits, gpu_work, waits
 from stepdiff.read.trace.names import STEP_MARKER, Names, classify, numbered, short_kernel_name
 from stepdiff.read.trace.timeline import Timeline, build_timeline
-from stepdiff.read.trace.tree import Nodes, fold, optimizer_steps, own_time, phases, preemptions
 from stepdiff.records.trace import ROOT, Calls, CallTree, Gpu, Launches, Trace, Transfers
 
 BUSY_MACHINE = 0.02  # of the steps, spent waiting for a core

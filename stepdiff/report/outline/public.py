@@ -9,7 +9,7 @@ from stepdiff.analyze.settings.difference import ConfigRow, canonical
 from stepdiff.megatron_facts.setting_names import is_known_to_matter, is_tuning_variable
 from stepdiff.records.launch import Value
 from stepdiff.records.secrets import redact
-from stepdiff.records.vocabulary import is_common_word
+from stepdiff.records.secrets.vocabulary import is_common_word
 
 LONGEST_PROSE = 400
 HIDDEN = "(left out)"

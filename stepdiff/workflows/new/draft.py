@@ -18,9 +18,10 @@ from stepdiff.megatron_facts.cpu_flags import CONTRADICTIONS
 from stepdiff.megatron_facts.flags import ALWAYS_GIVEN, LOG_EVERY_STEP, SLOWS_STEPS
 from stepdiff.megatron_facts.layout import ENTRY_SCRIPT
 from stepdiff.megatron_facts.parallel_layout import Flags, UnknownSize, layout_of
+from stepdiff.read.configuration import read_manifest
 from stepdiff.read.launch import read_launch
 from stepdiff.records.errors import InputError
-from stepdiff.records.launch import LaunchScript, parse_flags
+from stepdiff.records.launch import YAML_SUFFIXES, LaunchScript, parse_flags
 from stepdiff.records.secrets import is_secret_name, redact, redact_setting
 from stepdiff.report.formats.escape import plain_text
 from stepdiff.workflows.new.places import UNKNOWN, Places, find_places
@@ -53,7 +54,8 @@ class Draft(Struct, frozen=True):
 
 
 def draft_case(project: Project, launch_file: Path, options: CaseOptions, taken: set[str]) -> Draft:
-    launch = _with_this_environment(read_launch(launch_file))
+    read = read_manifest if launch_file.suffix in YAML_SUFFIXES else read_launch
+    launch = _with_this_environment(read(launch_file))
     folder = project.cases / _name(launch_file, options.name, taken)
     places = find_places(launch, launch_file)
     drafter = _Drafter(_filled(launch, {"PWD": str(places.start)}), places, folder)

@@ -25,7 +25,7 @@ class SmallSettings(Struct, frozen=True):
 def small_settings(flags: Flags, env: Mapping[str, str], ranks: int) -> SmallSettings:
     small = shrink(flags, env, ranks)
     dropped = [f"--{c.flag}" for c in small.changes if c.reason == GPU.reason and c.new is None]
-    note = _CPU + f" Left out, for want of a GPU: {' '.join(dropped)}." * bool(dropped)
+    note = f"{_CPU} Left out, for want of a GPU: {' '.join(dropped)}." if dropped else _CPU
     settings = {"cpu": (small, {"world": "cpu", "steps": STEPS, "gib": GIB}, note)}
     if ranks > 1:  # one rank has no peers to fake, so its loss counts as it is
         real = {"extends": "cpu", "world": "cpu", "peers": "real", "ranks": 2, "steps": STEPS // 2}

@@ -16,7 +16,7 @@ def is_common_word(text: str) -> bool:
 
 @functools.cache
 def _words() -> frozenset[str]:
-    files = Path(__file__).parents[1].glob("*/**/*.py")
+    files = Path(__file__).parents[2].glob("*/**/*.py")
     source = "\n".join(file.read_text("utf-8", "replace") for file in files)
     words = set(_WORD.findall(source.lower()))
     return frozenset(words | {part for word in words for part in re.split("[_-]", word)})

@@ -1,6 +1,6 @@
 """The gate through which everything passes that is stored or shown.
 
-`redact` hides what secret_patterns.py recognises, and every value that this process knows to be a
+`redact` hides what patterns.py recognises, and every value that this process knows to be a
 secret: those of the environment, and those that it has met in any input. Whatever reads an input
 calls `learn`, so that the value of WANDB_API_KEY is hidden under `--login` too.
 """
@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
-from stepdiff.records.secret_patterns import (
+from stepdiff.records.secrets.patterns import (
     REDACTED,
     TOKEN_FORMATS,
     URL_CREDENTIALS,
@@ -21,7 +21,7 @@ from stepdiff.records.secret_patterns import (
     is_secret,
     is_secret_name,
 )
-from stepdiff.records.vocabulary import is_common_word
+from stepdiff.records.secrets.vocabulary import is_common_word
 
 __all__ = [
     *("REDACTED", "could_be", "holds_secret", "is_secret_name", "learn", "masked", "redact"),

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from stepdiff.records.vocabulary import is_common_word
+from stepdiff.records.secrets.vocabulary import is_common_word
 
 REDACTED = "(redacted)"
 
@@ -154,7 +154,7 @@ def _value_after(named: re.Match[str]) -> Found | None:
         return Found(*found.span("quoted" if found["quoted"] else "bare"), ()) if is_set else None
     if found["quoted"]:  # it may be a sentence, or the name of a variable
         is_sure = not (" " in value or (value.isupper() and is_secret_name(value)))
-        return Found(*found.span("quoted"), (value,) * is_sure)
+        return Found(*found.span("quoted"), (value,) if is_sure else ())
     if _IDENTIFIER.fullmatch(value) and between[0].endswith(" = "):
         return None
     return Found(*found.span("bare"), () if may_be_code else (value,))
