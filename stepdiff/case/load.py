@@ -30,7 +30,7 @@ def load_case(folder: Path) -> Case:
 
 
 def _control_for(baseline: Arm, needs: Needs) -> Arm:
-    """A second baseline, which shows what no difference looks like."""
+    """Return a second baseline, which shows how much two equal arms differ."""
     return replace(
         baseline,
         name=CONTROL,
@@ -42,6 +42,8 @@ def _control_for(baseline: Arm, needs: Needs) -> Arm:
 
 
 class _Loader:
+    """Resolves what each table of one case.toml inherits, and checks the names in it."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.table = read_toml(folder / CASE_FILE, CaseTable)

@@ -20,7 +20,7 @@ IN_MEGATRON = "megatron:"  # marks a script that lives in Megatron's repository
 
 
 class Setting(Struct, frozen=True, kw_only=True):
-    """One way to run the workload: at full size, reduced, without a GPU, as reported, ..."""
+    """One way to run the workload, such as at full size, reduced, or without a GPU."""
 
     name: str
     script: str  # relative to the case, or "megatron:PATH" for a script in Megatron's repository
@@ -59,7 +59,7 @@ class Setting(Struct, frozen=True, kw_only=True):
 
 
 class Arm(Struct, frozen=True, kw_only=True):
-    """One variant, with all that it inherits filled in."""
+    """One variant of the training, with everything that it inherits filled in."""
 
     name: str
     role: Role
@@ -87,7 +87,7 @@ class Arm(Struct, frozen=True, kw_only=True):
 
     @property
     def version(self) -> str:
-        """Its version of Megatron as it may be shown, or "" for the installed one."""
+        """The arm's version of Megatron as it may be shown, or "" for the installed one."""
         return public_name(self.versions.get(MEGATRON, ""))
 
     def with_version(self, tree: Tree, version: str) -> "Arm":
@@ -100,6 +100,7 @@ class Arm(Struct, frozen=True, kw_only=True):
         return replace(self, name=name, follows=None, purposes=(purpose,))
 
     def at(self, version: str, name: str, purpose: Purpose, tree: Tree = MEGATRON) -> "Arm":
+        """Return a copy for one kind of run at another version, as a sweep or a search needs."""
         return self.with_version(tree, version).for_run(name, purpose)
 
     @property

@@ -36,7 +36,7 @@ class Project(Struct, frozen=True):
 
 
 def find_project(start: Path | None = None) -> Project:
-    """The nearest folder, from `start` or the working directory upwards, that has a case."""
+    """Return the nearest folder with a case, from `start` or the working directory upwards."""
     start = (start or Path.cwd()).resolve()
     for folder in (start, *start.parents):
         if Project(folder).case_names:

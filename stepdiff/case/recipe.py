@@ -1,4 +1,4 @@
-"""What one arm runs in one setting, and whether a stored run is of that recipe."""
+"""Works out what an arm runs in a setting, and which stored runs still belong to it."""
 
 import hashlib
 import re
@@ -48,7 +48,7 @@ def runs_in(setting: Setting, arm: Arm) -> bool:
 
 
 def patch_diff(patch: Path) -> bytes:
-    """The diff without its message, whichever line endings it was saved with."""
+    """Return a patch's diff without its message, whichever line endings it was saved with."""
     text = patch.read_bytes().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
     start = _DIFF_START.search(text)
     diff = text[start.start() :] if start else b""
@@ -86,7 +86,7 @@ def sides_digests(case: Case, setting: Setting) -> Iterator[str]:
 
 
 def is_run_of(run: Run, case: Case) -> bool:
-    """Whether the run measured an arm of the case as that arm is defined now."""
+    """Return whether the run measured an arm of the case as that arm is defined now."""
     arm, setting = case.arms.get(run.arm), case.settings.get(run.setting)
     if arm is None or setting is None:
         return False
@@ -114,7 +114,7 @@ def _ran_versions(run: Run, versions: dict[Tree, str]) -> bool:
 
 
 def current_runs(runs: Iterable[StoredRun], case: Case) -> list[StoredRun]:
-    """The runs of the case, less those outdated by a branch that moved or by an edit."""
+    """Return the case's runs, without those that an edit or a moved branch has outdated."""
     matching = sorted((s for s in runs if is_run_of(s.run, case)), key=lambda s: s.run.date)
     reused = {folder: last_reused(folder) for folder in {s.folder.parent for s in matching}}
 
@@ -125,14 +125,15 @@ def current_runs(runs: Iterable[StoredRun], case: Case) -> list[StoredRun]:
     by_place = defaultdict(list)
     for run in reversed([stored.run for stored in sorted(matching, key=last_wanted)]):
         by_place[run.setting, run.where, run.hardware.name].append(run)
-    chosen = {id(run) for here in by_place.values() for run in _comparable(here, case)}
+    chosen = {id(run) for here in by_place.values() for run in _shown_together(here, case)}
     return [stored for stored in matching if id(stored.run) in chosen]
 
 
-def _comparable(runs: list[Run], case: Case) -> list[Run]:
-    """Of one place's runs, the last wanted first, those that may be shown together.
+def _shown_together(runs: list[Run], case: Case) -> list[Run]:
+    """Pick the runs that may be shown together, from those of one setting, world and machine.
 
-    They used the same code and data: today's if any did, or else that of the last wanted.
+    `runs` begins with the one that was asked for last. The chosen runs used the same code and data:
+    today's if any run did, or else that of the first run.
     """
     kinds = {run.reuse_key: run for run in runs}
     todays = {key for key, run in kinds.items() if ran_todays_files(run, case)}

@@ -51,6 +51,8 @@ class Selection(Struct, frozen=True):
 
 
 class NotText(InputError):
+    """papermill turned a parameter that must be text into a number."""
+
     def __init__(self, name: str, value: object, kind: str) -> None:
         super().__init__(
             f"{name} arrived as {value!r}, not as text, because -p converts what looks like a"
@@ -123,7 +125,7 @@ def requested_cases(project: Project, request: Request) -> list[Case]:
         raise InputError(
             f"baseline and candidate move one case; set cases to one of {', '.join(known)}"
         )
-    return [_moved(load_case(project.cases / name), request) for name in names]
+    return [_as_requested(load_case(project.cases / name), request) for name in names]
 
 
 def one_case(project: Project, request: Request, command: str) -> Case:
@@ -133,7 +135,8 @@ def one_case(project: Project, request: Request, command: str) -> Case:
     return case
 
 
-def _moved(case: Case, request: Request) -> Case:
+def _as_requested(case: Case, request: Request) -> Case:
+    """Return the case with the versions and the number of rounds that the request names."""
     sides = {"baseline": request.baseline, "candidate": request.candidate}
     arms: dict[str, Arm] = {}
     for name, arm in case.arms.items():

@@ -35,7 +35,11 @@ def read_toml(path: Path, shape: type[T]) -> T:
 
 
 def _mistakes(value: Any, kind: Any, key: str) -> Iterator[str]:
-    """msgspec does the checking. Its messages leave out a table's name, so it gets one value."""
+    """Yield a message for each wrong key or value.
+
+    msgspec does the checking. It is given one value at a time, because its messages leave out the
+    name of a table.
+    """
     inner = [kind, *get_args(kind)]
     struct = next((one for one in inner if hasattr(one, "__struct_fields__")), None)
     if isinstance(value, dict) and getattr(kind, "__origin__", None) is dict:
@@ -58,5 +62,5 @@ def _mistakes(value: Any, kind: Any, key: str) -> Iterator[str]:
 
 
 def _words(kind: Any) -> list[str]:
-    """Those of the Literals inside a type."""
+    """List the values that the Literals inside a type allow."""
     return [kind] if isinstance(kind, str) else [w for one in get_args(kind) for w in _words(one)]

@@ -17,8 +17,10 @@ def is_release(version: str) -> bool:
 
 
 def is_checkout(version: str) -> bool:
-    """Return whether the version is a path. Only one that starts with /, . or ~ counts, so that
-    a branch is never mistaken for a folder."""
+    """Return whether the version is a path.
+
+    Only one that starts with /, . or ~ counts, so that a branch is never mistaken for a folder.
+    """
     if not version.startswith(("/", ".", "~")):
         return False
     return "@" not in version or Path(version).expanduser().is_dir()

@@ -1,4 +1,4 @@
-"""Runs as one file, to bring them back from another machine."""
+"""Packs runs into one file and unpacks them, to bring them back from another machine."""
 
 import tarfile
 import tempfile
@@ -19,7 +19,7 @@ def pack_runs(runs: Iterable[StoredRun], archive: Path) -> None:
 
 
 def pack(names: Mapping[Path, str], archive: Path) -> None:
-    """Files and folders, each under its path from the data folder."""
+    """Pack files and folders. `names` gives each one's path inside the archive."""
     try:
         with written_whole(archive) as unfinished, tarfile.open(unfinished, "w:gz") as tar:
             for path, name in names.items():
@@ -43,7 +43,7 @@ def unpack_runs(archive: Path, folder: Path) -> None:
 
 
 def _add(tar: tarfile.TarFile, path: Path, name: str) -> None:
-    """An earlier stepdiff may have stored a secret in a run that is now reused."""
+    """Add one file, without any secret that an earlier stepdiff stored in a reused run."""
     with tempfile.TemporaryDirectory() as scratch:
         if path.is_file():
             copy_without_secrets(path, clean := Path(scratch, path.name))

@@ -1,4 +1,4 @@
-"""Locks, and folders that appear whole or not at all, even on a cluster's shared disk."""
+"""Provides locks, and folders that appear whole or not at all, even on a shared disk."""
 
 import errno
 import os
@@ -49,7 +49,10 @@ def _lock(file: Path, flags: portalocker.LockFlags) -> IO[str]:
 
 
 class Unfinished:
-    """A hidden folder. Its maker holds a shared lock, so with none held it was abandoned."""
+    """A hidden folder that is being filled.
+
+    Its maker holds a shared lock, so the folder is abandoned if nobody holds one.
+    """
 
     def __init__(self, parent: Path) -> None:
         parent.mkdir(parents=True, exist_ok=True)
@@ -61,7 +64,7 @@ class Unfinished:
         self.path.chmod(parent.stat().st_mode)
 
     def finish_as(self, target: Path) -> None:
-        """A folder that is already there is never replaced."""
+        """Rename the folder to `target`. If that exists already, discard this one."""
         try:
             self.path.rename(target)
         except OSError as error:
@@ -81,7 +84,10 @@ def _prefix_under(lock: IO[str]) -> str:
 
 
 def _remove_abandoned(parent: Path, own_prefix: str) -> None:
-    """Another machine's folder may be in use, as some mounts keep each machine's locks apart."""
+    """Remove this machine's unfinished folders, and other machines' very old ones.
+
+    Another machine's folder may be in use, as some mounts keep each machine's locks apart.
+    """
     for folder in parent.glob(f"{_UNFINISHED}*"):
         with suppress(OSError):
             is_old = time.time() - folder.stat().st_mtime > _LONGEST_USE_S

@@ -44,7 +44,7 @@ class Job(Struct, frozen=True):
 
     @property
     def needs_quiet(self) -> bool:
-        """Whether another process at work would disturb what it measures."""
+        """Whether another process at work would disturb what the job measures."""
         return self.purpose in ("timing", "profile") and self.world.valid_for("time")
 
     @property
@@ -78,7 +78,7 @@ class Job(Struct, frozen=True):
 
     @property
     def full_args(self) -> list[str]:
-        """What `args` were shrunk from, where Megatron is to check those too."""
+        """The arguments that `args` were shrunk from, if Megatron is to check those too."""
         full = arm_args(self.case.settings[FULL], self.arm)
         is_shrunk = self.world.devices == "none" and full != self.args
         return full if is_shrunk and self.setting.check_full_args else []
@@ -89,12 +89,12 @@ class Job(Struct, frozen=True):
 
     @property
     def gib(self) -> float | None:
-        """The most that a rank takes, if the case says."""
+        """The most memory that a rank takes, if the case says."""
         return (self.setting.scale == "full" and self.arm.gib) or self.setting.gib
 
     @property
     def share_of_machine(self) -> float:
-        """The part of the memory that it may take. Without `gib` in the case, all of it."""
+        """The share of the memory that the job may take. Without `gib` in the case, it is 1."""
         gib = self.gib
         on_gpu = self.world.devices != "none"
         room = self.machine.hardware.gpu_bytes if on_gpu else self.machine.host_bytes
@@ -104,7 +104,7 @@ class Job(Struct, frozen=True):
 
     @property
     def digest(self) -> str:
-        """A digest of what is asked for. The files that a run turns out to use are in inputs.py."""
+        """A hash of all that is asked for. reuse/inputs.py covers the files that a run uses."""
         hardware = self.machine.used_by(self.world)
         return digest(
             [self.arm.name, self.setting.name, self.purpose, self.world, self.setting.backend],
@@ -133,8 +133,11 @@ def arms_of(case: Case, stage: Stage, depth: Depth, only: Collection[str] = ()) 
 
 
 def purposes_of(arm: Arm, stage: Stage) -> tuple[Purpose, ...]:
-    """Real ranks give every arm a log, for its loss. Where time means nothing, that is all, but
-    for fingerprints, whose runs have a log of their own."""
+    """Return the kinds of run that an arm makes in a stage.
+
+    On real ranks every arm makes a timing run, for the loss in its log. Where time means nothing,
+    that is its only run besides fingerprints, whose runs have a log of their own.
+    """
     usual = tuple(purpose for purpose in arm.purposes if purpose not in FINGERPRINTED)
     numbers = _fingerprinted(arm, stage.setting)
     if not usual and (numbers or arm.role == "control"):

@@ -37,8 +37,11 @@ def make_plan(
     machine: Machine,
     for_this_machine: bool = True,
 ) -> CasePlan:
-    """An arm or a further setting that cannot run costs only itself. The case is refused if its
-    full setting cannot, if a version that the user named cannot be had, or if nothing is left."""
+    """Plan the jobs of a case, and list the problems that stand in their way.
+
+    An arm or a further setting that cannot run is left out. The whole case is refused if its full
+    setting cannot run, if a version that the user named cannot be had, or if nothing is left.
+    """
     if unknown := [name for name in selection.arms if name not in case.arms]:
         raise InputError(f"{case.name} has no arm {unknown[0]}; allowed: {', '.join(case.arms)}")
     planner = _Planner(project, case, request, selection, machine, for_this_machine)
@@ -92,7 +95,7 @@ class _Planner:
         return [*self._problems, *fallbacks]
 
     def jobs_in(self, stage: Stage) -> list[Job] | None:
-        """None if the stage cannot run."""
+        """Return the jobs of a stage or of its fallback, or None if neither can run."""
         if self.checks_machine and (
             obstacle := hardware_obstacle(stage, self.machine) or missing_software(stage)
         ):

@@ -25,9 +25,9 @@ _POLL_S = 0.02
 
 
 class Runner:
-    """Start-up costs more than the steps, so as many jobs start together as the memory allows.
+    """Starts as many jobs together as the memory allows, as start-up costs more than the steps.
 
-    Those that need a quiet machine then wait inside their first step, and take turns.
+    Jobs that need a quiet machine then wait inside their first step, and take turns.
     """
 
     def __init__(
@@ -44,7 +44,7 @@ class Runner:
         self._failed: set[str] = set()
 
     def run(self, batch: Batch, *later: Batch) -> None:
-        """The later rounds start up with the first, and wait until it has ended."""
+        """Run a batch. The `later` rounds start up with it, and wait until it has ended."""
         self.data.mkdir(parents=True, exist_ok=True)
         # Another runner on this data waits, rather than disturb a timing or be disturbed.
         with locked(self.data / ".lock", shared=not batch.needs_quiet):
@@ -114,7 +114,10 @@ class Runner:
             self._store_all_ended()
 
     def _has_given_way(self, launch: Launch) -> bool:
-        """Saving a trace takes longer than recording it, and disturbs nobody on a spare core."""
+        """Return whether the launch has finished its turn, so that the next may begin.
+
+        Saving a trace takes longer than recording it, and disturbs nobody if there is a spare core.
+        """
         saving = sum(other.is_saving for other in self._live)
         return launch.is_waiting or (launch.is_saving and saving <= usable_cores() // 4)
 

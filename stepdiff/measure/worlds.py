@@ -18,7 +18,7 @@ class Stage(Struct, frozen=True):
 
 
 def usual_world_names(case: Case, machine: Machine) -> list[WorldName]:
-    """The most faithful worlds that the machine's devices allow."""
+    """Return the most faithful worlds that the machine's devices allow."""
     gpus = machine.hardware.gpus
     if gpus >= case.settings[FULL].ranks or machine.cluster.nodes > 1:
         return ["node"]
@@ -31,7 +31,10 @@ def usual_world_names(case: Case, machine: Machine) -> list[WorldName]:
 def stages_in(
     name: WorldName, case: Case, depth: Depth, only: Collection[str] = (), has_gpus: bool = True
 ) -> list[Stage]:
-    """Without GPUs, the `node` world takes up the `cpu` world's settings that have real ranks."""
+    """List the stages of a case in one world.
+
+    Without GPUs, the `node` world takes the `cpu` world's settings that have real ranks.
+    """
     if unknown := [setting for setting in only if setting not in case.settings]:
         raise InputError(
             f"{case.name} has no setting {unknown[0]}; allowed: {', '.join(case.settings)}"

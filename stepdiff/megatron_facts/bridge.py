@@ -1,4 +1,4 @@
-"""Which Megatron-Bridge goes with which megatron-core, and what of its needs training imports."""
+"""Which Bridge goes with which megatron-core, and which of its dependencies training imports."""
 
 import re
 from pathlib import Path
@@ -32,18 +32,18 @@ LEFT_TO_THE_MACHINE = ("torch", "torchvision", "triton", "transformer-engine", "
 
 
 def needs_pinned_bridge(megatron: Path) -> bool:
-    """Whether a Bridge older than the pinned one fails on the Megatron in this folder."""
+    """Return whether a Bridge older than the pinned one fails on the Megatron in this folder."""
     file, function = _DROPPED
     return core_release(megatron) >= _DROPPED_IN and function not in _text(megatron / file)
 
 
 def is_older_than_pinned(bridge: str) -> bool:
-    """A nightly build of the pinned release is not."""
+    """Return whether a Bridge is too old. A nightly build of the pinned release is not."""
     return () < major_and_minor(bridge) < major_and_minor(PINNED_BRIDGE)
 
 
 def core_release(megatron: Path) -> tuple[int, ...]:
-    """Major and minor, of a wheel or a checkout. Empty if it does not say."""
+    """Return the major and minor version of the Megatron in a folder, or () if it has none."""
     text = _text(megatron / "megatron/core/package_info.py")
     return tuple(map(int, re.findall(r"^(?:MAJOR|MINOR) = (\d+)", text, re.MULTILINE)))
 

@@ -41,7 +41,7 @@ class ExpectedBytes(Struct, frozen=True):
 
 
 class _Shards(Struct, frozen=True):
-    """Among how many ranks each buffer is divided."""
+    """The number of ranks among which each buffer is divided."""
 
     weights: int
     gradients: int
@@ -49,13 +49,13 @@ class _Shards(Struct, frozen=True):
 
 
 def expected_for_run(table: ModelTable, run: Run) -> ExpectedBytes:
-    """Raises InputError if the shape is incomplete or uses something that is not modelled."""
+    """Work out a run's bytes. Raise InputError if its shape is incomplete or not modelled."""
     release = run.versions.get("megatron-core") or run.megatron.release
     return expected_bytes(model_shape(table, run.args), run.ranks, release)
 
 
 def expected_bytes(shape: ModelShape, ranks: int, release: str = "") -> ExpectedBytes:
-    """An unknown `release` of megatron-core counts as the newest."""
+    """Work out the bytes on one rank. An unknown `release` counts as the newest."""
     parameters = count_parameters(shape)
     dense = _dense_shards(shape, ranks)
     experts = _expert_shards(shape, ranks) if parameters.experts else dense
@@ -84,7 +84,7 @@ def expected_bytes(shape: ModelShape, ranks: int, release: str = "") -> Expected
 
 
 def _row(item: str, size: int, *parts: tuple[int, int]) -> ExpectedRow:
-    """Each part is a number of elements, and the ranks that share them."""
+    """Make a row from parts, each a number of elements and the number of ranks that share them."""
     terms = [f"{count:,}" + (f" / {ranks}" if ranks > 1 else "") for count, ranks in parts if count]
     how = f"{size} B x " + (terms[0] if len(terms) == 1 else f"({' + '.join(terms)})")
     return ExpectedRow(item, size * sum(-(-count // ranks) for count, ranks in parts), how)

@@ -122,7 +122,7 @@ _NOT_MODELLED = (
 
 
 class Parameters(Struct, frozen=True):
-    """Elements on one rank, before data-parallel sharding."""
+    """The numbers of parameters on one rank, before data-parallel sharding."""
 
     outside_layers: int  # embeddings, the final norm and the output layer
     in_layers: int  # without the routed experts
@@ -138,7 +138,7 @@ class Parameters(Struct, frozen=True):
 
 
 def model_shape(table: ModelTable, args: Iterable[str] = ()) -> ModelShape:
-    """The `[model]` table, overridden by a run's command line."""
+    """Return the shape in the `[model]` table, overridden by a run's command line."""
     try:
         shape = msgspec.convert({**table, **_given_in(args)}, ModelShape, strict=False)
     except msgspec.ValidationError as error:
@@ -218,7 +218,7 @@ def _attention(shape: ModelShape) -> int:
 
 
 def _latent_attention(shape: ModelShape) -> int:
-    """As Transformer Engine lays it out: down projections are not split by tensor parallelism."""
+    """Count as Transformer Engine does, which splits no down projection over tensor ranks."""
     hidden, q_rank, kv_rank = shape.hidden_size, shape.q_lora_rank or 0, shape.kv_lora_rank
     heads = shape.num_attention_heads // shape.tensor_model_parallel_size
     down = hidden * (q_rank + kv_rank + shape.qk_pos_emb_head_dim)
@@ -235,7 +235,7 @@ def _mlp(shape: ModelShape, width: int, tensor_ranks: int, latent: int | None = 
 
 
 def _latent_projections(shape: ModelShape) -> int:
-    """Into the experts' width and back. Tensor parallelism splits neither."""
+    """Count the projections into the experts' width and back. Tensor ranks split neither."""
     if not (latent := shape.moe_latent_size):
         return 0
     norm = _norm(shape, latent) if shape.moe_use_norm_before_up_proj else 0
@@ -269,7 +269,7 @@ def _count_moe_layers(shape: ModelShape) -> int:
 
 
 def _count_pattern(node: ast.expr) -> tuple[int, int]:
-    """A pattern's length and its ones. Megatron evaluates the text; this only reads it."""
+    """Return a pattern's length and its number of ones, without evaluating it as Megatron does."""
     match node:
         case ast.List(items) if all(ast.unparse(item) in ("0", "1") for item in items):
             return len(items), sum(int(ast.unparse(item)) for item in items)

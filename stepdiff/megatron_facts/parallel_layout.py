@@ -24,7 +24,7 @@ class Layout(Struct, frozen=True):
 
     @property
     def fewest_ranks(self) -> int:
-        """Attention and experts each share out a stage's ranks in their own way."""
+        """The fewest ranks for this layout. Attention and experts each divide a stage's ranks."""
         stage = math.lcm(self.tensor * self.context, self.expert * self.expert_tensor)
         return stage * self.pipeline
 

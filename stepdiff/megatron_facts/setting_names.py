@@ -1,4 +1,4 @@
-"""What the name of a flag, a key, a variable or a package says about its bearing on a run."""
+"""Tells from the name of a flag, a key, a variable or a package whether it affects a run."""
 
 import re
 
@@ -48,12 +48,15 @@ def is_of_a_training(name: str) -> bool:
 
 
 def is_known_to_matter(name: str) -> bool:
-    """Return whether the name is of a known kind. Any other setting may matter all the same."""
+    """Return whether the name is known to affect a run. Other names may do so too."""
     return is_of_a_training(name) or bool(_MACHINERY.search(_plain(name)))
 
 
 def is_label(name: str) -> bool:
-    """`optimizer.name` is a choice, and no label."""
+    """Return whether the name only says where things go or what they are called.
+
+    `optimizer.name` is a choice, and no label.
+    """
     is_a_choice = name.endswith(".name") and is_known_to_matter(name)
     return bool(_LABEL.search(_plain(name))) and not is_a_choice
 

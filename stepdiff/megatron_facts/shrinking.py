@@ -69,7 +69,7 @@ class Shrunk:
 
 
 def shrink(flags: Flags, env: Mapping[str, str], ranks: int) -> Shrunk:
-    """For rank 0 of `ranks`. Raises UnknownSize if the flags do not say how large the model is."""
+    """Shrink flags for rank 0 of `ranks`. Raise UnknownSize if they lack the model's size."""
     small, layout = Shrunk(flags), layout_of(flags)
     _shrink_depth(small, layout)
     _shrink_width(small, layout)
@@ -92,7 +92,7 @@ def shrink(flags: Flags, env: Mapping[str, str], ranks: int) -> Shrunk:
 
 
 def on_two_ranks(small_flags: Flags) -> Shrunk:
-    """Two ranks have room for one kind of parallelism: the pipeline, tensors, or else experts."""
+    """Fit the flags to two ranks, which allow one parallelism: pipeline, tensor, or else expert."""
     pair, was = Shrunk(small_flags), layout_of(small_flags)
     pair.drop(_LAYOUT, cpu_flags.BY_STAGE)
     pair.drop(_LAYOUT, cpu_flags.NEEDS_MORE_THAN_TWO_RANKS)
@@ -127,7 +127,7 @@ def _shrink_depth(small: Shrunk, layout: Layout) -> None:
 
 
 def _shrink_width(small: Shrunk, layout: Layout) -> None:
-    """Two heads for each tensor-parallel rank, and four at least. Other widths keep their ratio."""
+    """Keep two heads a tensor-parallel rank, and at least four. Other widths keep their ratio."""
     groups = max(2, layout.tensor)
     hidden, was_hidden = 2 * groups * CHANNELS, size_in(small.flags, "hidden-size")
     if was_hidden <= hidden:
@@ -147,7 +147,7 @@ def _shrink_width(small: Shrunk, layout: Layout) -> None:
 
 
 def _shrink_experts(small: Shrunk, layout: Layout) -> None:
-    """Each rank keeps two, and the router a choice, also within each of its groups."""
+    """Keep two experts on each rank, and enough for the router to choose within each group."""
     chosen = size_in(small.flags, "moe-router-topk", 2)
     groups = size_in(small.flags, "moe-router-num-groups", 1)
     for_groups = groups * math.ceil(chosen / size_in(small.flags, "moe-router-group-topk", groups))
@@ -156,8 +156,10 @@ def _shrink_experts(small: Shrunk, layout: Layout) -> None:
 
 
 def _shrink_batch(small: Shrunk, layout: Layout, ranks: int) -> None:
-    """Two microbatches still accumulate gradients. A pipeline takes one a stage to fill, on which
-    only the interleaved schedule insists."""
+    """Keep two microbatches, so that gradients still accumulate, or enough to fill a pipeline.
+
+    A pipeline takes one for each stage, on which only the interleaved schedule insists.
+    """
     samples = size_in(small.flags, "micro-batch-size") * layout.data(ranks)
     microbatches = max(1, size_in(small.flags, "global-batch-size", samples) // samples)
     group = size_in(small.flags, "microbatch-group-size-per-virtual-pipeline-stage", 1)
@@ -173,7 +175,7 @@ def _shrink_batch(small: Shrunk, layout: Layout, ranks: int) -> None:
 
 
 def _shrink_buckets(small: Shrunk, replicas: int) -> None:
-    """Otherwise the whole model would fit in one, and nothing would overlap or queue."""
+    """Shrink the buckets too. If the whole model fitted in one, nothing would overlap or queue."""
     ratio = (size_in(small.flags, "hidden-size") / size_in(small.before, "hidden-size")) ** 2
     has_buckets = "overlap-grad-reduce" in small.flags or _has_fsdp(small.flags)
     if ratio == 1 or not has_buckets:

@@ -70,7 +70,7 @@ def _with_variables(launch: LaunchScript, given: dict[str, str], notes: list[str
 
 
 def _as_flags(settings: dict[str, Nested]) -> LaunchScript:
-    """As Megatron-LM's tests/functional_tests/shell_test_utils/_run_training.sh passes them."""
+    """Turn a functional test's MODEL_ARGS into flags, as Megatron-LM's _run_training.sh does."""
     words = []
     for flag, value in settings.items():
         words.append(flag)
@@ -84,7 +84,7 @@ def _as_flags(settings: dict[str, Nested]) -> LaunchScript:
 
 
 def _resolved(value: Value, name: str, leaves: dict[str, Value]) -> Value:
-    """OmegaConf's `${model.seq_length}`, where it is the whole value."""
+    """Follow OmegaConf's references, such as `${model.seq_length}`, that are a whole value."""
     for _ in range(8):
         if not (isinstance(value, str) and (found := _REFERENCE.fullmatch(value))):
             break
@@ -96,7 +96,7 @@ def _resolved(value: Value, name: str, leaves: dict[str, Value]) -> Value:
 
 
 def _command_among(leaves: dict[str, Value]) -> str:
-    """A job's manifest, or a pasted list of words."""
+    """Return the commands in a job's manifest or a pasted list of words, or "" if there is none."""
     commands: list[str] = []
     for value in leaves.values():
         words = value if isinstance(value, list) else [str(value)]

@@ -1,4 +1,4 @@
-"""Open a file whatever its compression, which is told from its content."""
+"""Opens a file whatever its compression, which is told from its content."""
 
 import bz2
 import gzip
@@ -30,11 +30,11 @@ class DamagedArchive(InputError):
 
 @contextmanager
 def open_binary(path: Path, limit: int = MAX_BYTES) -> Iterator[BinaryIO]:
-    """The decompressed bytes. Reading raises InputError past `limit` or at damage."""
+    """Open the decompressed bytes. Reading raises InputError past `limit` or at damage."""
     with _unpacked(path, limit) as (stream, plain):
 
         def refuse_early() -> None:
-            """Unpacking alone finds the limit many times sooner than a parser would."""
+            """Unpack a file that seems too large, which finds the limit far sooner than parsing."""
             if SAMPLE_BYTES * path.stat().st_size > limit * (plain.tell() - READ_AHEAD_BYTES):
                 with _unpacked(path, limit) as (again, _):
                     while again.read(2**20):
@@ -49,7 +49,7 @@ def open_binary(path: Path, limit: int = MAX_BYTES) -> Iterator[BinaryIO]:
 
 @contextmanager
 def _unpacked(path: Path, limit: int) -> Iterator[tuple[BinaryIO, BinaryIO]]:
-    """The innermost stream, and the file itself."""
+    """Yield the innermost decompressed stream, and the file itself."""
     with ExitStack() as stack:
         with _explained(path):
             if path.is_dir():
@@ -106,7 +106,7 @@ def _only_member(stream: io.BufferedReader, path: Path) -> Any:
 
 
 class _Zstd:
-    """zstandard's own reader takes a cut-off file for a whole one."""
+    """Reads zstd, and raises at a cut-off file, which zstandard's own reader takes for whole."""
 
     def __init__(self, source: io.BufferedReader) -> None:
         self.source = source

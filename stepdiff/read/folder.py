@@ -30,7 +30,7 @@ _NODE = re.compile(r"(?i)[-_.]?(?<![a-z])(node|worker|host|gpu|task)[-_.=]?\d+|s
 
 
 def files_in(folder: Path) -> list[Path]:
-    """In natural order. Names that begin with a dot are unfinished runs, or not the user's."""
+    """List a folder's files in natural order. Hidden ones are unfinished, or not the user's."""
     files = list(islice(_walk(folder), MAX_FILES + 1))
     if len(files) > MAX_FILES:
         raise InputError(f"{folder}: more than {MAX_FILES:,} files. Give a folder of runs.")
@@ -50,7 +50,7 @@ def _walk(folder: Path) -> Iterator[Path]:
 
 
 def run_in(folder: Path) -> Run | None:
-    """The folder's run.json, unless it has none or that is another tool's file."""
+    """Return the folder's run, or None if it has no run.json or that is another tool's file."""
     if not (folder / RUN_FILE).is_file():
         return None
     try:
@@ -63,17 +63,20 @@ def run_in(folder: Path) -> Run | None:
 
 
 def group_launches(logs: dict[Path, Log]) -> list[list[Path]]:
-    """Only a launch's last rank prints iteration lines, so two logs that have them are two runs,
-    unless their names differ by a rank or they say the same. The other logs join the nearest run.
+    """Group the logs that come from one launch.
+
+    Only a launch's last rank prints iteration lines. So two logs that have them are two runs,
+    unless their names differ only by a rank or they say the same. The other logs join the nearest
+    run.
     """
     groups: list[list[Path]] = []
-    by_sign: dict[object, int] = {}
+    by_key: dict[object, int] = {}
     for path in (path for path, log in logs.items() if len(log.iteration)):
-        signs = _signs(path, logs[path])
-        at = min((by_sign[sign] for sign in signs if sign in by_sign), default=len(groups))
+        launch_keys = _launch_keys(path, logs[path])
+        at = min((by_key[key] for key in launch_keys if key in by_key), default=len(groups))
         if at == len(groups):
             groups.append([])
-            by_sign |= dict.fromkeys(signs, at)
+            by_key |= dict.fromkeys(launch_keys, at)
         groups[at].append(path)
     leaders = sorted((_launch_name(group[0]) + "/", at) for at, group in enumerate(groups))
     alone: dict[str, list[Path]] = defaultdict(list)
@@ -84,14 +87,14 @@ def group_launches(logs: dict[Path, Log]) -> list[list[Path]]:
     return groups + list(alone.values())
 
 
-def _signs(path: Path, log: Log) -> list[object]:
-    """Two logs that share one of these come from one launch."""
-    signs: list[object] = [_RANK.sub("#", path.as_posix())]
+def _launch_keys(path: Path, log: Log) -> list[object]:
+    """Return keys for a log. Two logs that share a key come from one launch."""
+    launch_keys: list[object] = [_RANK.sub("#", path.as_posix())]
     if not np.isnan(log.step_ms).any():
         has_jitter = len(set(log.step_ms[:100].tolist())) > 3  # which no second run would repeat
         digest = hashlib.sha1(np.ascontiguousarray(log.step_ms).data).digest()
-        signs.append((digest, "" if has_jitter else _launch_name(path)))
-    return signs
+        launch_keys.append((digest, "" if has_jitter else _launch_name(path)))
+    return launch_keys
 
 
 def _launch_name(path: Path) -> str:
@@ -99,7 +102,7 @@ def _launch_name(path: Path) -> str:
 
 
 def _nearest(name: str, leaders: list[tuple[str, int]]) -> int | None:
-    """The one leader whose name begins most like this. It is a neighbour in their sorted list."""
+    """Return the group whose leading log's name begins most like `name`, or None at a tie."""
     at = bisect_left(leaders, (name, 0))
     near = leaders[max(0, at - 2) : at + 2]
     shared = {group: len(os.path.commonprefix([name, other])) for other, group in near}  # noqa: RUF071
@@ -108,7 +111,7 @@ def _nearest(name: str, leaders: list[tuple[str, int]]) -> int | None:
 
 
 def one_launch(files: dict[Path, LaunchScript]) -> list[LaunchScript]:
-    """A side's scripts, configurations and lists of packages as one, if it has any."""
+    """Merge a side's scripts, configurations and lists of packages into at most one record."""
     included = {file for launch in files.values() for file in launch.includes}
     outermost = {path: one for path, one in files.items() if str(path.resolve()) not in included}
     commands = {path: one for path, one in (outermost or files).items() if one.form == "command"}

@@ -75,9 +75,9 @@ def form_of(path: Path) -> Form:
 
 
 def read_log_or_launch(path: Path, folder: Path | None = None) -> Log | LaunchScript:
-    """A log can echo its script, and a script can quote a log in a comment.
+    """Read a text as a log or as a launch script. A text that is neither is a log without readings.
 
-    Text that is neither comes back as a log with no readings.
+    The two are hard to tell apart: a log can echo its script, and a script can quote a log.
     """
     log = scan_log(path)
     head = read_head(path)
@@ -102,7 +102,10 @@ def read_log_or_launch(path: Path, folder: Path | None = None) -> Log | LaunchSc
 
 
 def _settings_in(path: Path, head: str, folder: Path | None, is_sure: bool) -> LaunchScript | None:
-    """Each parser is imported when it is needed, so that logs do not wait for them."""
+    """Read a list of packages, a configuration or a script, or return None if it is none.
+
+    Each parser is imported when it is needed, so that logs do not wait for them.
+    """
     is_script = path.suffix in SHELL_SUFFIXES or head.lstrip().startswith("#!")
     has_flags = bool(_FLAG.search(head))
     if not is_script and ".py " not in head and versions_in(head):

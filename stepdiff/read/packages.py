@@ -21,7 +21,7 @@ _ALIASES = {"pytorch": "torch", "transformer-engine-torch": "transformer-engine"
 
 
 def versions_in(text: str) -> dict[str, str]:
-    """Nothing, unless a package that training uses is among them."""
+    """Return the listed versions, or nothing if no package that training uses is among them."""
     versions = {}
     for found in _ENTRY.finditer(text):
         name, *version = filter(None, found.groups())

@@ -1,4 +1,4 @@
-"""YAML or JSON as plain containers of text. No tag is ever acted on."""
+"""Reads YAML or JSON as plain containers of text. No tag is ever acted on."""
 
 from collections.abc import Iterator
 
@@ -24,7 +24,7 @@ def parse_yaml_or_none(text: str) -> Nested | None:
 
 
 def parse_yaml(text: str) -> Nested:
-    """Values stay as written: YAML would make 1e-4 a string, and 0:30 a number."""
+    """Parse a text, and keep values as written: YAML would make 0:30 a number, and 1e-4 none."""
     try:
         documents = list(yaml.compose_all(text.expandtabs(4), yaml.SafeLoader))
         return _Walk().value_of(documents[0], 0) if documents else ""
@@ -38,7 +38,7 @@ def parse_yaml(text: str) -> Nested:
 
 
 def leaves_of(document: Nested, name: str = "") -> Iterator[tuple[str, Value]]:
-    """Named as an override on a command line would name them."""
+    """Yield each value under the dotted name that an override on a command line would give it."""
     if isinstance(document, str):
         yield name, document
     elif isinstance(document, list) and all(isinstance(item, str) for item in document):

@@ -29,8 +29,11 @@ _INLINED = {"<listcomp>", "<dictcomp>", "<setcomp>"}
 
 
 def source_files(filenames: Iterable[str]) -> dict[str, SourceFile]:
-    """Shorten all the file names of one recording. They go together because a script outside any
-    known package is named from the topmost folder that holds one of the recording's files."""
+    """Shorten all the file names of one recording.
+
+    They go together, because a script outside any known package is named from the topmost folder
+    that holds one of the recording's files.
+    """
     files = {name: _recognise(name.replace("\\", "/")) for name in set(filenames)}
     loose = {name: file.path for name, file in files.items() if _ABSOLUTE.match(file.path)}
     # A script in / or /tmp says nothing about where another one's project begins.
@@ -48,8 +51,10 @@ def frame_in(file: SourceFile, function: str) -> Frame:
 
 
 def matching_paths(a: Iterable[str], b: Iterable[str]) -> dict[str, str]:
-    """Renames that give a file one name on both sides: `loop.py`, known only as a script on one
-    side, becomes the other side's `minitrain/loop.py`. Apply them to the paths of both."""
+    """Return renames that give a file one name on both sides. Apply them to the paths of both.
+
+    `loop.py`, known only as a script on one side, becomes the other side's `minitrain/loop.py`.
+    """
     paths_a, paths_b = set(a), set(b)
     renames = {}
     for mine, theirs in ((paths_a, paths_b), (paths_b, paths_a)):

@@ -24,13 +24,13 @@ def _encoding_of(head: bytes) -> str:
 
 
 def decoded(head: bytes) -> str:
-    """The beginning of a file, in the encoding that `open_text` takes it to have."""
+    """Decode the beginning of a file, in the encoding that `open_text` takes it to have."""
     return head.decode(_encoding_of(head[:FIRST_BLOCK_BYTES]), "replace")
 
 
 @contextmanager
 def open_text(path: Path, limit: int = MAX_BYTES) -> Iterator[TextIO]:
-    """The file's text, with bad bytes replaced and every kind of line ending read as a newline."""
+    """Open a file's text, with bad bytes replaced and every line ending read as a newline."""
     encoding = _encoding_of(read_head(path, FIRST_BLOCK_BYTES))
     with open_binary(path, limit) as stream:
         yield io.TextIOWrapper(stream, encoding, errors="replace")
@@ -43,7 +43,7 @@ def settings_text(path: Path) -> str:
 
 
 def unpasted(text: str) -> str:
-    """Without what a bug report puts around a file, and a browser into it."""
+    """Remove the quoting and fences of a bug report, and the characters that a browser adds."""
     text = re.sub("[\0\u200b\ufeff]", "", text).replace("\xa0", " ").lstrip("\n")
     if text.startswith("#!"):
         return text

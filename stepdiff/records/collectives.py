@@ -8,7 +8,7 @@ Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 
 class Collective(Struct, frozen=True):
-    """Summed over the counted steps."""
+    """The calls of one kind from one site, summed over the counted steps."""
 
     site: str
     kind: str  # torch.distributed's name

@@ -22,7 +22,7 @@ class Death(NamedTuple):
 
 
 class MemoryReading(Struct, frozen=True):
-    """Some trainers print only a peak, or only what is reserved. The other sizes are then 0."""
+    """One memory line. Some trainers print only one of its sizes, and the others are then 0."""
 
     rank: int | None
     iteration: int
@@ -41,7 +41,10 @@ class MemoryReading(Struct, frozen=True):
 
 
 class Log(Struct, kw_only=True, eq=False):
-    """Iteration lines are columns, because a log can hold millions. A missing value is NaN."""
+    """The readings of one log. A missing value is NaN.
+
+    Iteration lines are held as columns, because a log can have millions.
+    """
 
     iteration: Ints = _NO_INTS  # ascending, each once: after a restart the later reading wins
     step_ms: Floats = _NO_FLOATS
@@ -78,12 +81,12 @@ class Log(Struct, kw_only=True, eq=False):
 
     @property
     def interval(self) -> int:
-        """The steps between its last lines."""
+        """The number of steps between the log's last lines."""
         return int(np.diff(self.iteration[-3:]).max()) if len(self.iteration) > 1 else 1
 
     @property
     def stops_short(self) -> bool:
-        """Whether another line was due, and nothing tells why it did not come."""
+        """Whether another line was due, and nothing in the log says why it did not come."""
         if not len(self.iteration) or self.left_on_purpose or self.crashed or self.oom:
             return False
         if len(self.iteration) < 3 and not self.starts:  # a paste
@@ -98,7 +101,7 @@ class Log(Struct, kw_only=True, eq=False):
 
     @property
     def tells_of_a_run(self) -> bool:
-        """A GPU's name alone does not: a launch script may have one too."""
+        """Whether the text is a run's log. A GPU's name is no sign, as a script may have one."""
         set_up = self.arguments or self.facts.keys() - {"gpu"}
         return self.has_readings or self.crashed or bool(set_up)
 

@@ -1,5 +1,7 @@
-"""When each kind of run in a folder was last reused. After an edit is undone, the runs that count
-are not the newest, but those that were last asked for."""
+"""Records when the runs in a folder were last reused.
+
+After an edit is undone, the runs that count are not the newest, but those that were last asked for.
+"""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -13,7 +15,7 @@ _FILE = ".reused.json"
 
 
 def last_reused(folder: Path) -> dict[str, str]:
-    """Dates in ISO 8601, by `Run.reuse_key`."""
+    """Return the dates of the last reuse, in ISO 8601, by `Run.reuse_key`."""
     try:
         return msgspec.json.decode((folder / _FILE).read_bytes(), type=dict[str, str])
     except (OSError, msgspec.DecodeError):

@@ -34,7 +34,7 @@ class Status(StrEnum):
 
     @classmethod
     def _missing_(cls, value: object) -> "Status":
-        """A status that a later stepdiff wrote is a failure, and keeps its words."""
+        """Take a status that a later stepdiff wrote for a failure, and keep its words."""
         unknown = str.__new__(cls, value)
         unknown._name_, unknown._value_ = "UNKNOWN", str(value)
         return unknown

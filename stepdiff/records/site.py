@@ -25,7 +25,7 @@ class Site(str):
 
     @property
     def short(self) -> str:
-        """With the file's name alone, as Megatron's paths are wider than a table."""
+        """The site with only its file's name, as Megatron's paths are wider than a table."""
         if not self.path.endswith(".py"):
             return str(self)
         folders = 2 if self.path.endswith(("/__init__.py", "/utils.py")) else 1

@@ -23,7 +23,7 @@ class Holding(Struct, frozen=True):
 
     @property
     def charged(self) -> Frame | None:
-        """The innermost frame of the program, or else of torch."""
+        """The frame that the memory is charged to: the program's innermost, or else torch's."""
         frames = [frame for frame in self.stack if frame.origin == "program"] or self.stack
         return frames[-1] if frames else None
 
@@ -49,7 +49,7 @@ class Held(Struct, frozen=True, array_like=True):
 
 
 class Holders(Struct, frozen=True):
-    """Who kept the memory alive in the last step. Only the probe records it."""
+    """What kept the memory alive in the last step. Only the probe records this."""
 
     at_peak: tuple[Held, ...]  # at the step's fullest moment that was seen
     growth: tuple[Held, ...]  # from the end of the step before to the end of this one

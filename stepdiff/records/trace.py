@@ -56,8 +56,11 @@ class Launches(Struct):
 
 
 class Transfers(Struct):
-    """Columns with one entry for each collective of the counted steps, in the order issued: a
-    communication kernel, or a wait for gloo. The times include waiting for the other ranks."""
+    """Columns with one entry for each collective of the counted steps, in the order issued.
+
+    An entry is a communication kernel, or a wait for gloo. Its times include waiting for other
+    ranks.
+    """
 
     node: list[int]
     exposed_us: list[int]  # with no compute beside it
@@ -66,7 +69,7 @@ class Transfers(Struct):
 
 
 class Gpu(Struct, frozen=True):
-    """In one step."""
+    """What the GPU did in one step."""
 
     compute_us: float  # copies included
     exposed_communication_us: float  # with no compute beside it

@@ -19,7 +19,7 @@ class World(Struct, frozen=True):
     ranks: int = 1
 
     def valid_for(self, quantity: Quantity) -> bool:
-        """The only place that decides which figures may reach a report."""
+        """Return whether this world can measure a quantity. No other place decides that."""
         if quantity == "accuracy":
             return self.peers == "real"
         if quantity == "time":
@@ -29,7 +29,7 @@ class World(Struct, frozen=True):
 
     @property
     def ratios_only(self) -> bool:
-        """Times and bytes without a GPU say nothing about a GPU's, except as ratios."""
+        """Whether only ratios count, as times and bytes on a CPU say nothing else about a GPU."""
         return self.devices == "none"
 
     @property

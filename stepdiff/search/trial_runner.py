@@ -167,7 +167,7 @@ class TrialRunner:
             twin = replace(job, arm=replace(job.arm, name=stored.run.arm))
             if stored.run.purpose == purpose and twin.digest == stored.run.job_digest:
                 reusable = Reusable([twin], self.folder.parent)
-                if reusable.matches(stored.run) and not reusable.is_spoilt(stored.run):
+                if reusable.matches(stored.run) and not reusable.must_be_remade(stored.run):
                     return stored
         return None
 

@@ -1,4 +1,4 @@
-"""Compare the files that a user already has."""
+"""Compares the files that a user already has."""
 
 from os import PathLike
 from pathlib import Path
@@ -8,5 +8,5 @@ from stepdiff.analyze.sides.files import read_side
 
 
 def compare(a: str | PathLike[str], b: str | PathLike[str]) -> Comparison:
-    """Each side is one file, or a folder that is searched recursively."""
+    """Compare two sides. Each is one file, or a folder that is searched recursively."""
     return Comparison(read_side(Path(a), "A"), read_side(Path(b), "B"))

@@ -56,7 +56,7 @@ class Outlook(Struct, frozen=True):
 def examine(
     project: Project, cases: list[Case], request: Request, selection: Selection, data: Path
 ) -> Outlook:
-    """It fetches the versions, as only that shows that they can be had."""
+    """Plan every case. This fetches the versions, as only that shows that they can be had."""
     problems = list(kernel_warnings())
     try:
         cluster_from(os.environ)

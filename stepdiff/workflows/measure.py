@@ -40,8 +40,10 @@ class Measured(Struct, frozen=True):
 
 
 def notices_of(cases: Sequence[Measured]) -> list[str]:
-    """For the top of the report, which shows them as plain text. A run's warning is among them
-    because it may be why the report falls back on other runs."""
+    """List what the reader of a report must know about this measuring, as plain text.
+
+    A run's warning is among the notices because it may be why the report falls back on other runs.
+    """
     shown = "Nothing could be measured on this machine, so the recorded runs are shown: "
     notices = [
         *(shown + one.fallback for one in cases if one.fallback),
@@ -62,6 +64,7 @@ def _warnings_of(runs: Sequence[StoredRun]) -> list[str]:
 
 
 def measure_case(project: Project, case: Case, request: Request) -> Measured:
+    """Make the runs that a case lacks. If `auto` can run nothing, the recorded runs serve."""
     if request.world == "recorded":
         return Measured()
     cluster = cluster_from(os.environ)
@@ -84,7 +87,7 @@ def measure_case(project: Project, case: Case, request: Request) -> Measured:
 def checked_plan(
     project: Project, case: Case, request: Request, selection: Selection = EVERYTHING
 ) -> CasePlan:
-    """What `stepdiff doctor` finds. All that can be refused is, before anything starts."""
+    """Plan a case, and raise InputError for any refusal before a run has started."""
     machine = this_machine()
     with refusing_together(machine.cluster, project):
         return _accepted(make_plan(project, case, request, selection, machine), case)
@@ -93,7 +96,7 @@ def checked_plan(
 def plan_case(
     project: Project, case: Case, request: Request, selection: Selection = EVERYTHING
 ) -> list[list[Job]]:
-    """The jobs of each stage that can run."""
+    """Return the jobs of each stage that can run."""
     return checked_plan(project, case, request, selection).jobs
 
 
@@ -113,7 +116,7 @@ def _accepted(plan: CasePlan, case: Case) -> CasePlan:
 
 @functools.cache
 def _say_once(message: str, _about: Path) -> None:
-    """A search plans again for every version."""
+    """Print a message only the first time, as a search plans again for every version."""
     say(message)
 
 
@@ -129,7 +132,10 @@ def measure_plan(plan: CasePlan, case: Case, data: Path, remeasure: bool) -> Mea
 def run_jobs(
     jobs: list[list[Job]], case: Case, data: Path, remeasure: bool, subfolder: str = ""
 ) -> list[StoredRun]:
-    """Into data/CASE/SUBFOLDER. Across nodes every node calls this, and node 0 gets the runs."""
+    """Make or reuse the jobs' runs in data/CASE/SUBFOLDER.
+
+    Across nodes, every node calls this, and only node 0 gets the runs.
+    """
     return list(_measure(jobs, case, data, remeasure, subfolder).runs)
 
 

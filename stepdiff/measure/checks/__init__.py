@@ -1,1 +1,1 @@
-"""What can be known to be wrong before anything is launched."""
+"""Finds what is wrong with the machine or the case before anything is launched."""

@@ -1,4 +1,4 @@
-"""Whether the machine has the GPUs, the memory and the cores for a stage."""
+"""Checks that the machine has the GPUs, the memory and the cores for a stage."""
 
 import shutil
 from collections.abc import Iterator, Sequence
@@ -31,7 +31,7 @@ def hardware_obstacle(stage: Stage, machine: Machine) -> Problem | None:
 
 
 def hardware_warnings(jobs: Sequence[Job]) -> Iterator[Problem]:
-    """For the jobs of one stage."""
+    """Yield what may slow or break the jobs of one stage, though they can start."""
     processes = jobs[0].machine.processes_of(jobs[0].world)
     if short := next(filter(lack_of_cores, jobs), None):
         yield _too_few_cores(short)

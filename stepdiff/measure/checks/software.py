@@ -1,4 +1,4 @@
-"""Whether the installed packages and the arms' versions go together."""
+"""Checks that the installed packages and the arms' versions go together."""
 
 import os
 import shutil
@@ -28,7 +28,7 @@ _OLDEST_DRIVER = {"12": 525, "13": 580}  # by CUDA's major version
 
 
 def missing_software(stage: Stage) -> Problem | None:
-    """Bridge is not asked for yet: an overlay may bring it."""
+    """Return the modules that the stage lacks. Bridge is not one, as an overlay may bring it."""
     needs = [need for need in stage.setting.needs if need != BRIDGE_MODULE]
     return _lacking(unmet(["torch", *needs]))
 
@@ -55,7 +55,7 @@ def _lacking(names: list[str]) -> Problem | None:
 
 
 def software_warnings(jobs: Sequence[Job]) -> Iterator[Problem]:
-    """For the jobs of one stage."""
+    """Yield the mismatches in software that may break the jobs of one stage."""
     for job in {job.overlay.folder: job for job in jobs}.values():
         yield from _about_overlay(job)
     if BRIDGE_MODULE in jobs[0].setting.needs:
@@ -118,7 +118,7 @@ def _about_cuda(job: Job) -> Iterator[Problem]:
 
 
 def kernel_warnings() -> Iterator[Problem]:
-    """papermill runs the kernel that is called python3, whichever Python that is."""
+    """Warn if the kernel called python3, which papermill runs, belongs to another Python."""
     if not location_of("jupyter_client"):
         return
     from jupyter_client.kernelspec import KernelSpecManager

@@ -1,4 +1,4 @@
-"""Environment variables on which Megatron would assert, after a minute of start-up."""
+"""Finds the environment variables that Megatron would refuse after a minute of start-up."""
 
 import os
 import re
@@ -10,8 +10,11 @@ from stepdiff.megatron_facts.variables import LOOP_MODULES, Conflict, conflicts
 
 
 def variable_obstacle(job: Job) -> Problem | None:
-    """Only one that was inherited. One in case.toml may be the very thing that is tested, and
-    one that the script names it may set itself."""
+    """Return the problem with an inherited variable that is sure to stop the job.
+
+    A variable in case.toml may be the very thing that is tested, and the script may itself set one
+    that it names. Neither is an obstacle.
+    """
     for conflict in _conflicts(job):
         if conflict.is_certain and not (conflict.name in job.env or _is_named(conflict.name, job)):
             return _problem(conflict, job)
@@ -19,7 +22,7 @@ def variable_obstacle(job: Job) -> Problem | None:
 
 
 def _is_named(variable: str, job: Job) -> bool:
-    """Whether the user's script, or a file beside it, spells the variable out."""
+    """Return whether the user's script, or a file beside it, has the variable's name."""
     if job.setting.script_tree:
         return False
     files = (file for file in job.script.parent.glob("*.py") if file.is_file())

@@ -36,18 +36,22 @@ from stepdiff.records.secrets import redact
 GRACE_S = 10.0  # after one node's failure, for the others to write down their own
 MEETINGS = ".nodes"  # in the project's data/local
 _RECORDING = re.compile(r"train\.node\d+\.log|\w+\.rank\d+(\.\w+)+")
-_ECHO = re.compile(
+_LOST_PEER = re.compile(
     r"(closed|reset) by (remote )?peer|broken pipe|remote process exited|DistNetworkError", re.I
 )
 
 
 class Member(Struct):
+    """What a node tells the others about itself when they meet."""
+
     names: list[str]
     facts: dict[str, str]  # these must be the same on every node
     jobs: dict[str, str]  # a description, by the job's digest
 
 
 class Order(Struct):
+    """Node 0's message that names the next job."""
+
     job_digest: str = ""  # none: that was all
     port: int = 0  # of torchrun's rendezvous
     folder: str = ""  # node 0's for this run, where all ranks' checkpoints go
@@ -75,20 +79,20 @@ class Coordinator:
                 raise NodeLost(f"node {node} is not like node 0: {difference}")
 
     def lead(self, job: Job, folder: Path, round_id: int, if_lost: Callable[[Run], None]) -> Run:
-        """Leaves every node's log and recordings in the folder."""
+        """Run a job on all nodes, and gather every node's log and recordings in `folder`."""
         # By the name that it had when the nodes met: its script may have been edited since.
         job_digest = next(name for name, own in self._jobs.items() if own is job)
         order = Order(job_digest, _free_port(), str(folder.absolute()))
         self.nodes.post(self._next("order"), order)
         launch = Launch(job, folder, port=order.port)
         try:
-            ended = self._see_through(launch)
+            ended = self._wait_for_end(launch)
             theirs = [self._collect(node, folder) for node in self.nodes.others]
         except NodeLost as lost:
             own = conclude(launch, round_id, self._hosts)
             if_lost(replace(own, status=Status.NODE_LOST, error=str(lost)))
             raise
-        run = _whole([Part(conclude(launch, round_id, self._hosts), ended), *theirs])
+        run = _joined_run([Part(conclude(launch, round_id, self._hosts), ended), *theirs])
         self.nodes.post(self._key("outcome"), redact(headline(run)))
         return run
 
@@ -96,6 +100,7 @@ class Coordinator:
         self.nodes.post(self._next("order"), Order())
 
     def follow(self) -> None:
+        """Run the jobs that node 0 names, until it has no more."""
         node = self.nodes.cluster.node
         while (order := self.nodes.read(self._next("order"), Order)).job_digest:
             if not is_visible(Path(order.folder)):
@@ -107,14 +112,18 @@ class Coordinator:
             folder.mkdir()
             watch = GpuWatch(job)
             launch = Launch(job, folder, port=order.port, scratch_in=order.folder)
-            ended = self._see_through(launch)
+            ended = self._wait_for_end(launch)
             watch.look()
             run = watch.marked(conclude(launch, 0, self._hosts))
             self.nodes.post(self._key(f"part.{node}"), redact(Part(run, ended)))
             say(f"node {node}: {self.nodes.read(self._key('outcome'), str)}")
 
-    def _see_through(self, launch: Launch) -> int:
-        """NCCL would wait many minutes for a rank that has gone, so a failure stops every node."""
+    def _wait_for_end(self, launch: Launch) -> int:
+        """Wait for this node's launch to end, and return how many nodes ended before it.
+
+        NCCL would wait many minutes for a rank that has gone, so one node's failure stops every
+        node.
+        """
         deadline = float("inf")
         try:
             while not launch.has_ended() and time.monotonic() < deadline:
@@ -166,7 +175,7 @@ def coordinator_for(cluster: Cluster, jobs: Sequence[Job]) -> Iterator[Coordinat
 
 @contextlib.contextmanager
 def refusing_together(cluster: Cluster, project: Project) -> Iterator[None]:
-    """The other nodes learn why this one cannot take part, instead of waiting for it."""
+    """Tell the other nodes of an InputError in the block, so that they do not wait for us."""
     try:
         yield
     except InputError as error:
@@ -190,6 +199,7 @@ def _member(jobs: dict[str, Job]) -> Member:
 
 
 def _difference(member: Member, first: Member) -> str:
+    """Say how a node differs from node 0, or return "" if it does not."""
     for name in first.facts | member.facts:
         if (own := member.facts.get(name)) != (theirs := first.facts.get(name)):
             return f"its {name} is {own or 'missing'}, against {theirs or 'none'}"
@@ -201,7 +211,8 @@ def _difference(member: Member, first: Member) -> str:
     return ""
 
 
-def _whole(parts: Sequence[Part]) -> Run:
+def _joined_run(parts: Sequence[Part]) -> Run:
+    """Join the nodes' parts into one run, which has the error of the node that failed first."""
     runs = [part.run for part in parts]
     run = replace(
         runs[0],
@@ -226,7 +237,7 @@ def _whole(parts: Sequence[Part]) -> Run:
 
 
 def _distance_from_the_cause(part: Part) -> tuple[bool, bool, int]:
-    return part.run.status == Status.STOPPED, bool(_ECHO.search(part.run.error)), part.ended
+    return part.run.status == Status.STOPPED, bool(_LOST_PEER.search(part.run.error)), part.ended
 
 
 def _free_port() -> int:
@@ -236,7 +247,7 @@ def _free_port() -> int:
 
 
 def _own_names() -> list[str]:
-    """All by which a log, on any node, may name this machine."""
+    """List every name and address by which a log may mention this machine."""
     host = socket.gethostname()
     addresses = [
         address.address.partition("%")[0]

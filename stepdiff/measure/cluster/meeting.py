@@ -39,7 +39,7 @@ class NodeLost(InputError):
 
 
 class Meeting:
-    """Every wait ends as soon as any node has failed or fallen silent."""
+    """Passes messages between nodes. Every wait ends once any node fails or falls silent."""
 
     def __init__(self, cluster: Cluster, place: Path, patience_s: float) -> None:
         place.mkdir(parents=True, exist_ok=True)
@@ -135,7 +135,10 @@ class Meeting:
         return f"pulse.{digest(self.cluster.host, self.cluster.port)}.{node}"
 
     def _beat_and_listen(self) -> None:
-        """Silence is counted in our own beats, so a stall of the file server loses no node."""
+        """Show that this node lives, and note the nodes that have fallen silent.
+
+        Silence is counted in our own beats, so that a stall of the file server loses no node.
+        """
         heard: dict[int, int] = {}
         missed: Counter[int] = Counter()
         while not self._over.wait(_BEAT_S):
@@ -164,7 +167,7 @@ def _is_own_disk(folder: Path) -> bool:
 
 @contextlib.contextmanager
 def meeting_in(place: Path, cluster: Cluster, patience_s: float) -> Iterator[Meeting]:
-    """Whatever ends the block early is passed on to the other nodes."""
+    """Join the other nodes. An error that ends the block is passed on to them."""
     meeting, failure = Meeting(cluster, place, patience_s), ""
     try:
         yield meeting

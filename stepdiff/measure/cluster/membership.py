@@ -1,4 +1,4 @@
-"""Which machines share the ranks, and which of them this one is."""
+"""Reads from the environment which machines share the ranks, and which one this is."""
 
 import os
 import re
@@ -27,7 +27,10 @@ class Cluster(Struct, frozen=True):
 
 
 def cluster_from(variables: Mapping[str, str]) -> Cluster:
-    """Slurm's step counts, not its allocation: only `srun` has started stepdiff on every node."""
+    """Return the cluster that stepdiff's own variables describe, or else Slurm's.
+
+    Slurm's step counts, and not its allocation: only `srun` has started stepdiff on every node.
+    """
     given = {name: value.strip() for name, value in variables.items() if value.strip()}
     if (devices := given.get(DEVICES, "each")) not in ("each", "none"):
         raise InputError(f"{DEVICES} is {devices!r}; allowed: each, none")
@@ -51,7 +54,7 @@ def refuse_several_nodes(command: str) -> None:
 
 
 def _refuse_several_copies(given: Mapping[str, str]) -> None:
-    """Each would plan the same runs, and start all the node's ranks."""
+    """Refuse several stepdiffs on one node, as each would start all the node's ranks."""
     nodes = given.get("SLURM_STEP_NUM_NODES")
     has_one_shell = nodes == "1" and "SLURM_PTY_PORT" in given  # srun --pty gives only task 0 one
     if nodes and given.get("SLURM_STEP_NUM_TASKS", nodes) != nodes and not has_one_shell:

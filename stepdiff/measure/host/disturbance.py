@@ -27,7 +27,7 @@ class GpuUse(NamedTuple):
 
 
 def gpu_use(job: Job) -> GpuUse:
-    """The most that any of the job's GPUs is used now. What nvidia-smi cannot tell counts as 0."""
+    """Return the use of the job's busiest GPU now. What nvidia-smi cannot tell counts as 0."""
     count = job.machine.used_by(job.world).gpus
     visible = (os.environ | job.env).get("CUDA_VISIBLE_DEVICES", "").replace(" ", "")
     devices = visible.split(",")[:count] if visible else map(str, range(count))
@@ -40,11 +40,15 @@ def gpu_use(job: Job) -> GpuUse:
 
 
 def cores_needed(job: Job) -> int:
-    """A rank keeps one core busy. With a GPU, autograd, NCCL and the data loader need another."""
+    """Return the number of cores that the job needs for an undisturbed timing.
+
+    A rank keeps one core busy. With a GPU, autograd, NCCL and the data loader need another.
+    """
     return job.machine.processes_of(job.world) * (1 if job.world.devices == "none" else 2)
 
 
 def lack_of_cores(job: Job) -> str:
+    """Say how the job lacks cores, or return "" if it has enough."""
     cores, needed = job.machine.hardware.cores, cores_needed(job)
     if not job.needs_quiet or cores >= needed:
         return ""

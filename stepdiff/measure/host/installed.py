@@ -1,4 +1,4 @@
-"""What this Python has, found without importing any of it."""
+"""Finds the packages that this Python has, without importing any of them."""
 
 import importlib.util
 import re
@@ -19,7 +19,7 @@ _ASK_CUBLAS = (
 
 
 def unmet(needs: Iterable[str]) -> list[str]:
-    """Each need is a module, or `cublas`, with or without bounds such as `>=2.12`."""
+    """List the needs that are not met. Each is a module or `cublas`, with bounds like `>=2.12`."""
     found = []
     for need in needs:
         name, bounds = _NEED.findall(need)[0]
@@ -31,7 +31,7 @@ def unmet(needs: Iterable[str]) -> list[str]:
 
 
 def satisfies(version: str, bounds: str) -> bool:
-    """A container's build of a release, such as 2.11.0a0+abc, counts as that release."""
+    """Return whether a version is within bounds. A build such as 2.11.0a0+abc counts as 2.11.0."""
     release = re.match(r"[\d.]*\d", version)
     try:
         return not release or SpecifierSet(bounds).contains(release[0])
@@ -57,13 +57,13 @@ def installed_version(distribution: str) -> str:
 
 
 def installed_versions() -> dict[str, str]:
-    """Of each distribution, the one that comes first on the path."""
+    """Return the version of each distribution, from the copy that comes first on the path."""
     found = reversed(list(metadata.distributions()))
     return {canonicalize_name(d.name): d.version for d in found if d.name and d.version}
 
 
 def torch_cuda() -> str:
-    """The CUDA that torch was built for, or "" for a build without."""
+    """Return the CUDA version that torch was built for, or "" for a build without CUDA."""
     torch = location_of("torch")
     file = torch and torch.with_name("version.py")
     return (runpy.run_path(str(file)).get("cuda") or "") if file and file.is_file() else ""
@@ -74,7 +74,7 @@ def _version_of(module: str) -> str:
 
 
 def _cublas_version() -> str:
-    """torch's wheel brings its own. A container has the system's."""
+    """Return the version of the cuBLAS that torch's wheel brings, or else of the system's."""
     major = torch_cuda().partition(".")[0]
     if version := installed_version("nvidia-cublas-cu12" if major == "12" else "nvidia-cublas"):
         return version

@@ -1,4 +1,4 @@
-"""What this machine has, found without importing torch."""
+"""Finds this machine's hardware and software, without importing torch."""
 
 import contextlib
 import math
@@ -33,11 +33,11 @@ class Machine(Struct, frozen=True):
     cluster: Cluster = Cluster()
 
     def processes_of(self, world: World) -> int:
-        """Those that run on this machine."""
+        """Return how many of the world's processes run on this machine."""
         return world.processes // self.cluster.nodes
 
     def used_by(self, world: World) -> Hardware:
-        """The part of the hardware that a run in this world touches."""
+        """Return the part of the hardware that a run in this world touches."""
         if world.devices == "none":
             return Hardware(cpu=self.hardware.cpu, cores=self.hardware.cores)
         gpus = self.processes_of(world) if world.devices == "each" else 1
@@ -45,7 +45,7 @@ class Machine(Struct, frozen=True):
 
 
 def this_machine(launcher: Mapping[str, str] = os.environ) -> Machine:
-    """`launcher` has the variables that say which node of how many this is."""
+    """Describe this machine. The variables in `launcher` say which node of how many it is."""
     software = {"python": platform.python_version()}
     software |= {name: version for name in _BASE_PACKAGES if (version := installed_version(name))}
     if (cluster := cluster_from(launcher)).nodes > 1:
@@ -55,7 +55,7 @@ def this_machine(launcher: Mapping[str, str] = os.environ) -> Machine:
 
 
 def usable_cores() -> int:
-    """Slurm, taskset or a container's quota may allow fewer than the machine has."""
+    """Count the cores that Slurm, taskset or a container's quota allow this process."""
     has_affinity = hasattr(os, "sched_getaffinity")
     cores = len(os.sched_getaffinity(0)) if has_affinity else psutil.cpu_count() or 1
     with contextlib.suppress(OSError, ValueError):  # no such file, or a quota of "max"

@@ -7,8 +7,11 @@ from stepdiff.records.run import Run
 
 
 def with_true_devices(run: Run, earlier: Run | None = None) -> Run:
-    """By the device that each rank's probe saw. Ranks that died before they saw one are taken to
-    have been placed like those of the `earlier` run."""
+    """Return the run, marked as shared if the probes of several ranks saw the same GPU.
+
+    Ranks that died before they saw a GPU are taken to have been placed like those of the `earlier`
+    run.
+    """
     if run.where.devices != "each" or run.where.processes == 1:
         return run
     witness = run

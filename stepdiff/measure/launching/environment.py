@@ -1,4 +1,4 @@
-"""The environment variables of a training process."""
+"""Chooses the environment variables of a training process, and those that a run records."""
 
 import os
 import re
@@ -16,7 +16,7 @@ _SPEED_PREFIXES = (
 _SEARCH_PATHS = ("PYTHONPATH", "LD_LIBRARY_PATH", "LD_PRELOAD")
 _PLACES = ("CUDA_VISIBLE_DEVICES", "NCCL_SOCKET_IFNAME", "NCCL_IB_HCA", "NCCL_COMM_ID")
 # These differ from job to job or from terminal to terminal, or the launch sets them itself.
-_OF_THE_SESSION = re.compile(
+_INCIDENTAL = re.compile(
     r"(SLURM|OMPI_|PMI|MASTER_|LOCAL_|GROUP_|TORCHELASTIC_|STEPDIFF_|SSH_|JPY_|PYTEST_|PYDEVD_).*"
     r"|RANK|NODE_RANK|WORLD_SIZE|HOSTNAME|(OLD)?PWD|TMPDIR|TE?MP|PATH|_|PYTHONDONTWRITEBYTECODE"
     r"|CUDA_VISIBLE_DEVICES|NCCL_COMM_ID|XDG_(RUNTIME|SESSION).*|DISPLAY|MPLBACKEND"
@@ -27,7 +27,7 @@ _DEFAULTS = {"OMP_NUM_THREADS": "1"}  # torchrun's own choice, but it makes none
 
 
 def speed_variables(env: dict[str, str]) -> dict[str, str]:
-    """Those that may change speed or memory, less those that only name a path or a device."""
+    """Return the variables that may change speed or memory, but for paths and devices."""
     return {
         name: value
         for name, value in sorted((_DEFAULTS | dict(os.environ) | env).items())
@@ -36,7 +36,7 @@ def speed_variables(env: dict[str, str]) -> dict[str, str]:
 
 
 def native_variables() -> dict[str, str]:
-    """The inherited variables that the loader and native libraries read, unseen by the probe.
+    """Return the inherited variables that native libraries read, which the probe cannot see.
 
     Those that only say where a cache or a log goes are left out.
     """
@@ -44,13 +44,13 @@ def native_variables() -> dict[str, str]:
         name: value
         for name, value in os.environ.items()
         if (name.startswith(_SPEED_PREFIXES) or name in _SEARCH_PATHS)
-        and not (is_of_the_session(name) or ("/" in value and _OUTPUT_PLACE.search(name)))
+        and not (is_incidental(name) or ("/" in value and _OUTPUT_PLACE.search(name)))
     }
 
 
-def is_of_the_session(name: str) -> bool:
-    """Whether a variable may change without changing what a run measures."""
-    return bool(_OF_THE_SESSION.fullmatch(name)) or is_secret_name(name)
+def is_incidental(name: str) -> bool:
+    """Return whether a variable may change without changing what a run measures."""
+    return bool(_INCIDENTAL.fullmatch(name)) or is_secret_name(name)
 
 
 def process_environment(env: dict[str, str], overlay: Path, on_gpu: bool) -> dict[str, str]:

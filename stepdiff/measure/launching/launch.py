@@ -1,4 +1,4 @@
-"""One torchrun, from its start to the last of its processes."""
+"""Starts one torchrun, and follows it until the last of its processes has ended."""
 
 import dataclasses
 import json
@@ -20,7 +20,7 @@ _ON_THIS_MACHINE = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--loc
 
 
 def torchrun_command(job: Job, port: int = 0) -> list[str]:
-    """`port` is that of the rendezvous on node 0, where there are several nodes."""
+    """Return the job's command. With several nodes, they meet at `port` on node 0."""
     cluster = job.machine.cluster
     torchrun = [sys.executable, "-m", "torch.distributed.run"]
     size = [f"--nproc_per_node={job.machine.processes_of(job.world)}", f"--nnodes={cluster.nodes}"]
@@ -92,7 +92,7 @@ class Launch:
         (self.folder / GO).touch()
 
     def has_ended(self) -> bool:
-        """Also ends a run that is over its time."""
+        """Return whether the launch has ended. One that is over its time limit is killed first."""
         if self.exit_code is None:
             now = time.monotonic()
             self.seconds += 0 if self.is_waiting else now - self._last_look

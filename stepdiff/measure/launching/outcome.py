@@ -84,12 +84,18 @@ def headline(run: Run) -> str:
 
 
 def conclude(launch: Launch, round_id: int, hosts: Collection[str] = ()) -> Run:
-    """Leaves only the recordings and the log, scrubbed of `hosts` too, in the launch's folder."""
+    """Return the record of an ended launch.
+
+    Only the recordings and the log are left in its folder. The log is scrubbed, also of the names
+    in `hosts`.
+    """
     job, folder = launch.job, launch.folder
     spared = read_notes(folder)
     delete_scratch(folder)
     facts = _take_facts(folder)
-    status, error = (Status.CRASHED, spared.refusal) if spared.refusal else _judge(launch, facts)
+    status, error = (
+        (Status.CRASHED, spared.refusal) if spared.refusal else _status_of(launch, facts)
+    )
     for full in (errno.ENOSPC, errno.EDQUOT):  # the machine's fault, and so no result of the arm
         if os.strerror(full) in error:
             raise OSError(full, os.strerror(full), str(folder.parent))
@@ -107,7 +113,7 @@ def conclude(launch: Launch, round_id: int, hosts: Collection[str] = ()) -> Run:
         per_rank=[rank.rank for rank in facts],
         built={name: scrub(text) for rank in facts for name, text in rank.built.items()},
     )
-    warnings = [*_doubts(run, job), *spared.warnings]
+    warnings = [*_warnings_about(run, job), *spared.warnings]
     if job.machine.cluster.node == 0:  # which has every rank's list, and decides about reuse
         used, edited = InputStore(job, folder.parent).add(job, folder, launch.date.timestamp())
         run = replace(run, used=used, script_digest=digest(used.files))
@@ -118,7 +124,7 @@ def conclude(launch: Launch, round_id: int, hosts: Collection[str] = ()) -> Run:
     return as_disturbed(replace(run, warnings=warnings), lack_of_cores(job))
 
 
-def _doubts(run: Run, job: Job) -> Iterator[str]:
+def _warnings_about(run: Run, job: Job) -> Iterator[str]:
     if run.ok and run.steps < job.steps:
         yield f"The script ended after {run.steps} of the {job.steps} steps that were asked for."
     if reruns := max((rank.counts.get("reruns", 0) for rank in run.per_rank), default=0):
@@ -133,7 +139,7 @@ def _take_facts(folder: Path) -> list[Facts]:
     for path in folder.glob(FACTS.format(rank="*")):
         try:
             facts.append(msgspec.json.decode(path.read_bytes(), type=Facts))
-        except msgspec.DecodeError:  # the rank was killed while writing, which _judge reports
+        except msgspec.DecodeError:  # the rank was killed while writing, which _status_of reports
             continue
         finally:
             path.unlink()
@@ -142,7 +148,8 @@ def _take_facts(folder: Path) -> list[Facts]:
     return sorted(facts, key=lambda rank: rank.rank.rank)
 
 
-def _judge(launch: Launch, facts: list[Facts]) -> tuple[Status, str]:
+def _status_of(launch: Launch, facts: list[Facts]) -> tuple[Status, str]:
+    """Return the run's status, and the line that says why if it failed."""
     job = launch.job
     if launch.timed_out:
         return (
@@ -173,6 +180,7 @@ def _judge(launch: Launch, facts: list[Facts]) -> tuple[Status, str]:
 
 
 def _first_failure(launch: Launch, facts: list[Facts]) -> str:
+    """Return the error that came first. The other ranks' errors only follow from it."""
     if (launch.exit_code or 0) < 0 and not launch.was_stopped:
         return f"torchrun was killed by signal {-(launch.exit_code or 0)}"
     machine = launch.job.machine

@@ -17,8 +17,11 @@ from stepdiff.measure.launching import supervisor
 
 
 class Nursery:
-    """The process that forks a supervisor for each launch. torchrun spends a third of a short run
-    on importing torch, which is done here once. Its workers still start from nothing."""
+    """The process that forks a supervisor for each launch.
+
+    torchrun spends a third of a short run on importing torch, which is done here once. Its workers
+    still start from nothing.
+    """
 
     def __init__(self) -> None:
         self._process: subprocess.Popen | None = None
@@ -26,18 +29,18 @@ class Nursery:
     @classmethod
     @contextlib.contextmanager
     def kept(cls) -> Iterator[None]:
-        """Around a series of launches."""
+        """Keep one server alive for all the launches in the block."""
         nursery = cls.shared()
         yield
         del nursery
 
     @classmethod
     def shared(cls) -> "Nursery":
-        """It lives while anyone holds it."""
+        """Return this process's server, which lives for as long as anyone holds it."""
         return _nurseries.setdefault(os.getpid(), cls())
 
     def fork(self, is_warm: bool, log: IO[bytes]) -> socket.socket:
-        """The line to a new supervisor."""
+        """Start a supervisor, and return the socket that leads to it."""
         if not self._process or self._process.poll() is not None:
             self._start()
         ours, theirs = socket.socketpair()
@@ -71,8 +74,11 @@ def _end(process: subprocess.Popen, line: socket.socket) -> None:
 
 
 class Reaper:
-    """Its supervisor acts when the command ends, or when their line closes, as it does however the
-    runner ends. If the runner was killed, it also removes `folder`, whose log is not scrubbed.
+    """A command that runs under a supervisor, which ends every process that it started.
+
+    The supervisor acts when the command ends, or when the socket to it closes, as it does however
+    the runner ends. If the runner was killed, it also removes `folder`, whose log is not scrubbed
+    yet.
     """
 
     def __init__(
@@ -97,6 +103,7 @@ class Reaper:
         return self.exit_code is not None
 
     def reap(self) -> None:
+        """Kill the command if it still runs, and wait until all its processes have gone."""
         if self.exit_code is None:
             with self._line:
                 with contextlib.suppress(ConnectionError):  # it may have said its last word

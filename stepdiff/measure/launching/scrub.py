@@ -21,7 +21,7 @@ _ANYONES = ("root", "user", "localhost", "127.0.0.1", "::1", "")
 
 class Scrubber:
     def __init__(self, job: Job, run_folder: Path, hosts: Collection[str] = ()) -> None:
-        """A node's log also names the `hosts` that it talked to."""
+        """`hosts` are the other nodes, which this node's log may name too."""
         variables = dict(os.environ) | job.env
         learn(job.env, job.args)
         search_path = variables.get("PYTHONPATH", "").split(os.pathsep)
@@ -51,7 +51,7 @@ class Scrubber:
         return self._pattern.sub(lambda found: self._names[found[1]], text)
 
     def rewrite(self, log: Path) -> None:
-        """The log, and the recordings beside it, of which only the secrets are taken out."""
+        """Scrub the log, and take the secrets out of the recordings beside it."""
         raw = log.rename(log.with_suffix(".raw"))
         rewrite_log(raw, log, self)
         raw.unlink()

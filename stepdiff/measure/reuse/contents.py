@@ -1,4 +1,4 @@
-"""The present content of a file, a folder or a variable that a run used, as a short text."""
+"""Sums up what a file, a folder or a variable holds now, as a short text."""
 
 # pathlib would cost several times as much for each of the thousands of paths.
 # ruff: noqa: PTH110, PTH112, PTH116, PTH123, PTH207, PTH208
@@ -46,7 +46,7 @@ class Contents(dict[str, str]):
         return self.setdefault(key, content)
 
     def _importable_at(self, place: str) -> str:
-        """The forms in which a module lies there. A folder of logs or data is none."""
+        """Name the forms in which a module lies at a path. A folder of data is no module."""
         folder, _, module = place.rpartition("/")
         entries = self._entries(folder).get(module, ())
         forms = [entry for entry in entries if entry.endswith(_MODULE_SUFFIXES)]

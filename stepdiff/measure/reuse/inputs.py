@@ -18,7 +18,7 @@ from msgspec import Struct
 
 from stepdiff.case.own_files import own_files_among
 from stepdiff.measure.jobs import Job
-from stepdiff.measure.launching.environment import is_of_the_session, native_variables
+from stepdiff.measure.launching.environment import is_incidental, native_variables
 from stepdiff.measure.reuse.contents import FILE, Contents
 from stepdiff.measure.reuse.probe_digest import PROBE
 from stepdiff.probe.usage import (
@@ -53,7 +53,7 @@ Listed = dict[str, dict[str, str]]  # names with their stamps, by the kind of th
 
 
 class Inputs(Struct, frozen=True):
-    """Both tables map a key of `Contents` to the content that it had."""
+    """What one run used. Both tables map a key of `Contents` to the content that it had."""
 
     surroundings: str
     given: dict[str, str]  # what was there before the run, and the run left alone
@@ -67,8 +67,10 @@ class Inputs(Struct, frozen=True):
 
 
 class InputStore:
-    """The lists of one setting's runs, each stored once under its digest. An instance looks at
-    each input once, so it serves for one moment only."""
+    """Holds the `Inputs` of one setting's runs, each stored once under its digest.
+
+    An instance looks at each file only once, so make a new one after files may have changed.
+    """
 
     def __init__(self, job: Job, runs_folder: Path) -> None:
         case_folder = runs_folder.parent if runs_folder.name == FOLDER else runs_folder
@@ -78,7 +80,7 @@ class InputStore:
         self._has_changed: dict[str, bool] = {}
 
     def has_changed(self, run: Run) -> bool:
-        """Whether anything that was given to the run is known to be different now."""
+        """Return whether anything that the run was given is known to be different now."""
         if not run.used:
             return bool(run.command)  # a run that was never launched has used nothing
         if (name := run.used.digest) not in self._has_changed:
@@ -90,7 +92,7 @@ class InputStore:
         return self._has_changed[name]
 
     def is_in_doubt(self, run: Run) -> bool:
-        """Whether its list is lost, or a product that it read is now as no run has left it.
+        """Return whether the run's list is lost, or something else has changed a cache it read.
 
         Later runs could not be told from such a run, so it must not stay beside them.
         """
@@ -102,8 +104,10 @@ class InputStore:
         )
 
     def add(self, job: Job, folder: Path, started: float) -> tuple[Used, list[str]]:
-        """Take the probe's lists out of a launch's folder, and store what they name. Also return
-        the names of the files that were edited while the run used them."""
+        """Take the probe's lists out of a launch's folder, and store what they name.
+
+        Return the run's summary of them, and the names of the files that were edited while it ran.
+        """
         given, products = self._contents_of(_take_listed(folder, job), job, folder, started)
         # A script that asks whether a file exists leaves no trace when it does not.
         for other in self._stored.values():
@@ -128,7 +132,7 @@ class InputStore:
     def _contents_of(
         self, listed: Listed, job: Job, folder: Path, started: float
     ) -> tuple[dict[str, str], dict[str, str]]:
-        """What was given to a run, and the products of runs that it read."""
+        """Return the two tables of `Inputs`: what the run was given, and the products it read."""
         read, rewritten = listed[READ], listed[REWRITTEN]
         # The overlay and the probe are in the job's digest.
         covered = [job.overlay.folder, job.overlay.folder.resolve(), PROBE.parent, folder]
@@ -161,7 +165,7 @@ class InputStore:
             *(
                 f"{VARIABLE} {name}"
                 for name in listed[VARIABLE].keys() - job.env.keys()
-                if not is_of_the_session(name)
+                if not is_incidental(name)
             ),
         ]
         return given | {key: self._now[key] for key in keys}, products
@@ -176,7 +180,7 @@ class InputStore:
 
 
 def _load(path: Path) -> Inputs | None:
-    """A run whose list is lost or damaged is made again, which writes the list anew."""
+    """Return None for a lost or damaged list. Its run is made again, which writes it anew."""
     try:
         return _load_once(path, stamp_of(str(path)))
     except (OSError, EOFError, zlib.error, msgspec.DecodeError):
@@ -189,7 +193,7 @@ def _load_once(path: Path, _stamp: str) -> Inputs:
 
 
 def _surroundings(job: Job) -> str:
-    """A digest of all that decides which files a run finds, and of what native code is told."""
+    """Hash all that decides which files a run finds, and the variables of native code."""
     sites = [*site.getsitepackages(), site.getusersitepackages()]
     hooks = sorted(str(file) for folder in sites for file in Path(folder).glob("*.pth"))
     now, variables = Contents(), native_variables()
@@ -220,7 +224,7 @@ def _take_listed(folder: Path, job: Job) -> Listed:
 
 
 def _named_files(job: Job) -> Iterator[str]:
-    """The files that an argument or a variable names. Native code may read those unseen."""
+    """Yield the files that an argument or a variable names. Native code may read them unseen."""
     values = [word.rpartition("=")[2] for word in job.args]
     for value in (*values, *(native_variables() | job.env).values(), *_NCCL_SETTINGS):
         with contextlib.suppress(OSError, ValueError, RuntimeError):  # it cannot be a path
@@ -237,5 +241,5 @@ def _changed_since(path: str, moment: float) -> bool:
 
 
 def _was_temporary(stamp: str, started: float) -> bool:
-    """Whether a file that has gone since it had this stamp was made during the run."""
+    """Return whether a file that had this stamp, and is now gone, was made during the run."""
     return int(stamp.split()[-1]) > started * 1e9

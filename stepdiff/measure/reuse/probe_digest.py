@@ -1,4 +1,4 @@
-"""A hash of what the probe does in one kind of run. Its stand-ins are part of what is measured."""
+"""Hashes the probe's code for one kind of run, as its stand-ins are part of what is measured."""
 
 import ast
 import functools
@@ -13,7 +13,7 @@ PROBE = Path(__file__).parents[2] / "probe"
 
 
 def probe_digest(world: World, purpose: Purpose) -> str:
-    """A comment, an annotation, or a part that this run never loads, changes nothing."""
+    """Hash the probe without its comments, annotations, and the parts that the run never loads."""
     is_loaded = {
         "facts/lines": False,  # it changes nothing that is measured
         "devices/no_gpu": world.devices == "none",

@@ -1,4 +1,4 @@
-"""Which stored runs stand, which are made again, and what a user must know of those reused."""
+"""Decides which stored runs are reused and which are made again, and tells the user."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -13,12 +13,12 @@ from stepdiff.records.run import Run, Status, StoredRun, load_runs
 
 SUPERSEDED = ".superseded"  # in the data folder
 # What the machine did to a run, or lacked, and may not the next time.
-_PASSING = re.compile(
+_TRANSIENT = re.compile(
     r"killed by signal|\b(OS|IO|Import|ModuleNotFound|FileNotFound|Permission|Timeout|BrokenPipe"
     r"|Connection\w*|Dist\w+)Error|\[Errno \d+\]|NCCL|ECC error|busy or unavailable"
     rf"|^{STOPPED}"
 )
-_BEYOND_THE_CODE = (Status.TIMED_OUT, Status.OUT_OF_MEMORY)
+_MAY_BE_THE_MACHINES = (Status.TIMED_OUT, Status.OUT_OF_MEMORY)
 
 
 class Reusable:
@@ -37,17 +37,18 @@ class Reusable:
     def stored(self) -> list[StoredRun]:
         return [stored for stored in load_runs(self._folder) if self.matches(stored.run)]
 
-    def is_spoilt(self, run: Run) -> bool:
-        """Whether a run that matches must be made again all the same."""
+    def must_be_remade(self, run: Run) -> bool:
+        """Return whether a run that matches must be made again all the same."""
         return bool(run.disturbed) or self._stores[run.setting].is_in_doubt(run)
 
 
-def doubted_failures(
+def failures_to_retry(
     runs: Sequence[StoredRun], reusable: Reusable, case: Case, data: Path, trust_errors: bool
 ) -> list[StoredRun]:
-    """A failure stands once it has happened twice, unless it looks like the machine's.
+    """Return the failed runs that deserve another try.
 
-    With `trust_errors`, an error that the code raised stands the first time.
+    A failure is believed once it has happened twice, unless it looks like the machine's fault. With
+    `trust_errors`, an error that the code raised is believed the first time.
     """
     failures = [stored for stored in runs if not stored.run.ok and stored.run.command]
     earlier = load_runs(data / SUPERSEDED / case.name) if failures else []
@@ -55,16 +56,16 @@ def doubted_failures(
 
     def stands(run: Run) -> bool:
         has_more_time = run.status == Status.TIMED_OUT and run.seconds + 0.1 < case.timeout_s
-        if has_more_time or _PASSING.search(run.error):
+        if has_more_time or _TRANSIENT.search(run.error):
             return False
-        is_trusted = trust_errors and run.status not in _BEYOND_THE_CODE
+        is_trusted = trust_errors and run.status not in _MAY_BE_THE_MACHINES
         return is_trusted or (run.job_digest, run.status) in seen
 
     return [stored for stored in failures if not stands(stored.run)]
 
 
 def set_aside(runs: Iterable[StoredRun], case: Case, data: Path) -> None:
-    """Out of the report's sight, but not deleted."""
+    """Move runs to where no report looks for them. They are not deleted."""
     folder = data / SUPERSEDED / case.name
     for stored in runs:
         folder.mkdir(parents=True, exist_ok=True)

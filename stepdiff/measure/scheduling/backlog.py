@@ -1,11 +1,11 @@
-"""What is left to do for some jobs, given the runs in their folder."""
+"""Works out which runs some jobs still need, given the runs in their folder."""
 
 import contextlib
 from pathlib import Path
 
 from stepdiff.case import Case, Project
 from stepdiff.measure.jobs import Job
-from stepdiff.measure.reuse.stored_runs import Reusable, doubted_failures
+from stepdiff.measure.reuse.stored_runs import Reusable, failures_to_retry
 from stepdiff.measure.scheduling.batches import Batch, batches_for
 from stepdiff.measure.scheduling.estimate import estimated_seconds
 from stepdiff.records.errors import InputError
@@ -13,7 +13,10 @@ from stepdiff.records.run import Run, load_runs
 
 
 class Backlog:
-    """It changes nothing on disk, so `stepdiff doctor` can ask too."""
+    """The runs to reuse, to set aside and to make.
+
+    It changes nothing on disk, so that `stepdiff doctor` can use it too.
+    """
 
     def __init__(
         self, jobs: list[list[Job]], case: Case, data: Path, remeasure: bool, subfolder: str = ""
@@ -21,10 +24,10 @@ class Backlog:
         self._case, self._folder = case, data / case.name / subfolder
         reusable = Reusable((job for stage in jobs for job in stage), self._folder)
         matching = reusable.stored()
-        spoilt = [one for one in matching if reusable.is_spoilt(one.run)]
+        spoilt = [one for one in matching if reusable.must_be_remade(one.run)]
         stored = [one for one in matching if one not in spoilt]
         # A search over versions, which has a subfolder, expects errors and meets each many times.
-        doubted = doubted_failures(stored, reusable, case, data, trust_errors=bool(subfolder))
+        doubted = failures_to_retry(stored, reusable, case, data, trust_errors=bool(subfolder))
         # A search may still hold a spoilt run, and no report shows it there.
         self.outdated = matching if remeasure else doubted if subfolder else doubted + spoilt
         self.reused = [one for one in stored if one not in self.outdated]
@@ -46,7 +49,7 @@ class Backlog:
 
     @property
     def estimated_seconds(self) -> float:
-        """By this machine's runs, or else by the recorded ones. CPUs differ too much for that."""
+        """The time that the runs will take, by this machine's runs or by recorded GPU runs."""
         recorded = Project(self._case.folder.parents[1]).data / self._case.name
         on_gpus = [run for run in _readable_runs(recorded) if run.where.devices != "none"]
         batches = [*self.retries, *self.batches]

@@ -1,4 +1,4 @@
-"""What is still to be run, given what has been."""
+"""Groups the jobs that are still to be run into batches."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -45,8 +45,11 @@ def is_left_alone(jobs: Sequence[Job], failed: Collection[str]) -> bool:
 
 
 def starting_together(batches: Sequence[Batch]) -> list[list[Batch]]:
-    """Start-up is most of a round, so rounds share one while there is a core and memory for each
-    process. The first goes alone: it fills the compilers' caches, and shows which arms fail."""
+    """Group the rounds that can start up at the same time, as start-up is most of a round.
+
+    Each process needs a core and its memory. The first round goes alone: it fills the compilers'
+    caches, and shows which arms fail.
+    """
     groups: list[list[Batch]] = []
     for batch in batches:
         is_third = len(groups) > 1 and _same_round(groups[-2][0], groups[-1][0], batch)
@@ -71,7 +74,10 @@ def _fit_together(jobs: Sequence[Job]) -> bool:
 
 
 def _whole_rounds(timed: Sequence[Job], runs: Sequence[Run]) -> int:
-    """A round that was cut short is never completed later: the machine has drifted since."""
+    """Count the rounds that have every job.
+
+    A round that was cut short is never completed later, as the machine has drifted since.
+    """
     by_round = defaultdict(set)
     for run in runs:
         by_round[run.round].add(run.job_digest)

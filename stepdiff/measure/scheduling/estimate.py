@@ -1,4 +1,4 @@
-"""Roughly how long the runs that are still to be made will take."""
+"""Estimates how long the runs that are still to be made will take."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -13,7 +13,7 @@ _GUESSED_S = {"gpu": 100.0, "none": 15.0}
 
 
 def estimated_seconds(batches: Iterable[Batch], *earlier: Sequence[Run]) -> float:
-    """From like runs in the first of `earlier` that has any."""
+    """Estimate each job from the similar runs in the first of `earlier` that has any."""
     return sum(_batch_seconds(batch.jobs, earlier) for batch in batches)
 
 

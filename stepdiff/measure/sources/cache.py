@@ -1,4 +1,4 @@
-"""The cache's folders. Each lists its files with their checksums, and is rebuilt if they differ."""
+"""Builds the cache's folders. Each lists its files' checksums, and is rebuilt if they differ."""
 
 import marshal
 import os
@@ -64,7 +64,7 @@ def _list_contents(folder: Path) -> None:
 
 
 def _is_sound(folder: Path) -> bool:
-    """Files that were added since, such as bytecode or git's objects, are no damage."""
+    """Return whether every listed file is intact. Added files, such as bytecode, do no harm."""
     try:
         contents = msgspec.json.decode((folder / CONTENTS_FILE).read_bytes(), type=dict[str, int])
         if any(_checksum(f"{folder}/{name}") != listed for name, listed in contents.items()):
@@ -77,7 +77,7 @@ def _is_sound(folder: Path) -> bool:
 
 
 def _remove_broken_bytecode(folders: Iterable[Path]) -> None:
-    """Python trusts bytecode whose header is right, and fails the import if the rest is cut off."""
+    """Remove bytecode that is cut off. Python would trust its header, and fail the import."""
     for folder in folders:
         for file in folder.glob(f"*.{sys.implementation.cache_tag}.pyc"):
             with suppress(OSError):

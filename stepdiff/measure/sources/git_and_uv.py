@@ -1,4 +1,4 @@
-"""The outside programs that build overlays, chiefly git and uv."""
+"""Runs the outside programs that build overlays, chiefly git and uv."""
 
 import glob
 import os
@@ -35,7 +35,7 @@ def install_without_dependencies(requirements: Sequence[str], target: Path) -> N
 
 
 def newest_release(requirement: str) -> str:
-    """The version that installing this requirement would give, from the user's own index."""
+    """Return the version that installing this requirement from the user's index would give."""
     options = ["--quiet", "--no-deps", "--no-header", "--no-annotate", "--python", sys.executable]
     pinned = _uv_pip("compile", *options, "-", stdin=requirement.encode())
     return pinned.decode().rpartition("==")[2].strip()
@@ -44,7 +44,7 @@ def newest_release(requirement: str) -> str:
 def resolve(
     requirements: Sequence[str], preferred: Mapping[str, str], without: Sequence[str]
 ) -> dict[str, str]:
-    """Versions for the requirements and all that they need: `preferred`, where that will do."""
+    """Choose versions for the requirements and their dependencies: `preferred`, if those fit."""
     options = ["--quiet", "--no-header", "--no-annotate", "--python", sys.executable]
     with tempfile.TemporaryDirectory() as scratch:
         pins, overrides = Path(scratch, "pins.txt"), Path(scratch, "overrides.txt")

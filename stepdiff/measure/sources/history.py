@@ -1,4 +1,4 @@
-"""The releases or commits that lie between two versions of a tree."""
+"""Lists the releases or commits that lie between two versions of a tree."""
 
 from pathlib import Path
 

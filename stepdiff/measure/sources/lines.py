@@ -7,7 +7,7 @@ from stepdiff.records.run import StoredRun
 
 
 def lines_run(stored: StoredRun) -> dict[str, set[int]]:
-    """By path, counted from 1, on any rank. Empty unless its arm `notes_lines`."""
+    """Return the numbers of the lines that any rank ran, by path, if the arm `notes_lines`."""
     lines: dict[str, set[int]] = {}
     for listing in stored.folder.glob(LINES.format(rank="*")):
         for entry in os.fsdecode(listing.read_bytes()).splitlines():

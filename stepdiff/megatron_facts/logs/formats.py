@@ -22,7 +22,7 @@ class LineFormat(NamedTuple):
 
 
 def _key(names: str) -> str:
-    """Of a dict, as Python or JSON prints it."""
+    """Return a pattern for these keys of a dict, as Python or JSON prints it."""
     return rf"""["'](?:{names})\\?["']: ?\\?["']?"""
 
 

@@ -1,4 +1,4 @@
-"""The lines of a Megatron log whose time includes start-up."""
+"""Finds the lines of a Megatron log whose time includes start-up."""
 
 import math
 
@@ -29,9 +29,10 @@ def _usual_ms(log: Log, row: int) -> float:
 
 
 def restore_second_lines(log: Log, starts: list[int]) -> list[int]:
-    """Megatron-LM from 0.16 logs a process's first step, and counts it again in the next line.
+    """Take the first step out of each process's second line, and return their iterations.
 
-    With --log-interval 1 that ends at 0.19. Logs do not name their version, so the figures decide.
+    Megatron-LM from 0.16 logs a process's first step, and counts it again in the next line. With
+    --log-interval 1 that ends at 0.19. Logs do not name their version, so the figures decide.
     """
     found = {}
     known = set(starts)

@@ -30,7 +30,7 @@ _INSIDE_LATER = {
 
 
 def timer_around(name: str, printed: Collection[str]) -> str | None:
-    """The nearest of the printed timers that runs while this one does."""
+    """Return the innermost of the printed timers inside which this timer runs."""
     inside = _INSIDE if _REDUCED_APART & set(printed) else _INSIDE | _INSIDE_LATER
     outer = next((outer for inner, outer in inside.items() if re.fullmatch(inner, name)), ())
     return next((timer for timer in outer if timer in printed), None)

@@ -8,7 +8,13 @@ from stepdiff.megatron_facts.setting_names import is_label, is_tuning_variable
 from stepdiff.read.launch.neighbours import Neighbours
 from stepdiff.read.launch.pasted import SPACE_AT_END, as_typed
 from stepdiff.read.launch.shell import Shell, variables_in
-from stepdiff.read.launch.starts import Start, known_words, ray_variables, starts_of, trains
+from stepdiff.read.launch.starts import (
+    Start,
+    count_training_flags,
+    known_words,
+    ray_variables,
+    starts_of,
+)
 from stepdiff.read.launch.values import TooComplex, marked_names, shown
 from stepdiff.read.text import settings_text
 from stepdiff.records.errors import InputError, KindNotRead
@@ -18,7 +24,7 @@ V = TypeVar("V", bound=Value)
 
 
 def read_launch(path: Path, folder: Path | None = None) -> LaunchScript:
-    """The scripts that it calls or sources are looked for in `folder`, by default its own."""
+    """Read a launch script. Those that it calls are looked for in `folder`, by default its own."""
     return launch_in(settings_text(path), path, folder)
 
 
@@ -59,7 +65,9 @@ def _launch_of(starts: list[Start], shell: Shell) -> LaunchScript:
     environment = _shared([{n: shown(v) for n, v in one.items()} for _, one in variables], doubtful)
     if doubtful:
         shell.notes.append(f"it can start commands that differ in {', '.join(doubtful[:8])}")
-    if others := {shown(s.name) for s in starts if s.name != starts[0].name and trains(s.after)}:
+    if others := {
+        shown(s.name) for s in starts if s.name != starts[0].name and count_training_flags(s.after)
+    }:
         shell.notes.append(f"it can also start {', '.join(sorted(others)[:3])}")
     if script.endswith(".sh"):
         shell.notes.append(f"it calls {shown(script)}, which was not read")
@@ -80,7 +88,7 @@ def _launch_of(starts: list[Start], shell: Shell) -> LaunchScript:
 
 
 def _variables(start: Start, shell: Shell) -> tuple[dict[str, str], dict[str, str]]:
-    """All that the command inherits, and those of them that are meant to tune the training."""
+    """Return the variables that the command inherits, and those of them that tune the training."""
     for_workers = ray_variables(start, shell)
     exported = start.command.environment | variables_in(start.before) | for_workers
     return exported, {
@@ -89,7 +97,7 @@ def _variables(start: Start, shell: Shell) -> tuple[dict[str, str], dict[str, st
 
 
 def _shared(commands: Sequence[Mapping[str, V]], doubtful: list[str]) -> dict[str, V | str]:
-    """What a sweep or an undecided branch varies is written as `${1 or 2}`."""
+    """Merge the values of several commands. One that varies is written as `${1 or 2}`."""
     shared: dict[str, V | str] = {}
     for name in dict.fromkeys(name for command in commands for name in command):
         choices = list(dict.fromkeys(_in_words(command.get(name)) for command in commands))

@@ -16,7 +16,7 @@ class _Malformed(Exception):
 
 
 def decide(test: list[str], is_double: bool) -> bool | None:
-    """Variables that nothing sets count as empty."""
+    """Return the result of a test, or None if it is unknown. Unset variables count as empty."""
     try:
         return _decide(list(map(as_if_unset, test)), is_double)
     except _Malformed:
@@ -32,7 +32,7 @@ def matches(text: str, pattern: str) -> bool | None:
 
 
 def is_plain_pattern(pattern: str) -> bool:
-    """Whether fnmatch reads it as the shell does."""
+    """Return whether fnmatch reads the pattern as the shell does."""
     return not re.search(r"\[[\^:]|[(\\]", pattern)
 
 

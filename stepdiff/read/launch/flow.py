@@ -49,10 +49,10 @@ class Flow(Variables):
                 self._join([passed, failed])
                 return passed.is_reached if passed.is_reached != failed.is_reached else None
             case "subshell":
-                return self.apart(partial(self._statements, node.children))
+                return self.in_subshell(partial(self._statements, node.children))
             case "pipeline":
                 for part in node.named_children:
-                    self.apart(partial(self.statement, part))
+                    self.in_subshell(partial(self.statement, part))
             case "if_statement":
                 self._if(node.children)
             case "case_statement":
@@ -71,14 +71,14 @@ class Flow(Variables):
         outcome: Outcome = None
         for node, following in pairwise([*nodes, None]):
             if node and node.is_named and following and following.type == "&":
-                self.apart(partial(self.statement, node))
+                self.in_subshell(partial(self.statement, node))
                 outcome = True
             elif node and node.is_named:
                 outcome = self.statement(node)
         return outcome
 
-    def apart(self, action: Callable[[], Outcome], state: State | None = None) -> Outcome:
-        """In a subshell or another process, which changes nothing here."""
+    def in_subshell(self, action: Callable[[], Outcome], state: State | None = None) -> Outcome:
+        """Follow an action in a subshell or another process, which changes nothing here."""
         outer, landings = self.state, self.landings
         self.state = state or self._copy()
         self.landings = [(keyword, []) for keyword, _ in landings]
@@ -88,6 +88,7 @@ class Flow(Variables):
         return None if has_jumped else outcome
 
     def either(self, branches: Sequence[Callable[[], Outcome]]) -> Outcome:
+        """Follow branches of which any one may be taken, and keep what they agree on."""
         before, ends, outcomes = self.state, [], []
         for branch in branches:
             self.state = before
@@ -99,7 +100,7 @@ class Flow(Variables):
 
     @contextmanager
     def landing(self, keyword: str) -> Iterator[list[State]]:
-        """`return`, `break` or `continue` within leads to the end of this."""
+        """Make the end of the block the place that `return`, `break` or `continue` jumps to."""
         paths: list[State] = []
         self.landings.append((keyword, paths))
         yield paths
@@ -124,7 +125,7 @@ class Flow(Variables):
         self.state = merged(states)
 
     def _split(self, nodes: Sequence[Node]) -> tuple[State, State]:
-        """The states in which a condition has passed, and has failed."""
+        """Follow a condition, and return the states in which it has passed and has failed."""
         named = [node for node in nodes if node.is_named]
         self._statements(named[:-1])
         last = named[-1] if named else None
@@ -219,7 +220,7 @@ class Flow(Variables):
             self.state.is_reached &= not leaving  # what never ends is taken to be killed
 
     def _any_number_of_times(self, action: Callable[[], None]) -> None:
-        """Each round can only make less known, so this ends."""
+        """Repeat an action until the state settles, as it must: a round only makes less known."""
         before = None
         while self.state.is_reached and self.state != before:
             before = self._copy()
@@ -228,5 +229,5 @@ class Flow(Variables):
 
 
 def _is_any_count(word: str) -> bool:
-    """Whether a word of a `for` may stand for none, or for many."""
+    """Return whether a word of a `for` loop may stand for no values, or for many."""
     return is_only_marks(word) or UNKNOWN in word or bool(re.search(r"[*?\[]", word))

@@ -1,4 +1,4 @@
-"""The files that a script calls or sources. None outside the user's folder is ever opened."""
+"""Finds the files that a script calls or sources. None outside the user's folder is opened."""
 
 import os
 from collections.abc import Iterator
@@ -44,7 +44,10 @@ class Neighbours:
             self.open_files.pop()
 
     def _find(self, name: str, directory: str) -> tuple[Path | None, bool]:
-        """Files get moved for a bug report, so the path's first folders may be left off."""
+        """Return the file that a name means, and whether its whole path matched.
+
+        Files get moved for a bug report, so the path's first folders may be left off.
+        """
         end = known_end(name)
         if len(end) > 1000 or (end != name and not end.startswith("/")):
             return None, False

@@ -39,12 +39,12 @@ def revealed(text: str) -> str:
 
 
 def structure_of(script: str) -> str:
-    """Tests and arithmetic become plain commands, and redirections plain words."""
+    """Rewrite a script for the parser: tests become plain commands, and redirections words."""
     return _AFTER_A_BLOCK.sub(r"\1", _Code(script, 0, nested=False).scan())
 
 
 def pieces_of(word: str, quoted: bool) -> Iterator[tuple[str, str]]:
-    """Each run of literal text, and the escape, quotation or expansion that follows it."""
+    """Yield each run of literal text, with the escape, quotation or expansion that follows it."""
     at = 0
     while found := _CONSTRUCT[quoted].search(word, at):
         end = _end_of(found, quoted)
@@ -70,7 +70,7 @@ def _end_of_code(text: str, at: int) -> int:
 
 
 def _closed(text: str, at: int, opener: str, quoted: bool) -> int:
-    """Just past the closing quote or bracket. Without one, just past the end of the text."""
+    """Return the position after the closing quote or bracket, or past the end if there is none."""
     closer, depth = {"(": ")", "[": "]", "{": "}", '"': '"'}[opener], 1
     while at < len(text):
         if text[at] != closer and (found := _CONSTRUCT[quoted].match(text, at)):
@@ -84,7 +84,7 @@ def _closed(text: str, at: int, opener: str, quoted: bool) -> int:
 
 
 class _Code:
-    """A script, or if `nested` what stands between `$(` and its `)`."""
+    """Splits a script into tokens. If `nested`, it stops at the `)` that closes a `$(`."""
 
     def __init__(self, text: str, at: int, nested: bool) -> None:
         self.text, self.at, self.nested = text, at, nested
@@ -156,7 +156,7 @@ class _Code:
             self.tokens[token] = f" {word.translate(_HIDE)} "
 
     def _here_document(self, opening: re.Match[str]) -> str:
-        """Its text, as one quoted word."""
+        """Consume a here-document, and return its text as one quoted word."""
         last_line = re.compile(
             rf"^[ \t]*{re.escape(opening[2])}[ \t]*(?=[\n)]|\Z)|\Z", re.MULTILINE
         )

@@ -192,7 +192,7 @@ class Shell(Flow):
         return None if returns else outcome
 
     def _exit(self, status: list[str]) -> None:
-        """A check for a missing argument is taken to have passed, if no other way leads on."""
+        """Follow an `exit`. A check for a missing argument passes if no other way leads on."""
         if self.has_started_python and not re.fullmatch(r"-?[1-9]\d*", "".join(status)):
             self.state.is_reached = False
         self.state.exits += 1
@@ -236,7 +236,7 @@ class Shell(Flow):
                 self.state.positional = outer
 
     def _change_directory(self, target: str) -> None:
-        """`$PWD` is unknown only as far as the folder that the script is started in."""
+        """Follow a `cd`. Of `$PWD`, only the folder that the script starts in stays unknown."""
         start, directory = unset("PWD"), self.state.directory
         if target.startswith(start):
             directory, target = "", target.removeprefix(start).lstrip("/")
@@ -247,7 +247,7 @@ class Shell(Flow):
         self.set("PWD", [f"{start}/{directory}" if is_relative else directory])
 
     def _start(self, words: list[str], given: str) -> None:
-        """srun, docker and ssh often hand the real command to another shell."""
+        """Record a command, or follow it if srun, docker or ssh hands it to another shell."""
         is_shell = [bool(_SHELL.fullmatch(word)) for word in words]
         if ".py" in given and (any(is_shell) or words[0] in ("sbatch", "ssh", "cat")):
             return self._in_new_shell(words, given, [])
@@ -287,11 +287,11 @@ class Shell(Flow):
         child = State(variables, functions=dict(self.state.functions), positional=arguments or None)
         child.directory, child.exits = self.state.directory, self.state.exits
         depth, self.depth = self.depth, 0
-        self.apart(partial(self.follow, script), child)
+        self.in_subshell(partial(self.follow, script), child)
         self.depth = depth
 
     def _input(self, written: list[str]) -> str:
-        """What a here-string or a here-document gives a command."""
+        """Return the text that a here-string or a here-document gives a command."""
         for word in written:
             if word.startswith(REDIRECTION + HERE):
                 return self.value(word.removeprefix(REDIRECTION + HERE)).rstrip("\n")
@@ -299,7 +299,7 @@ class Shell(Flow):
 
 
 def variables_in(launcher: list[str]) -> dict[str, str]:
-    """Those of `env A=1`, `docker run -e A=1`, `mpirun -x A=1` and `srun --export=ALL,A=1`."""
+    """Return the variables that a launcher sets, as in `env A=1` or `srun --export=ALL,A=1`."""
     words = []
     for before, word in pairwise(["", *launcher]):
         is_list = before == "--export" or word.startswith("--export=")

@@ -23,6 +23,8 @@ _FOR_ANOTHER_PROGRAM = re.compile(r"(?i)srun|slurm|sbatch|docker|container|mpi|n
 
 
 class Start(NamedTuple):
+    """A command that starts a script, split at the script's name."""
+
     before: list[str]  # the launcher and its flags
     script: str
     after: list[str]
@@ -34,7 +36,10 @@ class Start(NamedTuple):
 
 
 def starts_of(shell: Shell, is_script: bool) -> list[Start]:
-    """The fullest comes first, and of equals the last."""
+    """List the commands that may start the training, with the likeliest first.
+
+    That is the one with the most flags of a training, and among equals the last.
+    """
     if not any(map(_start_in, shell.commands)):
         _follow_commands_in_variables(shell)
     starts = [start for command in shell.commands if (start := _start_in(command))]
@@ -47,11 +52,13 @@ def starts_of(shell: Shell, is_script: bool) -> list[Start]:
     starts = starts or _flags_alone(shell, strays)
     fewest = {s.name: s.command.exits for s in sorted(starts, key=lambda s: -s.command.exits)}
     reached = [start for start in reversed(starts) if start.command.exits == fewest[start.name]]
-    return sorted(reached, key=lambda start: (-trains(start.after), -len(start.after)))
+    return sorted(
+        reached, key=lambda start: (-count_training_flags(start.after), -len(start.after))
+    )
 
 
-def trains(words: list[str]) -> int:
-    """How many of the flags are a training's."""
+def count_training_flags(words: list[str]) -> int:
+    """Count the flags among the words that belong to a training."""
     return sum(map(is_of_a_training, parse_flags(words)))
 
 
@@ -83,7 +90,7 @@ def _start_in(command: Command) -> Start | None:
         if words[at] in ("-m", "--module") and not _LAUNCHER_MODULE.fullmatch(words[at + 1])
     ]
     scripts.sort(key=lambda at: words[at].endswith(("distributed/launch.py", "distributed/run.py")))
-    if modules and (not scripts or trains(words[modules[0] : scripts[0]])):
+    if modules and (not scripts or count_training_flags(words[modules[0] : scripts[0]])):
         scripts = modules  # and not `-m cProfile train.py`
     if scripts:
         at = scripts[0]
@@ -101,13 +108,13 @@ def _follow_commands_in_variables(shell: Shell) -> None:
     for name, variable in list(shell.state.variables.items()):
         if re.search(r"\.py[\s\\]+--", text := " ".join(variable.values)):
             shell.notes.append(f"no training was seen to start; the command in {name} was read")
-            shell.apart(partial(shell.follow, text))
+            shell.in_subshell(partial(shell.follow, text))
 
 
 def _other_program(command: Command, is_script: bool) -> Start | None:
-    """Such as `$LAUNCH --num-layers 2`, or a wrapper that is not at hand."""
+    """Take an unknown program for the training, as in `$LAUNCH --num-layers 2`."""
     words = command.words
-    if _FLAG.fullmatch(words[0]) or not trains(words):
+    if _FLAG.fullmatch(words[0]) or not count_training_flags(words):
         return None
     named = (at for at, word in enumerate(words) if word.endswith(".sh"))
     flags = (at - 1 for at, word in enumerate(words) if _FLAG.fullmatch(word))
@@ -117,7 +124,7 @@ def _other_program(command: Command, is_script: bool) -> Start | None:
 
 
 def _flags_alone(shell: Shell, strays: list[Command]) -> list[Start]:
-    """A paste of the flags, or of the variables that hold them."""
+    """Make starts from a paste that has only the flags, or the variables that hold them."""
     lists = {}
     for name, variable in shell.state.variables.items():
         words = variable.values if len(variable.values) > 1 else "".join(variable.values).split()
@@ -131,7 +138,7 @@ def _flags_alone(shell: Shell, strays: list[Command]) -> list[Start]:
     before = [word for n in names if _LAUNCHER_FLAG.fullmatch(lists[n][0]) for word in lists[n]]
     parts = [lists[name] for name in names if not _LAUNCHER_FLAG.fullmatch(lists[name][0])]
     after = [word for part in parts for word in part] + loose
-    if not trains(after) and not (loose and len(strays) == len(shell.commands)):
+    if not count_training_flags(after) and not (loose and len(strays) == len(shell.commands)):
         return []
     if names:
         shell.notes.append(f"it starts no training; the flags are those in {', '.join(names)}")

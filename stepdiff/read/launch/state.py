@@ -45,7 +45,7 @@ class State:
             self.variables[name] = variable
 
     def environment(self) -> dict[str, str]:
-        """What a command inherits. An array is never exported."""
+        """Return the variables that a command inherits. An array is never exported."""
         return {
             name: values[0] if exported and kind != "unfollowed" else unknown(name)
             for name, (values, exported, kind) in self.variables.items()
@@ -54,7 +54,7 @@ class State:
 
 
 def merged(states: list[State]) -> State:
-    """After paths of which any may have been taken."""
+    """Return what is known after several paths, of which any may have been taken."""
     reached = [state for state in states if state.is_reached] or states[:1]
     fewest = min(state.exits for state in reached)
     paths = [state for state in reached if state.exits == fewest]

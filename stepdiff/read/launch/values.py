@@ -59,7 +59,7 @@ def is_only_marks(text: str) -> bool:
 
 
 def as_if_unset(text: str) -> str:
-    """The value if the script is started with no arguments and an empty environment."""
+    """Return the value that the text has if the script gets no arguments and no environment."""
     return re.sub(f"{UNSET}[^{_END}]*{_END}", "", text)
 
 
@@ -68,14 +68,17 @@ def known_end(text: str) -> str:
 
 
 def named_after(variable: str, text: str) -> str:
-    """`DIR=$1` and `DIR=$(mktemp)` are best known as DIR. A part of a string of flags is not."""
+    """Name an unknown value after its variable, so that `DIR=$1` is shown as ${DIR}.
+
+    An unknown part of a string of flags keeps its own name.
+    """
     if " " in text.strip():
         return text
     return re.sub(f"(?<=[{UNSET}{UNKNOWN}])\\d*(?={_END})", variable, text)
 
 
 def with_placeholders_hidden(script: str) -> str:
-    """Posted scripts say `--save <your folder>`, which the shell would take for redirections."""
+    """Hide placeholders like `--save <your folder>`, which the shell takes for redirections."""
     return _PLACEHOLDER.sub(lambda found: found[0].translate(_HIDE), script)
 
 
@@ -89,7 +92,7 @@ def without_marks(text: str) -> str:
 
 
 def agreed(name: str, values: list[list[str]]) -> list[str]:
-    """A variable after branches of which any may have run: known as far as they agree."""
+    """Return a variable's value after several branches. It is known as far as they agree."""
     if all(value == values[0] for value in values):
         return values[0]
     is_array = any(len(value) > 1 for value in values)
@@ -116,7 +119,7 @@ def with_element(old: list[str], target: str, value: str, name: str) -> list[str
 
 
 def arithmetic(expression: str, value_of: Callable[[str], str]) -> str:
-    """The result in decimal, or the marks of what it depends on."""
+    """Return the result in decimal, or the marks of the unknown values that it depends on."""
     if not marked_names(expression):
         expression = re.sub(r"\b[A-Za-z_]\w*", lambda name: f"({value_of(name[0])})", expression)
     if names := marked_names(expression):

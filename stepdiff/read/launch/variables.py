@@ -1,4 +1,4 @@
-"""The ways in which a script sets a variable. After one that is not followed, it is unknown."""
+"""Follows the ways in which a script sets a variable. Any other way makes it unknown."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -80,7 +80,7 @@ class Variables(Words):
         self.state.positional = outer
 
     def declare(self, keyword: str, written: Sequence[Node]) -> None:
-        """`export`, `local` and their kind expand every word before they set any."""
+        """Follow `export`, `local` and the like, which expand every word before they set any."""
         options, assignments = "", []
         for node in written:
             if node.type == "variable_assignment":
@@ -141,7 +141,7 @@ class Variables(Words):
                 self.set(name, [unknown(name)])
 
     def read(self, words: list[str], text: str, separators: str) -> None:
-        """Only a plain split of known text is followed."""
+        """Follow the `read` builtin if it plainly splits known text. Otherwise forget its names."""
         names = [word for word in words if word.isidentifier()]
         options = " ".join(word for word in words if word not in names)
         is_plain = re.fullmatch(r"(-[ra]+ ?)*(-[ra]*d )?", options) and len(separators.strip()) < 2

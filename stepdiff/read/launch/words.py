@@ -56,7 +56,7 @@ class Words:
             raise TooComplex
 
     def fields(self, written: Sequence[str]) -> list[str]:
-        """The words that a command would receive."""
+        """Expand written words into the words that a command would receive."""
         blanks = "".join(filter(str.isspace, self.separators()))
         words: list[str] = []
         for word in (word for one in written for word in self._without_braces(one)):
@@ -74,11 +74,11 @@ class Words:
         return words
 
     def value(self, word: str) -> str:
-        """As the right side of an assignment, which is not split."""
+        """Expand a word as the right side of an assignment, which is not split."""
         return _joined(self._parts(word, quoted=False))
 
     def pattern(self, word: str) -> str:
-        """For fnmatch. What is quoted matches only itself."""
+        """Expand a word into a pattern for fnmatch, in which quoted text matches only itself."""
         parts = self._parts(word, quoted=False)
         return _joined(
             p._replace(text=glob.escape(p.text)) if p.kind == "fixed" else p for p in parts
@@ -115,7 +115,7 @@ class Words:
         )
 
     def calculate(self, expression: str) -> str:
-        """Of the arithmetic that sets variables, only a single step is followed."""
+        """Evaluate arithmetic. Of what sets variables, only one step such as `i++` is followed."""
         changed = changed_by(expression)
         if not changed:
             return arithmetic(expression, self.scalar)
@@ -130,7 +130,7 @@ class Words:
         return arithmetic(before, self.scalar) if step[4] else result
 
     def _without_braces(self, word: str) -> Iterator[str]:
-        """`a{1..3}` and `a{x,y}` are several words."""
+        """Expand braces, which make several words of `a{1..3}` or `a{x,y}`."""
         self.spend(len(word) // 100)
         pieces = pieces_of(word, quoted=False) if "{" in word else ()
         found = _BRACES.search("".join(literal + "?" * len(rest) for literal, rest in pieces))
@@ -246,7 +246,7 @@ def _known_length(values: list[str]) -> int | None:
 
 
 def _element(values: list[str], position: int, name: str) -> list[str]:
-    """An unknown element may stand for any number of them."""
+    """Return one element of an array. It is unknown if an unknown one precedes it."""
     passed = values[:position] if position >= 0 else values[position:]
     return [unknown(name)] if _known_length(passed) is None else values[position:][:1]
 
@@ -266,7 +266,7 @@ def _joined(parts: Iterable[_Part]) -> str:
 
 
 def _edited(value: str, action: str, pattern: str, replacement: str, name: str) -> str:
-    """`${x%.*}`, `${x/a/b}`, `${x:1:2}` and their kind."""
+    """Apply an expansion such as `${x%.*}`, `${x/a/b}` or `${x:1:2}` to a value."""
     is_long = len(value) > 2000 or len(pattern) > 200
     if marked_names(value + pattern) or is_long or not is_plain_pattern(pattern):
         return unknown(name)

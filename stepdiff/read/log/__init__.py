@@ -1,4 +1,4 @@
-"""Read a training log in one pass, a piece at a time."""
+"""Reads a training log in one pass, a piece at a time."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -35,7 +35,7 @@ _HTML = {"&nbsp;": " ", "&#124;": "|", "&gt;": ">", "<br>": "\n"}
 
 
 def scan_log(path: Path) -> Log:
-    """The log's values as printed. A rank's log may have only arguments, or nothing."""
+    """Read a log's values as printed. A rank's log may have only arguments, or nothing."""
     scanner, pieces = Scanner(), _pieces(path)
     first = next(pieces)
     if golden.is_golden(first):
@@ -63,7 +63,7 @@ def why_no_readings(log: Log) -> str:
 
 
 def merge_logs(logs: Sequence[Log]) -> Log:
-    """The per-rank or per-node logs of one launch, as one."""
+    """Merge the logs that the ranks or nodes of one launch wrote."""
     if len(logs) < 2:
         return logs[0] if logs else Log()
     memory = {(line.iteration, line.rank): line for log in logs for line in log.memory}
@@ -86,7 +86,7 @@ def merge_logs(logs: Sequence[Log]) -> Log:
 
 
 def _pieces(path: Path) -> Iterator[str]:
-    """Clean text, cut only where no wrapped line is under way."""
+    """Yield the log's cleaned text in pieces, never cutting through a wrapped line."""
     held, pieces = "", 0
     with open_text(path) as stream:
         while block := stream.read(max(PIECE_CHARS, len(held))):

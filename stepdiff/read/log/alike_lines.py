@@ -97,7 +97,10 @@ def _fields_of(line: str) -> tuple[list[_Field], bool]:
 
 
 class _Bytes:
-    """Each method looks at many places at once. A number comes with whether it is well formed."""
+    """A text's bytes, for looking at many places at once.
+
+    The methods that read numbers also return whether each number is well formed.
+    """
 
     def __init__(self, text: str) -> None:
         self.raw = text.encode()
@@ -114,7 +117,7 @@ class _Bytes:
         return (found == wanted) & (within == at)
 
     def whole(self, start: NDArray, end: NDArray, width: int) -> tuple[NDArray, NDArray]:
-        """Spaces and then digits, in at most `width` bytes."""
+        """Read whole numbers, each of spaces and then digits, in at most `width` bytes."""
         places = end + np.arange(-width, 0)[:, None]
         codes = self.codes.take(places, mode="clip")
         digits, inside = codes - np.uint8(ord("0")), places >= start
@@ -124,7 +127,7 @@ class _Bytes:
         return _TENS[width - 1 :: -1] @ (digits * is_digit), sound
 
     def number(self, start: NDArray, bar: NDArray, field: _Field) -> tuple[NDArray, NDArray]:
-        """Exact digits, scaled once by an exact power of ten, round as float() does."""
+        """Read decimals. Exact digits, scaled once by a power of ten, round as float() does."""
         if field.usual:
             whole, sound = self.whole(start, bar - 1, _WHOLE_WIDTH)
             return whole, sound & self.holds(" ", bar - 1)

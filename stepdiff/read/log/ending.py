@@ -1,4 +1,4 @@
-"""How a log's run ended. What training went on after did not end it, unless it began anew."""
+"""Finds how a log's run ended. An error counts only if training stopped or restarted after it."""
 
 from stepdiff.megatron_facts.logs import endings
 from stepdiff.megatron_facts.logs.endings import CRASH, DEATHS
@@ -19,8 +19,11 @@ class EndingFinder:
         self._last_words = ""
 
     def add(self, text: str, steps: list[int], beginnings: list[int]) -> None:
-        """`steps` and `beginnings` are where in `text` a step was logged, or training began. A
-        zero in it is a step too."""
+        """Take the next piece of the log.
+
+        `steps` are the places in `text` where a step was logged, and `beginnings` those where
+        training began. A zero byte in the text marks a step too.
+        """
         done = 0
         for beginning in [*beginnings, len(text)]:
             before = (at for at in reversed(steps) if at < beginning)
@@ -49,7 +52,7 @@ class EndingFinder:
         self._raised = (self._raised and progress < 0) or _raises(text[max(progress, 0) :])
 
     def finish(self, log: Log) -> None:
-        """Of a log that is otherwise whole."""
+        """Write the ending into a log whose other fields are complete."""
         log.death = self._death or self._before_a_restart
         log.raised, log.left_on_purpose = self._raised, self._left_on_purpose
         if log.stops_short and _alarms(self._last_words):

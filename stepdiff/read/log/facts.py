@@ -1,4 +1,4 @@
-"""What a log says besides its readings: arguments, versions, the machine, a full device."""
+"""Reads what a log says besides its readings: arguments, versions, the GPU, lack of memory."""
 
 import re
 
@@ -31,7 +31,7 @@ _DEVICE_BEFORE = re.compile(
 
 
 def _suffix_like(after_rule: str) -> re.Pattern[str]:
-    """What a logger or a collector adds to the list's first line, it adds to the others too."""
+    """Return a pattern for the suffix that a logger adds to each line, from the list's first."""
     shape = r"\d{1,30}".join(map(re.escape, re.split(r"\d+", after_rule.strip())))
     return re.compile(rf'\\n".*|\[repeated \d+x across cluster\].*|{shape}$')
 

@@ -20,7 +20,7 @@ _METRIC = re.compile(r'"\s*:\s*\{\s*"(?:start_step|end_step|step_interval|values
 
 
 def is_golden(head: str) -> bool:
-    """Whatever the order of its keys."""
+    """Return whether a file begins like golden values, whatever the order of its keys."""
     return bool(_OPENING.match(head) and _METRIC.search(head[:1000]) and '"start_step"' in head)
 
 
@@ -61,7 +61,7 @@ def golden_log(text: str, path: Path) -> Log:
 
 
 def _by_iteration(metric: dict[str, Any]) -> dict[int, float]:
-    """Older files have a list, whose steps count from 0. A step with no value has "nan"."""
+    """Return a metric's values. Older files have a list, whose steps count from 0."""
     values = metric["values"]
     if isinstance(values, list):
         first, interval = metric["start_step"] + 1, metric["step_interval"]

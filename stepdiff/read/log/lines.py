@@ -1,4 +1,4 @@
-"""Iteration and memory lines, read by key, in the spellings of Megatron and its forks."""
+"""Reads iteration and memory lines by key, in the spellings of Megatron and its forks."""
 
 import math
 import re
@@ -55,7 +55,7 @@ class _Fields:
         self.joined = self.by_line.replace("\n", "")
 
     def number(self, key: str) -> float | None:
-        """A value must visibly end, at a bar or a line's end: else it may have been cut short."""
+        """Return a key's value if it ends at a bar or a line's end. Any other may be cut short."""
         closed, at_line_end = _patterns(key)
         found = closed.search(self.joined) or at_line_end.search(self.by_line)
         return float(found[1]) if found else None
@@ -72,7 +72,7 @@ def _patterns(key: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
 
 
 def _prefix_before(text: str, position: int) -> str:
-    """What a launcher or a quotation put before this entry, and so before its wrapped parts."""
+    """Return what a launcher or a quotation put before this entry and its wrapped parts."""
     before = text[max(0, position - 200) : position].rpartition("\n")[2]
     prefix = _STAMP_AT_END.sub("", before, count=1)
     return prefix if prefix.endswith((":", ")", "]")) else ""
@@ -85,7 +85,7 @@ def _entry(text: str, start: int, end_pattern: re.Pattern[str]) -> str:
 
 
 def iteration_line(text: str, start: re.Match[str]) -> IterationLine | None:
-    """The line that begins at `start`, however untidy, or None if it holds no value."""
+    """Read the line that begins at `start`, however untidy. Return None if it has no value."""
     entry = _entry(text, start.end() - 1, _NEXT_ENTRY)
     fields = _Fields(entry, _prefix_before(text, start.start()))
     numbers = {name: fields.number(key) for name, key in ITERATION_FIELDS.items()}

@@ -29,7 +29,10 @@ class MemoryLines:
         own[line.iteration] = row, line
 
     def since(self, row: int, iteration: int) -> list[MemoryReading]:
-        """Of the run whose first line is this. Other ranks may print theirs just before it."""
+        """Return the readings of the run that begins at this row and iteration.
+
+        Other ranks may print theirs just before that line.
+        """
         return in_order(
             [
                 line

@@ -1,4 +1,4 @@
-"""Arguments that are listed otherwise than between Megatron's two rules, and lists of packages."""
+"""Reads lists of packages, and lists of arguments in other forms than Megatron's own."""
 
 import ast
 import re
@@ -20,7 +20,7 @@ _PACKAGES = re.compile(r"Package +Version|# Name +Version +Build|Versions of rel
 
 
 def add_other_lists(log: Log, text: str) -> None:
-    """Megatron's own list has the last word."""
+    """Add the arguments and versions in `text`. Megatron's own list wins over them."""
     found = {**_of_an_object(text), **_of_verl(text), **_of_bridge(text)}
     if not (found or log.arguments) and (found := _dotted(text)) and "guments ---" not in text:
         log.notes.append("its list of arguments has no heading, so it may not be whole")
@@ -34,7 +34,7 @@ def add_other_lists(log: Log, text: str) -> None:
 
 
 def _lines_from(text: str, start: int) -> str:
-    """Without what a launcher put before the first, and without other processes' lines."""
+    """Return the text from `start`, without a launcher's prefix or other processes' lines."""
     prefix = text[max(0, start - 200) : start].rpartition("\n")[2]
     first, *rest = text[start : start + MAX_LIST_CHARS].split("\n")
     if not re.search(r"[:)\]] ?$", prefix):
@@ -43,7 +43,7 @@ def _lines_from(text: str, start: int) -> str:
 
 
 def _dotted(text: str) -> dict[str, str]:
-    """A paste of some lines, or a fork's list under a heading of its own."""
+    """Read `name .... value` lines from a paste, or from a fork's list with its own heading."""
     if not _DOTTED.search(text):
         return {}
     lines = (line for line in text.split("\n") if " .." in line and "[OKAY]" not in line)
@@ -53,7 +53,7 @@ def _dotted(text: str) -> dict[str, str]:
 
 
 def _of_an_object(text: str) -> dict[str, str]:
-    """argparse's Namespace or ms-swift's dataclass, as `print` gives them."""
+    """Read argparse's Namespace or ms-swift's dataclass, as `print` gives them."""
     for start in list(_OBJECT.finditer(text))[:4] if "ts(" in text or "ace(" in text else ():
         fields = _fields(text[start.end() : start.end() + MAX_LIST_CHARS])
         found = {n.strip(): _plain(v) for n, _, v in (one.partition("=") for one in fields)}
@@ -78,7 +78,7 @@ def _plain(value: str) -> str:
 
 
 def _of_verl(text: str) -> dict[str, str]:
-    """Its whole configuration, by pprint."""
+    """Read the configuration that verl prints with pprint."""
     if (start := text.find(_VERL)) < 0:
         return {}
     printed = re.match(r".*(\n .*)*", _lines_from(text, start))
@@ -89,7 +89,7 @@ def _of_verl(text: str) -> dict[str, str]:
 
 
 def _of_bridge(text: str) -> dict[str, str]:
-    """Its earlier releases print their whole configuration as YAML."""
+    """Read the configuration that Bridge's earlier releases print as YAML."""
     if (start := text.find(_BRIDGE)) < 0:
         return {}
 

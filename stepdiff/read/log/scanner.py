@@ -45,7 +45,7 @@ _STAMP = re.compile(r"\[(\d{4}-\d\d-\d\d)\s+(\d\d:\d\d:\d\d(?:\.\d+)?)\]\s*itera
 
 
 class Scanner:
-    """A row is a place among the iteration lines, in the order printed."""
+    """Builds a Log. A row is a position among the iteration lines, in the order printed."""
 
     def __init__(self) -> None:
         self.log = Log()
@@ -87,7 +87,7 @@ class Scanner:
         self.last_piece = text or self.last_piece
 
     def _add_iterations(self, alike: AlikeLines, rest: str) -> list[int]:
-        """Returns where those that are not alike stand in `rest`."""
+        """Add a piece's iteration lines, and return where the irregular ones stand in `rest`."""
         lines: list[IterationLine] = []
         positions = []
         planned = alike.planned
@@ -187,7 +187,7 @@ class Scanner:
         return log
 
     def _printed_nans(self, losses: Floats) -> int:
-        """The columns have NaN for a loss that is not printed too, so the text must show one."""
+        """Count NaN losses only if the text shows one, as a loss that is not printed is NaN too."""
         if self.log.trainer:
             return self.log.nan_steps
         has_no_number = len(losses) and np.isnan(losses).all()
@@ -195,7 +195,7 @@ class Scanner:
 
 
 def _alike_before(rest: str, positions: list[int]) -> list[int]:
-    """How many alike lines, each of which left a zero in `rest`, precede each position."""
+    """Count the alike lines before each position. Each has left a zero byte in `rest`."""
     counts, total, previous = [], 0, 0
     for position in positions:
         total += rest.count("\0", previous, position)
@@ -205,7 +205,7 @@ def _alike_before(rest: str, positions: list[int]) -> list[int]:
 
 
 def _ends_within_a_line(text: str) -> bool:
-    """Whether the file stops in an iteration line, short of the fields of the line before."""
+    """Return whether the file stops in an iteration line with fewer fields than the one before."""
     lines = text[-2 * MAX_ENTRY_CHARS :].split("\n")
     start = ITERATION_START.search(lines[-1])
     if not start or not iteration_line(lines[-1], start):

@@ -1,4 +1,4 @@
-"""Collect iteration lines as columns, and settle doubled lines and restarts."""
+"""Collects iteration lines as columns, and settles doubled lines and restarts."""
 
 from array import array
 from typing import NamedTuple
@@ -49,7 +49,7 @@ class Table:
         return len(self._arrays["flags"])
 
     def extend(self, alike: AlikeLines, others: list[IterationLine], before: list[int]) -> None:
-        """Each of the other lines goes before the given one of the alike lines."""
+        """Append lines. `before` gives, for each of `others`, the alike line that it precedes."""
         for name, column in _columns_of(alike).items():
             if others:
                 column = np.insert(column, before, [getattr(line, name) for line in others])
@@ -59,12 +59,12 @@ class Table:
         return self._arrays["iteration"][row]
 
     def take(self) -> Columns:
-        """Hands the columns over, so that each is freed as soon as it is replaced."""
+        """Hand the columns over, so that each is freed as soon as it is replaced."""
         return {name: np.frombuffer(self._arrays.pop(name), code) for name, code in _TYPES.items()}
 
 
 def drop_cut_lines(columns: Columns, last_is_cut: bool) -> int:
-    """Removes lines that stop short of what the log's other lines have, and counts them."""
+    """Remove the lines that have fewer fields than the log's others, and return their number."""
     flags = columns["flags"]
     if len(flags) < 2:
         return 0
@@ -79,8 +79,10 @@ def drop_cut_lines(columns: Columns, last_is_cut: bool) -> int:
 
 
 def settle(columns: Columns) -> Settled:
-    """Sorts by iteration, with a doubled line once. A restart replaces all from its first iteration
-    on, and a new run all before it."""
+    """Sort the lines by iteration, and keep a doubled line once.
+
+    A restart replaces all lines from its first iteration on, and a new run replaces all before it.
+    """
     iteration = columns["iteration"]
     if (iteration[1:] > iteration[:-1]).all():
         return Settled()
@@ -112,7 +114,7 @@ def settle(columns: Columns) -> Settled:
 
 
 def _repeats(columns: Columns) -> tuple[NDArray, NDArray]:
-    """Whether each line's iteration came before; and how many lines before, if all was the same."""
+    """Return whether each line's iteration came before, and how far back an equal line is."""
     order = _order(columns)
     again = _same_as_next(columns["iteration"][order])
     same = again.copy()

@@ -12,7 +12,7 @@ Timers = dict[str, float]  # ms a step, on the slowest rank
 
 
 def timer_blocks(text: str, most: int) -> Iterator[tuple[int, Timers]]:
-    """Each with where it stands."""
+    """Yield at most `most` blocks of timers, each with its position in the text."""
     for found in BLOCK.finditer(text):
         if most <= 0:
             return

@@ -34,7 +34,7 @@ class TrainerLines:
         self.is_full = False
 
     def add(self, text: str) -> list[int]:
-        """Returns where the steps stand in `text`."""
+        """Read the step lines in a piece of text, and return their positions."""
         positions = []
         for form in (*FORMATS, PASTED_TIME):
             steps = self._steps[form.trainer]
@@ -47,7 +47,7 @@ class TrainerLines:
         return sorted(positions)
 
     def finish(self, may_be_a_paste: bool) -> tuple[str, list[Step]]:
-        """The trainer with the most lines, and one entry for each of its steps."""
+        """Return the trainer with the most lines, and one entry for each of its steps."""
         form = max(FORMATS, key=lambda form: len(self._steps[form.trainer]))
         if not self._steps[form.trainer] and may_be_a_paste:
             form = PASTED_TIME
@@ -84,7 +84,7 @@ def _read(form: LineFormat, line: str) -> Step | None:
 
 
 def _joined(lines: list[Step], form: LineFormat) -> list[Step]:
-    """A step's figures may come in several lines, of which only some name it."""
+    """Join the lines of each step. Its figures may come in several, of which only some name it."""
     numbered = [line["iteration"] for line in lines if "iteration" in line]
     redrawn = form.redrawn and len(set(numbered)) > 1  # or else it is a before and an after
     steps: list[Step] = []
@@ -115,8 +115,11 @@ def iteration_lines(steps: list[Step]) -> list[IterationLine]:
 
 
 def _times(steps: list[Step]) -> Iterator[tuple[float, bool]]:
-    """Each step's seconds, and whether start-up is in them. Where a line has only a clock, or the
-    mean since its process began, the line before tells the time in between."""
+    """Yield each step's seconds, and whether they include start-up.
+
+    Where a line has only a clock, or the mean since its process began, the time is worked out from
+    the line before.
+    """
     last: Step = {}
     resumed_at, last_clock, time = 0.0, math.inf, (math.nan, False)
     for step in steps:
@@ -146,7 +149,7 @@ def _times(steps: list[Step]) -> Iterator[tuple[float, bool]]:
 
 
 def memory_readings(steps: list[Step]) -> Iterator[tuple[int, MemoryReading]]:
-    """Each with the index of its step."""
+    """Yield each memory reading, with the index of its step."""
     last = MemoryReading(None, 0, 0, 0)
     for index, step in enumerate(steps):
         peak, reserved = (gib(step.get(name, 0)) for name in ("peak_gib", "reserved_gib"))

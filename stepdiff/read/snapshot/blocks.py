@@ -12,7 +12,7 @@ LARGEST_SMALL_BLOCK = MIB  # also the most that a large block keeps instead of s
 
 
 class BlockSizes:
-    """Follows where the large pool's blocks and segments lie, on which a block's size depends."""
+    """Tracks where the large pool's blocks and segments lie, as a block's size depends on that."""
 
     def __init__(self, settings: dict[str, Any], unrounded: bool, expandable: bool) -> None:
         self.unrounded = unrounded  # CPU tensors

@@ -13,6 +13,8 @@ _Amounts = Counter[tuple[str, str, str]]  # by path, owner and site
 
 
 class Walks:
+    """The probe's searches for the Python objects that hold each tensor."""
+
     def __init__(self, raw: Raw, replay: Replay) -> None:
         own = raw.get("stepdiff", {})
         walks = {name: own["walks"][name] for name in _WALKS if name in own.get("walks", ())}

@@ -90,7 +90,7 @@ def _first_problem(stream: BinaryIO) -> str:
 
 
 def _skip_plain(data: bytes) -> int:
-    """The position of the first opcode that is not plain, or not whole."""
+    """Return the position of the first opcode that is not plain, or not whole."""
     position = 0
     while True:
         while match := _PLAIN_OPCODES.match(data, position):

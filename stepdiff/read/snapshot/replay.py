@@ -90,7 +90,7 @@ class Replay:
         self.reserved.append(max(reserved, 0))
 
     def _rewind_blocks(self, final: dict[int, Block], first: dict[int, Raw]) -> None:
-        """A block is older than the history if it is freed, or left over, without being made."""
+        """Add the blocks older than the history: those freed or left over without being made."""
         gone = [
             Block(address, event["size"], 0, (), freed=NEVER if action == self._frees else 0)
             for address, event in first.items()
@@ -137,7 +137,7 @@ class Replay:
                 block.freed = tick + 1
                 allocated -= block.size
             else:
-                reserved += self._play_rare(event, tick + 1)
+                reserved += self._play_other(event, tick + 1)
                 self.most_reserved = max(self.most_reserved, reserved)
                 continue
             tick += 1
@@ -145,8 +145,8 @@ class Replay:
             self.reserved.append(reserved)
             self.time_us.append(event.get("time_us", 0))
 
-    def _play_rare(self, event: Raw, tick: int) -> int:
-        """Returns the change in reserved bytes."""
+    def _play_other(self, event: Raw, tick: int) -> int:
+        """Replay an event that is no allocation or free. Return the change in reserved bytes."""
         action, size = event["action"], event.get("size", 0)
         if action == "oom":
             self.failed_requests.append(size)

@@ -19,14 +19,14 @@ def alive_at(tick: int, replay: Replay) -> list[Block]:
 
 
 def sample_around(tick: int, replay: Replay) -> Iterable[Block]:
-    """Blocks from each of the places that allocate near a tick, and few from the same."""
+    """Return a block or a few from each of the places that allocate near a tick."""
     at = bisect(replay.blocks, tick, key=lambda block: block.born)
     near = replay.blocks[max(at - BLOCKS_AROUND, 0) : at + BLOCKS_AROUND]
     return {(len(b.frames), *map(id, b.frames[:4])): b for b in near if b.frames}.values()
 
 
 class Stacks:
-    """Of these blocks. They are read together, as a file's short name depends on the others."""
+    """The call paths of some blocks, read together as a file's short name depends on the others."""
 
     def __init__(self, blocks: Iterable[Block], replay: Replay) -> None:
         self._stacks = _stacks({id(block.frames): block.frames or () for block in blocks})

@@ -1,4 +1,4 @@
-"""Where the steps of an allocator history end, and the curve of memory over one of them."""
+"""Finds where the steps of an allocator history end, and the curve of memory over one."""
 
 from bisect import bisect_left, bisect_right
 from itertools import pairwise
@@ -10,7 +10,7 @@ SLICES = 200  # of a timeline; each gives its lowest and its highest point
 
 
 def step_ends(raw: Raw, replay: Replay) -> list[int]:
-    """As ticks: from the probe's marks, or else from torch's notes of optimizer steps."""
+    """Return the tick at each step's end, from the probe's marks or else from torch's notes."""
     last = len(replay.allocated) - 1
     if marks := raw.get("stepdiff", {}).get("events_after_steps"):
         return sorted({last - after for after in marks if 0 <= after < last})

@@ -22,7 +22,7 @@ class Nodes:
 
 
 def phases(timeline: Timeline, names: Names, stacks: bool) -> np.ndarray:
-    """The outermost event that names a phase decides: a recomputed forward is part of backward."""
+    """Return each event's phase. The outermost event decides, so recomputing counts as backward."""
     named = names.phase.take(timeline.name)
     named[0] = NO_PHASE
     naming = named != NO_PHASE
@@ -34,7 +34,7 @@ def phases(timeline: Timeline, names: Names, stacks: bool) -> np.ndarray:
 
 
 def optimizer_steps(phase: np.ndarray) -> int:
-    """How often an optimizer followed a backward pass, however many there are of either."""
+    """Count how often an optimizer followed a backward pass, however many there are of either."""
     updating = phase[(phase == BACKWARD) | (phase == OPTIMIZER)] == OPTIMIZER
     return int((updating[1:] & ~updating[:-1]).sum())
 
@@ -74,7 +74,7 @@ def fold(timeline: Timeline, names: Names, phase: np.ndarray, stacks: bool) -> N
 
 
 def own_time(timeline: Timeline, nodes: Nodes, start: int, end: int) -> np.ndarray:
-    """The nanoseconds of each node between two instants."""
+    """Return the nanoseconds that each node took between two instants, without its children."""
     first, last = np.searchsorted(timeline.start, (start, end))
     already_open = [max(int(first) - 1, 0)]
     while already_open[-1]:
@@ -92,7 +92,7 @@ def own_time(timeline: Timeline, nodes: Nodes, start: int, end: int) -> np.ndarr
 def preemptions(
     timeline: Timeline, nodes: Nodes, candidate: np.ndarray, total_ns: int
 ) -> np.ndarray:
-    """Finds where `total_ns` without a core fell: in calls far longer than others of their kind."""
+    """Share out `total_ns` without a core among the calls that took far longer than their like."""
     own = timeline.end - timeline.start
     own = own - np.bincount(timeline.parent[1:], own[1:], len(own))
     long = np.flatnonzero(candidate & (own > SHORTEST_PREEMPTION_NS))
@@ -117,7 +117,7 @@ def preemptions(
 def _differentiated(
     timeline: Timeline, names: Names, phase: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Backward nodes, and for each the last forward operator that had its sequence number."""
+    """Return the backward nodes, and for each the last forward operator of its sequence number."""
     is_node = names.backward_node.take(timeline.name)
     numbered = (timeline.kind == Kind.OPERATOR) & (timeline.link >= 0)
     outer_node = is_node & ~is_node.take(timeline.parent)

@@ -24,11 +24,11 @@ MAX_SPAN_US = 1e13  # four months
 
 
 class NotATrace(Exception):
-    """Says what is wrong with the content; the caller knows the file's name."""
+    """The content is no usable trace. The caller adds the file's name to the message."""
 
 
 class _Incomplete(NotATrace):
-    """Sound as far as it goes, but it ends before or after its JSON value does."""
+    """A piece of JSON is valid as far as it goes, but is cut at the wrong place."""
 
 
 class Readable(Protocol):
@@ -119,7 +119,10 @@ _Row = tuple[str, str | None, object, object]  # ph, cat, pid, tid
 
 
 class _Columns:
-    """Nearly all the time goes here and to decoding. An event's row and name become one number."""
+    """Packs events into columns, which with decoding takes nearly all the time.
+
+    An event's row (phase, category, process and thread) and its name become one number.
+    """
 
     def __init__(self) -> None:
         number = count().__next__
@@ -161,8 +164,10 @@ class _Columns:
 
 
 def decode_events(stream: Readable, head: bytes, count_events: Callable[[], int]) -> Events:
-    """`head` is what has been read from the stream already. A long trace's events are counted
-    ahead, which finds the limit many times sooner than decoding would."""
+    """Decode all events. `head` is what has been read from the stream already.
+
+    A long trace's events are counted ahead, which finds the limit far sooner than decoding would.
+    """
     columns = _Columns()
     job, costs, preempted_ns, counted = _Distributed(), None, 0, None
     models: set[str] = set()
@@ -208,7 +213,7 @@ def decode_events(stream: Readable, head: bytes, count_events: Callable[[], int]
 
 
 def _times(ts: np.ndarray, dur: np.ndarray, other: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Starts and ends in nanoseconds. It works in place, as these are the largest columns."""
+    """Return starts and ends in nanoseconds, working in place on these largest columns."""
     if other.all():
         raise NotATrace("a trace with none of the PyTorch profiler's events")
     ts -= ts[other.argmin()]
@@ -233,13 +238,13 @@ def _kind(ph: str, category: str | None, pid: object, tid: object) -> Kind:
 
 
 def _numbers(keys: Iterable[Hashable]) -> np.ndarray:
-    """Equal keys get equal numbers, in the order of their first appearance."""
+    """Number the keys in the order of their first appearance. Equal keys get equal numbers."""
     seen: dict[Hashable, int] = {}
     return np.array([seen.setdefault(key, len(seen)) for key in keys], np.int32)
 
 
 def _documents(stream: Readable, text: bytes) -> Iterator[_Document]:
-    """The file as small documents: what precedes the events, runs of events, and the rest."""
+    """Yield the file as small documents: what precedes the events, runs of events, and the rest."""
     while not (opening := _OPENING.search(text)):
         text, more = _read_more(stream, text)
         if not more:
@@ -266,8 +271,10 @@ def _read_more(stream: Readable, text: bytes) -> tuple[bytes, bool]:
 
 
 def _leading_events(text: bytes) -> tuple[list[_Event], bytes]:
-    """Cut between two events. A cut inside a string or a nested list cannot decode, so any
-    cut that does is right."""
+    """Decode the whole events at the start of `text`, and return them with the rest.
+
+    A cut inside a string or a nested list cannot decode, so any cut that does is right.
+    """
     for reach in (2**11, 2**14, 2**17, len(text) // 2, len(text)):
         if cut := _BETWEEN_OBJECTS.search(text, max(len(text) - reach, 0)):
             try:

@@ -1,4 +1,4 @@
-"""The GPU's side of a trace: who launched what, how long it was busy, and who waited for it."""
+"""Reads the GPU's side of a trace: who launched what, how long it ran, and who waited for it."""
 
 from dataclasses import dataclass
 
@@ -61,7 +61,7 @@ def gpu_work(events: Events, timeline: Timeline, names: Names, steps: np.ndarray
 
 
 def waits(events: Events, timeline: Timeline, names: Names) -> np.ndarray:
-    """The nanoseconds that each of the timeline's events spent waiting for a busy GPU."""
+    """Return the nanoseconds that each of the timeline's events spent waiting for a busy GPU."""
     calls, since, until = _blocking_calls(timeline, names)
     waited = np.zeros(len(timeline.kind))
     waited[calls] = _while_running(events, _on_gpu(events), since, until)
@@ -69,7 +69,7 @@ def waits(events: Events, timeline: Timeline, names: Names) -> np.ndarray:
 
 
 def gloo_waits(events: Events, timeline: Timeline, names: Names) -> tuple[np.ndarray, np.ndarray]:
-    """The timeline's waits for a collective's work, and the nanoseconds of each that gloo ran."""
+    """Return the timeline's waits for a collective, and the nanoseconds that gloo ran in each."""
     in_gloo = _in_gloo(events)
     waiting = names.waits_for_work.take(timeline.name) & in_gloo.any()
     waiting[0] = False
@@ -78,12 +78,12 @@ def gloo_waits(events: Events, timeline: Timeline, names: Names) -> tuple[np.nda
 
 
 def gloo_running(events: Events, steps: np.ndarray) -> float:
-    """The nanoseconds of the steps during which a collective was running on the CPU."""
+    """Return the nanoseconds of the steps during which a collective was running on the CPU."""
     return float(_while_running(events, _in_gloo(events), *steps.T).sum())
 
 
 def _blocking_calls(timeline: Timeline, names: Names) -> tuple[np.ndarray, ...]:
-    """The calls into CUDA, and from when to when a busy GPU would be what held each up."""
+    """Return the calls into CUDA, and the span in which a busy GPU would be holding each up."""
     in_cuda = timeline.kind == Kind.RUNTIME
     calls = np.flatnonzero(in_cuda & ~in_cuda.take(timeline.parent))
     grace = np.where(names.sync[timeline.name[calls]], 0, USUAL_CALL_NS)
@@ -109,7 +109,7 @@ def _on_gpu(events: Events) -> np.ndarray:
 
 
 def _running(times: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
-    """How many spans are open between each time and the next."""
+    """Count the spans that are open between each time and the next."""
     begun = np.searchsorted(np.sort(start), times[:-1], side="right")
     return begun - np.searchsorted(np.sort(end), times[:-1], side="right")
 

@@ -1,4 +1,4 @@
-"""What the name of a profiler event says: a site, a library function, a phase, a wait."""
+"""Tells from a profiler event's name its site or library function, phase, and whether it waits."""
 
 import re
 from collections.abc import Iterable
@@ -67,7 +67,7 @@ def classify(names: list[str], python_stacks: bool) -> Names:
 
 
 def numbered(keys: Iterable) -> dict:
-    """In sorted order, so that the numbers do not depend on the order of a file's events."""
+    """Number keys in sorted order, so that the order of a file's events does not matter."""
     return {key: at for at, key in enumerate(sorted(set(keys)))}
 
 
@@ -76,7 +76,7 @@ def is_communication(kernel: str) -> bool:
 
 
 def short_kernel_name(name: str) -> str:
-    """Templates make names thousands of letters long; the start tells the kernel and functor."""
+    """Keep the start of a kernel's name, as templates make it thousands of letters long."""
     bare = re.sub(r"^void |at::native::|\(anonymous namespace\)::", "", name)
     return bare if len(bare) <= 120 else bare[:117] + "..."
 

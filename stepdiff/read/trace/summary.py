@@ -1,4 +1,4 @@
-"""From a trace's events to its record: finds the steps, and sums each node over them."""
+"""Turns a trace's events into its record: finds the steps, and sums each node over them."""
 
 import numpy as np
 
@@ -77,7 +77,7 @@ def summarise(events: Events) -> Trace:
 
 
 def _marked_steps(events: Events, marker: np.ndarray, timeline: Timeline) -> np.ndarray:
-    """Each step's start and end. Stopping the profiler can leave a last marker with no step."""
+    """Return each step's start and end. Stopping the profiler can leave a marker with no step."""
     spans = np.array(sorted({*zip(events.start[marker], events.end[marker], strict=True)}))
     if not len(spans):
         return spans
@@ -103,7 +103,7 @@ def _tree(
     windows: np.ndarray,
     steps: int,
 ) -> tuple[CallTree, np.ndarray]:
-    """With each node's nanoseconds on the host in each step."""
+    """Return the call tree, and each node's nanoseconds on the host in each step."""
     size = len(nodes.parent)
     if size * len(windows) > MAX_NODE_STEPS:
         raise NotATrace(f"{len(windows):,} steps of {size:,} call paths; profile fewer steps")
@@ -154,7 +154,7 @@ def _tree(
 
 
 def _name_nodes(nodes: Nodes, names: Names) -> tuple[list[str], int, list[int]]:
-    """The names in use with the sites first, the number of sites, and each node's name."""
+    """Return the names in use with the sites first, the number of sites, and each node's name."""
     labels = [ROOT, *(names.labels[label] for label in nodes.label[1:])]
     keys = list(zip((~nodes.site).tolist(), labels, strict=True))
     order = numbered(keys)

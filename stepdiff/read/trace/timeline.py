@@ -27,12 +27,12 @@ class Timeline:
     parent: np.ndarray
 
     def nearest(self, wanted: np.ndarray) -> np.ndarray:
-        """For each event, itself or its closest ancestor that is wanted, or else the root."""
+        """Return each event's closest wanted ancestor, which may be itself, or else the root."""
         return follow(np.where(wanted, np.arange(len(wanted), dtype=np.int32), self.parent))
 
 
 def follow(pointer: np.ndarray) -> np.ndarray:
-    """Where each chain of pointers ends. Every pass doubles the stride."""
+    """Return where each chain of pointers ends. Every pass doubles the stride."""
     while not np.array_equal(further := pointer.take(pointer), pointer):
         pointer = further
     return pointer
@@ -65,7 +65,7 @@ def build_timeline(events: Events, names: Names, marker: np.ndarray, stacks: boo
 def _training_threads(
     events: Events, names: Names, on_host: np.ndarray, marker: np.ndarray
 ) -> list[int]:
-    """The main thread, and autograd's, which work while it waits in `backward`."""
+    """Return the main thread, and autograd's, which work while it waits in `backward`."""
 
     def threads_with(wanted: np.ndarray) -> np.ndarray:
         return np.bincount(events.thread[wanted], minlength=events.thread.max() + 1)
@@ -86,7 +86,7 @@ def _training_threads(
 
 
 def _nest(start: np.ndarray, end: np.ndarray, builtin: np.ndarray) -> np.ndarray:
-    """Each event's parent. Shortens, in `end`, whatever outlasts its parent."""
+    """Return each event's parent. An event that outlasts its parent is shortened in `end`."""
     # Clocks disagree a little, so an event belongs to what holds its middle. The profiler can
     # miss a builtin's return, so only its start means anything.
     instant = np.where(builtin, start, (start + end) // 2)
@@ -106,7 +106,7 @@ def _nest(start: np.ndarray, end: np.ndarray, builtin: np.ndarray) -> np.ndarray
 
 
 def _innermost_open(end: np.ndarray, instant: np.ndarray) -> np.ndarray:
-    """For each event, the latest earlier one that has not ended by its instant."""
+    """Return for each event the latest earlier one that has not ended by its instant."""
     parent = np.arange(-1, len(end) - 1, dtype=np.int32)
     parent[0] = 0
     for first in range(1, len(end), _BLOCK):  # earlier blocks are settled, and shorten the search

@@ -51,7 +51,7 @@ def learn(*inputs: object) -> None:
 
 
 def redact(content: T) -> T:
-    """A text, a list of words, a mapping or a record, with `(redacted)` for each secret in it."""
+    """Return a text, list, mapping or record with `(redacted)` in place of each secret."""
     if isinstance(content, str) and _environment:  # a report has too many texts to look each time
         _learn_text(content)
     else:
@@ -60,19 +60,19 @@ def redact(content: T) -> T:
 
 
 def redact_setting(name: str, value: T) -> T:
-    """The value of one flag, variable or key."""
+    """Redact the value of one flag, variable or key, whose name may mark it as a secret."""
     _walk_setting(name, value, _learn_text, _learn_value)
     return _walk_setting(name, value, _redact_text, lambda _: REDACTED)
 
 
 def holds_secret(source: str) -> bool:
-    """For source code and patches, where `api_key=key` or a URL's query is no secret."""
+    """Return whether source code or a patch has a secret. `api_key=key` is none there."""
     learn(source)
     return any(found.secrets for found in find_secrets(source)) or any(_places_of_known(source))
 
 
 def masked(content: bytes) -> bytes:
-    """With asterisks over known secrets and tokens. A pickle stays whole, as no length changes."""
+    """Put asterisks over known secrets and tokens. No length changes, so a pickle stays valid."""
     learn()
     text = content.decode("latin-1")
     tokens = {found[0].encode() for pattern in TOKEN_FORMATS for found in pattern.finditer(text)}
@@ -83,16 +83,16 @@ def masked(content: bytes) -> bytes:
 
 
 def without_credentials(content: T) -> T:
-    """For digests and cache keys, which are to outlast a new token and be the same on any machine.
+    """Remove credentials for a digest, which must outlast a new token and hold on any machine.
 
-    It keeps a URL's query, which may say what is meant, and so is not fit to be stored or shown.
+    The result keeps a URL's query, which may say what is meant, so it must not be stored or shown.
     """
     in_urls = functools.partial(URL_CREDENTIALS.sub, f"://{REDACTED}")
     return _walk(content, in_urls, lambda _: REDACTED)
 
 
 def could_be(stored: Any, given: Any) -> bool:
-    """Whether `stored` may be `given` after the gate, on a machine that knew other secrets."""
+    """Return whether `stored` may be `given`, redacted on a machine that knew other secrets."""
     if isinstance(stored, str) and isinstance(given, str):
         return _fits(stored.split(REDACTED), given)
     if isinstance(stored, Mapping) and isinstance(given, Mapping):
@@ -103,7 +103,7 @@ def could_be(stored: Any, given: Any) -> bool:
 
 
 def _fits(parts: list[str], text: str) -> bool:
-    """Whether the text is these parts with anything between them."""
+    """Return whether the text is these parts in order, with anything between them."""
     if len(parts) == 1 or not text.startswith(parts[0]):
         return parts == [text]
     rest = text.removeprefix(parts[0])
@@ -115,7 +115,7 @@ def _fits(parts: list[str], text: str) -> bool:
 
 
 def _walk(content: Any, on_text: Callable[[str], str], on_secret: Callable[[str], str]) -> Any:
-    """A copy in which `on_secret` replaced each value of a secret name, and `on_text` the rest."""
+    """Copy `content`. Values under secret names pass `on_secret`, and other texts `on_text`."""
     if isinstance(content, str):
         changed = on_text(content)
         return content if changed == content else changed  # a member of an enum stays one
@@ -145,7 +145,7 @@ def _walk_setting(
 def _walk_words(
     words: Iterable[Any], on_text: Callable[[str], str], on_secret: Callable[[str], str]
 ) -> Iterator[Any]:
-    """Any list may be a command line, with `--password VALUE` or `logger.api_key=VALUE`."""
+    """Walk a list as a command line, which may hold `--password VALUE` or `a.api_key=VALUE`."""
     flag = ""
     for word in words:
         name, equals, value = word.partition("=") if isinstance(word, str) else ("", "", "")
@@ -159,7 +159,10 @@ def _walk_words(
 
 
 def _has_only_numbers(items: Sequence[Any]) -> bool:
-    """A log can have millions of steps. Records of one kind are judged by the first of them."""
+    """Return whether a list can be skipped, as a log's millions of steps must be.
+
+    Records of one type are judged by the first of them.
+    """
     kinds = set(map(type, items))
     if len(kinds) == 1 and (fields := getattr(items[0], "__struct_fields__", None)):
         return all(type(getattr(items[0], field)) in (int, float) for field in fields)
@@ -167,7 +170,7 @@ def _has_only_numbers(items: Sequence[Any]) -> bool:
 
 
 def _cached_if_short(function: Callable[[str], T]) -> Callable[[str], T]:
-    """The runs of a case repeat thousands of short texts."""
+    """Cache a function's results for short texts, which a case's runs repeat by the thousand."""
     cached = functools.lru_cache(2**16)(function)
     return lambda text: cached(text) if len(text) <= _LONGEST_CACHED else function(text)
 
@@ -183,7 +186,7 @@ def _learn_text(text: str) -> str:
 
 
 def _learn_value(value: str) -> str:
-    """Each line apart, and in the spellings in which a program may print it."""
+    """Remember each line of a secret, in every spelling in which a program may print it."""
     for line in value.splitlines():
         line = re.sub(r"^(Bearer|Basic) ", "", line.strip())
         if line not in _known and _is_distinctive(line):
@@ -194,7 +197,7 @@ def _learn_value(value: str) -> str:
 
 
 def _is_distinctive(value: str) -> bool:
-    """Other values are hidden only under their own name."""
+    """Return whether a value can be hidden everywhere, and not only under its own name."""
     if len(value) < _SHORTEST_KNOWN or _NUMBER.fullmatch(value) or value in REDACTED:
         return False
     is_a_file = value.startswith("/") and os.path.lexists(value)  # that holds the credentials

@@ -36,7 +36,7 @@ def copy_without_secrets(source: Path, target: Path) -> None:
 
 
 def rewrite_log(source: Path, target: Path, rewrite: Callable[[str], str]) -> None:
-    """The log is read twice, because it may print a value before it gives its name."""
+    """Copy a log through `rewrite`. It is read twice, as it may print a value before its name."""
     for text in _blocks_of_lines(source):
         learn(text)
     with target.open("w", encoding="utf-8", newline="") as clean:
@@ -44,13 +44,13 @@ def rewrite_log(source: Path, target: Path, rewrite: Callable[[str], str]) -> No
 
 
 def mask_recording(file: Path, is_packed: bool) -> None:
-    """A label in a trace, or a key on the way to a tensor, can be any text of the script's."""
+    """Mask the secrets in a trace or snapshot, whose labels can be any text of the script's."""
 
     def opened(path: Path, mode: str) -> IO[bytes] | gzip.GzipFile:
         return gzip.GzipFile(path, mode, compresslevel=1) if is_packed else path.open(mode)
 
     def blocks() -> Iterator[tuple[bytes, bool]]:
-        """Each block as it is to be stored, and whether it held a secret."""
+        """Yield each block as it is to be stored, and whether it held a secret."""
         with opened(file, "rb") as stream, suppress(EOFError, zlib.error, gzip.BadGzipFile):
             held = b""
             while block := stream.read(_BLOCK_BYTES):

@@ -83,12 +83,12 @@ class Found(NamedTuple):
 
 
 def is_secret_name(name: str) -> bool:
-    """For a flag, a variable or a dotted configuration key."""
+    """Return whether a flag, a variable or a dotted key is named like a secret."""
     return _names_a_secret(name) or bool(name.isupper() and _SECRET_VARIABLE.search(name))
 
 
 def is_secret(name: str, value: str) -> bool:
-    """Whether the value of this flag, variable or key is a secret as a whole."""
+    """Return whether the whole value of this flag, variable or key is a secret."""
     if is_secret_name(name):
         is_of_a_model = name.lower().endswith("token") and _TOKEN_OF_A_MODEL.fullmatch(value)
         return not (is_of_a_model or value.lower() in _NO_VALUE)
@@ -96,7 +96,7 @@ def is_secret(name: str, value: str) -> bool:
 
 
 def find_secrets(text: str) -> Iterator[Found]:
-    """In any text: a log, a message, a script, source code, or a value with settings of its own."""
+    """Yield the secrets in any text, such as a log, a message, a script or source code."""
     for pattern in TOKEN_FORMATS:
         yield from (Found(*found.span(), (found[0],)) for found in pattern.finditer(text))
     for found in _PRIVATE_KEY.finditer(text):
@@ -115,7 +115,7 @@ def find_secrets(text: str) -> Iterator[Found]:
 
 
 def _secrets_of_a_login(credentials: str) -> tuple[str, ...]:
-    """A token may stand in place of the user, but a name such as `git` is no secret."""
+    """Return the secret parts of USER:PASSWORD. The user is one only if it looks like a token."""
     user, _, password = credentials.partition(":")
     parts = [password, user if _RANDOM.search(user) else ""]
     return tuple(part for part in parts if part and not _STANDS_FOR_A_VALUE.fullmatch(part))

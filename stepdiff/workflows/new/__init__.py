@@ -19,7 +19,7 @@ _FROM_THIS_FOLDER = "--editable=.[notebooks]"  # in requirements.txt
 def new_project(
     folder: Path, launch_file: Path | None, options: CaseOptions
 ) -> tuple[Project, Draft | None]:
-    """`folder` may hold other files, but none is ever replaced."""
+    """Copy the project into `folder`, and draft a case if asked. No file is ever replaced."""
     try:
         project, template = Project(folder.resolve()), _template()
         draft = None
@@ -73,7 +73,7 @@ def _holds(file: Path, content: bytes) -> bool:
 
 
 def _how_installed() -> str:
-    """A requirement for this very stepdiff, since the copy holds no library of its own."""
+    """Return a requirement for this very stepdiff, as the copy holds no library of its own."""
     if not (_INSTALL_ROOT / IN_WHEEL).is_dir():
         return f"stepdiff[notebooks] @ {_INSTALL_ROOT.as_uri()}"
     distribution = metadata.distribution("stepdiff")

@@ -37,7 +37,7 @@ _SET_BY_THE_RUNNER = re.compile(
 
 
 class CaseOptions(Struct, frozen=True):
-    """What the launch script cannot say."""
+    """What the user says about the new case, beyond its launch script."""
 
     name: str = ""
     question: str = "time"
@@ -92,7 +92,7 @@ def _name(launch_file: Path, wanted: str, taken: set[str]) -> str:
 
 
 def _with_this_environment(launch: LaunchScript) -> LaunchScript:
-    """The script would have found these variables here, had it been run."""
+    """Fill in the variables that the script would have found here, had it been run."""
     known = {name: value for name, value in os.environ.items() if not is_secret_name(name)}
     known.pop("PWD", None)  # the script's own may differ
     return _filled(launch, known)
@@ -270,7 +270,7 @@ class _Drafter:
         return {name: value for name, value in env.items() if name not in left_out}
 
     def path(self, path: Path) -> str:
-        """Relative if it lies in the project, which can then be moved."""
+        """Write a path relative to the case if it lies in the project, which can then be moved."""
         if not path.is_relative_to(self.folder.parents[1]):
             return str(path)
         return os.path.relpath(path, self.folder)

@@ -1,4 +1,4 @@
-"""The files of an investigation, apart from the library. The wheel's build reads this list too."""
+"""Lists the files that `stepdiff new` copies. The wheel's build reads this list too."""
 
 from pathlib import Path
 
@@ -17,7 +17,7 @@ _PARTS = (
 
 
 def project_files(root: Path) -> list[Path]:
-    """Relative to `root`, without this machine's runs and anything that a tool has left."""
+    """List the files relative to `root`, without this machine's runs and tools' leftovers."""
     found = (path for part in _PARTS for path in (root / part, *(root / part).rglob("*")))
     names = (path.relative_to(root) for path in found if path.is_file())
     return sorted(

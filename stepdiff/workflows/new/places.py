@@ -1,4 +1,4 @@
-"""Where a launch script would run, and which training script and Megatron it would find there."""
+"""Finds where a launch script would run, and the training script and Megatron that it uses."""
 
 import os
 import re
@@ -42,7 +42,7 @@ def find_places(launch: LaunchScript, launch_file: Path) -> Places:
 
 
 def _known_end(path: str) -> str:
-    """`tools/train.py` of `${ROOT}/tools/train.py`."""
+    """Return what follows a path's last unknown part: `a/train.py` of `${ROOT}/a/train.py`."""
     *unknown, end = UNKNOWN.split(path)
     return end.lstrip("/") if unknown else re.sub(r"^~(?=/|$)", lambda _: str(Path.home()), end)
 

@@ -1,4 +1,4 @@
-"""The settings in which a drafted case runs without a GPU, with every change put in words."""
+"""Drafts the settings in which a new case runs without a GPU, and words each change."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -39,7 +39,7 @@ def small_settings(flags: Flags, env: Mapping[str, str], ranks: int) -> SmallSet
 
 
 def _differences(shrunk: Shrunk) -> dict[str, object]:
-    """A changed flag is only given again, as Megatron takes the last."""
+    """Return a setting's keys for its changes. A changed flag is given again, as the last wins."""
     without, args = [], []
     for change in shrunk.changes:
         if change.new is None:

@@ -1,4 +1,4 @@
-"""Arguments as case.toml holds them."""
+"""Writes a command line's arguments as case.toml holds them."""
 
 import shlex
 import textwrap
@@ -9,7 +9,7 @@ LINE_WIDTH = 100
 
 
 def toml_words(words: list[str]) -> object:
-    """As a shell would read them, wrapped between flags; as a list if that would need escapes."""
+    """Return the words as a shell string, wrapped between flags, or as a list if that is safer."""
     command = shlex.join(words)
     if "\\" in command or not command.isprintable():
         return words
