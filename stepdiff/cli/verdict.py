@@ -48,7 +48,7 @@ def give_verdict(
     blocks: Callable[[bool], Iterable["Block"]],
     report: Callable[[], "Document"],
 ) -> int:
-    """`blocks` is told whether they are for the public. Returns the exit status."""
+    """Print the answer, and return the exit status. `blocks(True)` must be fit to publish."""
     from stepdiff.analyze.gate import gate
     from stepdiff.report.blocks import Paragraph
     from stepdiff.report.formats.json import to_json

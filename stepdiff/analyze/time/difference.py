@@ -272,7 +272,8 @@ def _squared_error(values: list[float]) -> float:
 
 
 def _interval(estimate: float, squared_error: float, freedom: float, risk: float) -> Interval:
-    from scipy.special import stdtrit  # slow to import, and one run a side does not need it
+    # scipy.stats has these tests whole, but its import would add half a second to every `compare`.
+    from scipy.special import stdtrit
 
     margin = float(stdtrit(freedom, 1 - risk / 2)) * math.sqrt(squared_error)
     return estimate - margin, estimate + margin

@@ -93,7 +93,7 @@ class Profile:
                 yield node
 
     def steps_by_site(self, sites: int) -> Iterator[np.ndarray]:
-        """For each trace that has several, the host's microseconds by step and by site."""
+        """Yield the host's microseconds by step and by site, for each trace of several steps."""
         for trace, offset in zip(self.traces, self.offsets, strict=True):
             if len(steps := trace.steps_host_us) > 1:
                 names, first = np.unique(trace.tree.name, return_index=True)
@@ -118,7 +118,7 @@ class Profile:
         return np.bincount(self.phase, values, len(PHASES))
 
     def with_callees(self, values: np.ndarray, sites: int) -> np.ndarray:
-        """By site, counting a recursive call once, and collectives under their labels alone."""
+        """Sum by site with its callees. Recursion counts once, and collectives only by label."""
         below = (values * ~self.is_part).tolist()
         for node, parent in reversed(list(enumerate(self.parent.tolist()))):
             if parent != node:
@@ -132,14 +132,14 @@ class Profile:
         return self.by_site(np.array(below) * outermost + values * self.is_part, sites)
 
     def in_libraries(self, values: np.ndarray) -> Mapping[int, Counter[str]]:
-        """For each site, its time in each library function that it calls."""
+        """Return, for each site, its time in each library function that it calls."""
         totals: dict[int, Counter[str]] = defaultdict(Counter)
         for node in np.flatnonzero(~self.is_site & (values > 0)):
             totals[self.site[node]][self.names[node]] += values[node]
         return totals
 
     def in_kernels(self) -> Mapping[int, Counter[str]]:
-        """For each site, the GPU's microseconds in each compute kernel that it launches."""
+        """Return, for each site, the microseconds of each compute kernel that it launches."""
         totals: dict[int, Counter[str]] = defaultdict(Counter)
         for trace, offset in zip(self.traces, self.offsets, strict=True):
             launches = trace.launches
@@ -150,7 +150,7 @@ class Profile:
         return totals
 
     def stacks(self, names: Sequence[str]) -> Iterator[tuple[str, ...]]:
-        """Each node's callers from the outermost down, under its phase. `names` are the sites'."""
+        """Yield each node's phase and then its call path. `names` are the names of the sites."""
         paths: list[tuple[str, ...]] = []
         for node, parent in enumerate(self.parent.tolist()):
             name = names[self.site[node]] if self.is_site[node] else self.names[node]
@@ -159,7 +159,7 @@ class Profile:
 
 
 def _compute_us(trace: Trace) -> list[int]:
-    """By node, its time on the GPU less that of its collectives."""
+    """Return each node's time on the GPU, less that of its collectives."""
     compute, launches = list(trace.tree.gpu_us), trace.launches
     talks = list(map(is_communication, trace.kernel_names))
     for node, name, us in zip(launches.node, launches.name, launches.gpu_us, strict=True):

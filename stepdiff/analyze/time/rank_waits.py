@@ -13,12 +13,12 @@ import numpy as np
 from stepdiff.records.trace import COMMUNICATION, COMMUNICATION_OR_LATENESS, LATENESS, Trace
 
 LABELS = (COMMUNICATION, LATENESS, COMMUNICATION_OR_LATENESS)
-# Its other end is another call path. The ranks that share this one wait alike, as for a pipeline.
+# A send's other end has another call path, so the shortest time on this one may still be waiting.
 _POINT_TO_POINT = re.compile(r"p2p|[:_]i?(send|recv)(?![a-z])")
 
 
 class Part(NamedTuple):
-    """Of the time of the collectives that one node issued, in a step."""
+    """One labelled share of a step's time in the collectives that one node issued."""
 
     node: int
     label: str  # one of LABELS
@@ -37,8 +37,10 @@ class _Issued(NamedTuple):
 
 
 def split_collectives(traces: Sequence[Trace], apart: bool) -> list[list[Part]]:
-    """For each trace. The nth call by one path is one collective on all the ranks of a run. Unless
-    `apart`, nothing is told from waiting."""
+    """Split each trace's collectives into transfer and waiting, or leave them whole unless `apart`.
+
+    The nth call by one path is taken for the same collective on all the ranks of a run.
+    """
     seen: Counter[int | None] = Counter()
     alike: dict[object, list[tuple[int, _Issued]]] = defaultdict(list)
     can_tell = {}
@@ -68,18 +70,18 @@ def split_collectives(traces: Sequence[Trace], apart: bool) -> list[list[Part]]:
 
 
 def tells_lateness(traces: Sequence[Trace]) -> bool:
-    """Also if there is nothing to tell."""
+    """Return whether the traces can tell transfer from waiting, or have no collectives at all."""
     return len(_ranks(traces)) > 1 or not any(trace.waiting_us for trace in traces)
 
 
 def own_work_us(trace: Trace) -> float:
-    """How much of a step a rank does not spend in collectives. Its host may work during them."""
+    """Return a rank's time outside collectives, or its host's work if that goes on during them."""
     host_us = min(sum(trace.tree.host_us), trace.step_us) if trace.gpu and trace.waiting_us else 0
     return max(trace.step_us - trace.waiting_us, host_us)
 
 
 def occasional_waiting_us(trace: Trace) -> float:
-    """How much longer the mean step waits in collectives than the median step does."""
+    """Return how much longer the mean step waits in collectives than the median step does."""
     steps = trace.counted_steps
     by_step = np.zeros(steps)
     for issued in _issued(trace):
@@ -122,7 +124,7 @@ def _issued(trace: Trace) -> Iterator[_Issued]:
 
 
 def _path(trace: Trace, node: int) -> tuple[str, ...]:
-    """Innermost first."""
+    """Return the names on a node's call path, the innermost first."""
     names = []
     while node:
         names.append(trace.names[trace.tree.name[node]])
