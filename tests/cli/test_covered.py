@@ -106,6 +106,13 @@ def test_steps_that_nothing_counted_are_a_gap(lab, check):
     assert "memory was not compared in steps 4 to 6" in check()["gate"]["undecided"]
 
 
+def test_a_candidate_that_quietly_ends_early_does_not_pass(lab, check):
+    for number in range(3):
+        lab.timing("old", 100, round=number)
+        lab.timing("new", 100, round=number, steps=4)
+    assert "release 1.0 ran 6 steps, and release 2.0 4" in check()["gate"]["undecided"]
+
+
 def test_a_setting_that_does_not_lead_can_fail_the_gate(tmp_path, monkeypatch, check):
     monkeypatch.chdir(tmp_path)
     lab = Lab(tmp_path, more_toml='[settings.long]\nargs = "--long"\n')

@@ -69,6 +69,12 @@ class StatusQuestion(Question):
             yield "runs of both sides failed"
         for one in self._stopped_short(self.b)[:1]:
             yield f"a run of {self.b.name} stops short{how_far(one.log)}"
+        a, b = (
+            max((run.steps for run in side.runs if run.ok and run.purpose == "timing"), default=0)
+            for side in (self.a, self.b)
+        )
+        if self.a.planned and a and b and a != b:  # both were asked for the same steps
+            yield f"{self.a.name} ran {a} steps, and {self.b.name} {b}"
 
     @cached_property
     def _cut_alike(self) -> Log | None:
