@@ -30,7 +30,7 @@ from stepdiff.case.load import load_case
 from stepdiff.case.request import EXPLAIN_MINUTES
 from stepdiff.measure.sources.lines import lines_run
 from stepdiff.megatron_facts.layout import MEGATRON
-from stepdiff.records.bisection import Measure
+from stepdiff.records.answer import Measure
 from stepdiff.search.edits.edits import edits_between
 from stepdiff.search.explain import Inquiry, explain_case
 from stepdiff.search.trial_runner import TrialRunner
@@ -93,7 +93,7 @@ def score(entry: Entry, work: Path) -> Score:
         arms = {a.name: a, b.name: b}
     inquiry, started = Inquiry(on=entry.on, minutes=EXPLAIN_MINUTES), time.monotonic()
     explained = explain_case(PROJECT, replace(case, arms=arms), inquiry, REQUEST, work / "runs")
-    seconds, found = time.monotonic() - started, explained.culprit
+    seconds, found = time.monotonic() - started, explained.answer
     if explained.patch and not entry.sites:
         git(repository, "apply", "--check", explained.patch)
     is_right = bool(entry.is_worse and found.sites and set(found.sites) <= true_sites)
@@ -121,9 +121,8 @@ def make_history(entry: Entry, case: Case, repository: Path, data: Path) -> set[
     bad = replace(good, name="bad", patches=(entry.patch,) if entry.patch else (), notes_lines=True)
     if entry.fix:
         bad = bad.with_version(MEGATRON, entry.parent)
-    versions = TrialRunner(PROJECT, case, good, REQUEST, "", data)
-    versions.settle_on("status", good)
-    trees = versions.overlay(good), versions.overlay(bad)
+    runner = TrialRunner(PROJECT, case, REQUEST, data, "status", good)
+    trees = runner.overlay(good), runner.overlay(bad)
     true_sites = {str(edit.site) for edit in edits_between(*trees)}
     shutil.rmtree(repository, ignore_errors=True)
     repository.mkdir(parents=True)
@@ -137,7 +136,7 @@ def make_history(entry: Entry, case: Case, repository: Path, data: Path) -> set[
         if tree is trees[1] and not entry.since:
             # A failure may come before enough has run. Its plant must then move no line.
             runs_far = replace(bad, name="good", patches=()) if entry.on == "status" else bad
-            edit_harmlessly(repository, lines_run(versions.run(runs_far, "timing")), true_sites)
+            edit_harmlessly(repository, lines_run(*runner.once([runs_far], "timing")), true_sites)
         git(repository, "add", "-A")
         git(repository, "commit", "-qm", tag)
         git(repository, "tag", tag)

@@ -15,8 +15,7 @@ import stepdiff
 from stepdiff.case import load_case, schema
 from stepdiff.case.model import Quote, Upstream
 from stepdiff.cli import COMMANDS
-from stepdiff.records.bisection import Bisection, Trial
-from stepdiff.records.culprit import Culprit
+from stepdiff.records.answer import Answer, Boundary, Trial
 from stepdiff.records.run import Hardware, Rank, Run, Source
 from stepdiff.report.exploration import Exploration
 from stepdiff.report.text import anchor
@@ -75,8 +74,7 @@ def test_relative_links_resolve(page):
         ("cases.md", "## Sweeps", [schema.SweepTable]),
         ("cases.md", "## The upstream report", [Upstream, Quote]),
         ("reference.md", "### A run", [Run, Source, Hardware, Rank]),
-        ("reference.md", "### A bisection", [Bisection, Trial]),
-        ("reference.md", "### An answer of explain", [Culprit]),
+        ("reference.md", "### An answer", [Answer, Boundary, Trial]),
     ],
 )
 def test_every_key_is_described(page, heading, shapes):

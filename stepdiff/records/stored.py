@@ -26,7 +26,12 @@ Record = TypeVar("Record", bound=_Versioned)
 
 
 def load_record(
-    path: Path, kind: type[Record], name: str, remedy: str, upgrade: Callable[[Json], Json] = dict
+    path: Path,
+    kind: type[Record],
+    name: str,
+    remedy: str,
+    upgrade: Callable[[Json], Json] = dict,
+    newest: int = FORMAT,
 ) -> Record:
     """Load a record, or raise an InputError that calls it `name` and ends with `remedy`."""
     try:
@@ -38,7 +43,7 @@ def load_record(
         raise InputError(f"{path}: {error.strerror}") from error
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise InputError(f"{path}: not a whole {name} ({error}). {remedy}") from error
-    if record.format > FORMAT:
+    if record.format > newest:
         raise InputError(f"{path}: format {record.format} needs a newer stepdiff")
     return redact(record)  # an earlier stepdiff may have stored a secret
 

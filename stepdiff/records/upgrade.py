@@ -17,6 +17,11 @@ from stepdiff.records.world import USUAL_WORLDS
 
 Json = dict[str, Any]
 
+ANSWER_FORMAT = 2  # In format 1, a bisection had a record of its own.
+_OF_A_BOUNDARY = (
+    *("arm", "walk", "good", "bad", "versions", "trials", "before", "after", "between", "change"),
+    *("interval", "ledger", "numbers", "blamed", "edited", "changed_files"),
+)
 # Stands in `Used.files` for the script and its imports, which were once hashed all together.
 WHOLE_SCRIPT = "*"
 _IMPORT = re.compile(rb"^[ \t]*(?:from|import)[ \t]+(\w+)", re.MULTILINE)
@@ -52,6 +57,18 @@ def whole_script_digest(script: str, workdir: str, home: Path | None, claims: Pa
                 waiting += [file for name in names for file in (home / name.decode()).rglob("*.py")]
                 imported |= names
     return digest(Path(script).name, os.path.normpath(workdir), hashes)
+
+
+def upgraded_answer(answer: Json) -> Json:
+    """Turn a bisection of format 1 into the answer of a search that stops at the version."""
+    if answer.get("format", 1) != 1:
+        return answer
+    if isinstance(trials := answer.get("trials"), list):
+        boundary = {key: answer.pop(key) for key in _OF_A_BOUNDARY if key in answer}
+        notes, between_the_ends = answer.pop("warnings", []), max(len(trials) - 2, 0)
+        answer |= {"stops_at": "version", "boundary": boundary}
+        answer |= {"notes": notes, "trials": between_the_ends}
+    return answer | {"format": ANSWER_FORMAT}
 
 
 def upgraded_trace(trace: Json, is_communication: Callable[[str], bool]) -> Json:

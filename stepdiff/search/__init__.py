@@ -1,1 +1,1 @@
-"""Finds the commit, and then the edit, that makes one side of a case worse than the other."""
+"""One search for what makes two versions differ: first over commits, and then over edits."""

@@ -1,212 +1,248 @@
-"""Runs a case's arms at any version, with any edits, in one world, apart from its own series."""
+"""Runs any arms of a case in one world and setting, apart from the case's own runs."""
 
+import copy
 import math
-import os
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Self
 
 from msgspec.structs import replace
 
-from stepdiff.analyze.comparison import Comparison
-from stepdiff.analyze.sides.side import side_of_runs
 from stepdiff.case import Arm, Case, Project, Request
 from stepdiff.case.recipe import runs_in
 from stepdiff.measure.jobs import Job
 from stepdiff.measure.reuse.stored_runs import Reusable, set_aside
 from stepdiff.measure.scheduling.backlog import Backlog
-from stepdiff.measure.sources.history import Revision
 from stepdiff.measure.sources.presets.bridge import versions_served
-from stepdiff.records.bisection import FOLDER, Measure
+from stepdiff.records.answer import BISECT_FOLDER, Measure
 from stepdiff.records.errors import InputError
-from stepdiff.records.questions import FLOOR, NEEDS
-from stepdiff.records.run import Purpose, Role, StoredRun, Used, load_runs
-from stepdiff.workflows.measure import Selection, plan_case, run_jobs
+from stepdiff.records.questions import NEEDS
+from stepdiff.records.run import Purpose, Run, Source, Status, StoredRun, load_runs
+from stepdiff.records.tree import Tree
+from stepdiff.workflows.measure import Selection, checked_plan, measure_plan, plan_case, run_jobs
 
-Point = Revision | Arm  # the usual arm at a version, or another one, with a name of its own
-_ROLES: tuple[Role, ...] = ("baseline", "candidate")
+RAN_ITS_CODE = (
+    Status.OK,
+    Status.CRASHED,
+    Status.OUT_OF_MEMORY,
+    Status.TIMED_OUT,
+    Status.TOO_FEW_STEPS,
+)
+_MOST_AT_ONCE = 2  # trials. Each further one saves fewer rounds, and all must be started.
 
 
 class OutOfTime(Exception):
     """A run is needed, and the deadline has passed."""
 
 
-def name_at(arm: Arm, point: Revision) -> str:
-    return f"{arm.name}-{point.version.name.replace(' ', '-')}"
-
-
 class TrialRunner:
+    """Runs that were made earlier are reused, which is how a search resumes."""
+
     def __init__(
         self,
         project: Project,
         case: Case,
-        arm: Arm,
         request: Request,
-        setting: str,
         data: Path,
+        on: Measure,
+        arm: Arm,
+        setting: str = "",
         offline: bool = False,
     ) -> None:
-        self.folder = data / case.name / FOLDER
-        self.used: dict[str, StoredRun] = {}
+        """Choose the first of the machine's settings and worlds that can measure `on` for `arm`."""
+        self.project, self.case, self.data, self.offline = project, case, data, offline
+        self.folder = data / case.name / BISECT_FOLDER
+        self.used: dict[Path, StoredRun] = {}  # every run that was handed out
         self.deadline = math.inf  # by time.monotonic; finished runs are still handed out after it
-        self.timeout_s = case.timeout_s
-        self.long_profiles = False
-        self.interleave = case.interleave
-        self.open_ended = False  # whether rounds go on until a verdict, which widens its interval
-        self._project, self._case, self._arm = project, case, arm
-        self._request, self._data, self.offline = request, data, offline
-        self._settings = (setting,) if setting else ()
+        self._timeout_s = case.timeout_s
+        self._on, self._request, self._settings = on, request, (setting,) if setting else ()
         self._plans: dict[tuple[str, ...], list[Job]] = {}
-        self._singles: dict[tuple[str, str], StoredRun] = {}
-        self._asked_for: set[str] = set()  # fingerprints
-        self._on: Measure | None = None
-        self._inputs: dict[str, Used] = {}  # of all the runs that were handed out, by digest
+        self._singles: dict[tuple[str, Purpose], StoredRun] = {}
+        self._remeasured: set[str] = set()
+        self._sources: dict[tuple[Tree, str], Source] = {}
+        self.job = self._first_that_can_answer(arm)
+        self._settings = (self.job.setting.name,)
+        self._request = replace(request, world=self.job.world.name)
 
-    def settle_on(self, on: Measure, point: Point) -> Job:
-        """Keeps to the first of the machine's settings and worlds that can answer."""
-        purpose = NEEDS[on].verdict
-        jobs = [stage[0] for stage in self._plan([point], purpose) if stage]
+    def limited(self, deadline: float, timeout_s: float = math.inf) -> Self:
+        """Return a runner of the same runs that starts none after the deadline."""
+        other = copy.copy(self)
+        other.deadline, other._timeout_s = deadline, min(self._timeout_s, timeout_s)
+        return other
+
+    def with_steps(self, steps: int) -> Self:
+        """Return a runner whose runs end after this many steps."""
+        other, setting = copy.copy(self), self.case.settings[self.job.setting.name]
+        settings = self.case.settings | {setting.name: replace(setting, steps=steps)}
+        other.case, other._plans, other._singles = replace(self.case, settings=settings), {}, {}
+        return other
+
+    @property
+    def has_room_for_two(self) -> bool:
+        return 2 * self.job.share_of_machine <= 1
+
+    @property
+    def width(self) -> int:
+        """How many trials can run at once without slowing each other."""
+        by_cores = self.job.machine.hardware.cores // self.job.world.processes
+        return max(min(by_cores, _MOST_AT_ONCE), 1) if self.has_room_for_two else 1
+
+    def overlay(self, arm: Arm) -> Path:
+        """Return the folder with the arm's source. Raise InputError if it cannot be fetched."""
+        return self._jobs([arm], NEEDS[self._on].verdict)[0].overlay.folder
+
+    def once(
+        self, arms: Sequence[Arm], purpose: Purpose, is_long: bool = False, is_fresh: bool = False
+    ) -> list[StoredRun]:
+        """Return one run of each arm. Those that are lacking start together.
+
+        A long profile records nearly all steps. A fresh run is never borrowed from the case.
+        """
+        new = {arm.name: arm for arm in arms if (arm.name, purpose) not in self._singles}
+        jobs = self._jobs(list(new.values()), purpose) if new else []
+        lacking = []
+        for job in (replace(job, is_long=is_long and purpose == "profile") for job in jobs):
+            if stored := None if is_fresh else self._made_by_the_case(job):
+                self._singles[job.arm.name, purpose] = stored
+            else:
+                lacking.append(job)
+        for job, runs in zip(lacking, self._run(lacking, 1, self.case.interleave), strict=True):
+            self._singles[job.arm.name, purpose] = runs[0]
+        return self._handed_out([self._singles[arm.name, purpose] for arm in arms])
+
+    def timed(
+        self, a: Arm, b: Arm, rounds: int, open_ended: bool, in_turns: bool
+    ) -> list[list[StoredRun]]:
+        """Return each arm's timings from the rounds that both were in, which are at least `rounds`.
+
+        Open-ended rounds go on until there is a verdict, which widens their interval.
+        """
+        jobs = [replace(job, open_ended=open_ended) for job in self._jobs([a, b], "timing")]
+        sides = self._run(jobs, rounds, in_turns or self.case.interleave)
+        shared = set.intersection(*({stored.run.round for stored in side} for side in sides))
+        return [
+            self._handed_out([s for s in side if s.run.round in shared] or side) for side in sides
+        ]
+
+    def timed_by_the_case(
+        self, arms: Sequence[Arm], minutes: float, remeasure: bool
+    ) -> list[list[StoredRun]]:
+        """Return the timings of the case's own sides, which `run`, `check` and the report share."""
+        timed = {arm.name: replace(arm, purposes=("timing",)) for arm in arms}
+        case = replace(self.case, arms=timed, timing_minutes=min(self.case.timing_minutes, minutes))
+        selection = Selection(self._settings, offline=self.offline)
+        plan = checked_plan(self.project, case, self._request, selection)
+        runs = measure_plan(plan, case, self.data, remeasure).runs
+        return [[stored for stored in runs if stored.run.arm == name] for name in timed]
+
+    def _first_that_can_answer(self, arm: Arm) -> Job:
+        on = self._on
+        jobs = [stage[0] for stage in self._plan([arm], NEEDS[on].verdict) if stage]
         if on == "accuracy":  # fake peers can be compared too, but hide some faults
             jobs.sort(key=lambda job: job.world.peers == "fake")
         for job in jobs:
             can_answer = on in ("status", "accuracy") or job.world.valid_for(on)
-            if can_answer and runs_in(self._case.settings[job.setting.name], self._arm):
-                self._settings = (job.setting.name,)
-                self._request = replace(self._request, world=job.world.name)
-                self._on = on
+            if can_answer and runs_in(self.case.settings[job.setting.name], arm):
                 return job
         raise InputError(
-            f"{self._case.name}: the {on} of arm {self._arm.name} cannot be measured in this world"
+            f"{self.case.name}: the {on} of arm {arm.name} cannot be measured in this world"
             " and setting; choose others with --world and --setting"
         )
 
-    def fit_together(self, points: Sequence[Point]) -> bool:
-        return sum(job.share_of_machine for job in self._jobs(points, "timing")) <= 1
-
-    def overlay(self, point: Point) -> Path:
-        """Raises InputError if the version cannot be had."""
-        return self._jobs([point], "timing")[0].overlay.folder
-
-    def run(self, point: Point, purpose: Purpose) -> StoredRun:
-        return self.together([point], purpose)[0]
-
-    def together(self, points: Sequence[Point], purpose: Purpose) -> list[StoredRun]:
-        """One run of each. Those that are lacking start at once."""
-        keys = [(self._arm_at(point).name, purpose) for point in points]
-        lacking = {k: p for k, p in zip(keys, points, strict=True) if k not in self._singles}
-        for key, point in list(lacking.items()):
-            if stored := self._made_by_the_case(point, purpose):
-                self._admit([stored])
-                self._singles[key] = stored
-                del lacking[key]
-        made = self.runs(list(lacking.values()), purpose) if lacking else []
-        self._singles |= {key: runs[0] for key, runs in zip(lacking, made, strict=True)}
-        found = [self._singles[key] for key in keys]
-        self.used |= {os.path.relpath(stored.folder, self.folder): stored for stored in found}
-        return found
-
-    def runs(
-        self, points: Sequence[Point], purpose: Purpose, rounds: int = 1
-    ) -> list[list[StoredRun]]:
-        """Each point's runs. Those made earlier are reused, which is how a search resumes."""
-        planned = self._jobs(points, purpose)
-        case = replace(
-            planned[0].case, rounds=rounds, timeout_s=self.timeout_s, interleave=self.interleave
-        )
-        is_long = self.long_profiles and purpose == "profile"
-        is_open = self.open_ended and purpose == "timing"
-        jobs = [replace(job, case=case, is_long=is_long, open_ended=is_open) for job in planned]
+    def _run(self, jobs: list[Job], rounds: int, in_turns: bool) -> list[list[StoredRun]]:
+        if not jobs:
+            return []
+        case = replace(jobs[0].case, rounds=rounds, timeout_s=self._timeout_s, interleave=in_turns)
+        jobs = [replace(job, case=case) for job in jobs]
         if self._request.remeasure:
-            new = [job for job in jobs if job.digest not in self._asked_for]
-            set_aside(Reusable(new, self.folder).stored(), case, self._data)
-            self._asked_for.update(job.digest for job in new)
+            new = [job for job in jobs if job.digest not in self._remeasured]
+            set_aside(Reusable(new, self.folder).stored(), case, self.data)
+            self._remeasured.update(job.digest for job in new)
         is_late = time.monotonic() > self.deadline
-        if is_late and Backlog([jobs], case, self._data, False, FOLDER).jobs:
+        if is_late and Backlog([jobs], case, self.data, False, BISECT_FOLDER).jobs:
             raise OutOfTime
-        stored = run_jobs([jobs], case, self._data, remeasure=False, subfolder=FOLDER)
-        self._admit(stored)
-        return [[run for run in stored if run.run.arm == job.arm.name] for job in jobs]
+        stored = run_jobs([jobs], case, self.data, remeasure=False, subfolder=BISECT_FOLDER)
+        return [[one for one in stored if one.run.arm == job.arm.name] for job in jobs]
 
-    def compare(self, a: Point, b: Point, *purposes: Purpose, rounds: int = 0) -> Comparison:
-        """On one run of each purpose, and on at least this many rounds that both were timed in."""
-        timings = self.runs([a, b], "timing", rounds) if rounds else [[], []]
-        shared = {s.run.round for s in timings[0]} & {s.run.round for s in timings[1]}
-        singles = [self.together([a, b], purpose) for purpose in purposes]
-        sides = []
-        for point, timed, *others in zip((a, b), timings, *singles, strict=True):
-            runs = [stored for stored in timed if stored.run.round in shared]
-            self.used |= {stored.folder.name: stored for stored in runs}
-            if point is a and "fingerprints" in purposes:
-                runs += [self.run(point, purpose) for purpose in FLOOR]
-            name = point.title if isinstance(point, Arm) else point.version.name
-            sides.append(side_of_runs(name, [*runs, *others]))
-        return Comparison(sides[0], sides[1])
-
-    def _admit(self, runs: Sequence[StoredRun]) -> None:
-        """Stop the search at a run that cannot be compared with its others."""
-        for run in (stored.run for stored in runs):
+    def _handed_out(self, runs: list[StoredRun]) -> list[StoredRun]:
+        """Note the runs as used, and stop the search at one that cannot be set beside the rest."""
+        for stored in (stored for stored in runs if stored.folder not in self.used):
+            run = stored.run
             if run.disturbed and self._on == "time":
                 raise InputError(
                     f"No verdict on step time: {run.disturbed}. Finished runs are kept: mend this,"
                     " and run the same command again to resume."
                 )
-            if run.used and run.used != self._inputs.get(run.used.digest):
-                if not all(map(run.used.agrees_with, self._inputs.values())):
-                    raise InputError(
-                        f"{run.script}, or a file that it uses, was edited during the search;"
-                        " start it again"
-                    )
-                self._inputs[run.used.digest] = run.used
+            earlier = (other.run.used for other in self.used.values() if other.run.used)
+            if run.used and not all(map(run.used.agrees_with, earlier)):
+                raise InputError(
+                    f"{run.script}, or a file that it uses, was edited during the search;"
+                    " start it again"
+                )
+            self.used[stored.folder] = stored
+        return runs
 
-    def _made_by_the_case(self, point: Point, purpose: Purpose) -> StoredRun | None:
-        """An arm or a sweep may have made the same run under its own name. A timing is not
-        borrowed, as it means something only within its round."""
-        job = self._jobs([point], purpose)[0]
-        wants_its_own = job.is_timed or self._request.remeasure or isinstance(point, Arm)
-        for stored in [] if wants_its_own else load_runs(self.folder.parent):
+    def _made_by_the_case(self, job: Job) -> StoredRun | None:
+        """Return the same run, if an arm or a sweep of the case made it under its own name.
+
+        A timing is never borrowed, as it means something only within its round.
+        """
+        if job.is_timed or job.arm.edits or self._request.remeasure:
+            return None
+        for stored in load_runs(self.folder.parent):
             twin = replace(job, arm=replace(job.arm, name=stored.run.arm))
-            if stored.run.purpose == purpose and twin.digest == stored.run.job_digest:
+            if stored.run.purpose == job.purpose and twin.digest == stored.run.job_digest:
                 reusable = Reusable([twin], self.folder.parent)
                 if reusable.matches(stored.run) and not reusable.must_be_remade(stored.run):
                     return stored
         return None
 
-    def _arm_at(self, point: Point) -> Arm:
-        if isinstance(point, Arm):
-            return point
-        return self._arm.at(point.requested, name_at(self._arm, point), "timing", point.tree)
-
-    def _jobs(self, points: Sequence[Point], purpose: Purpose) -> list[Job]:
-        if (key := (purpose, *(self._arm_at(point).name for point in points))) not in self._plans:
-            (self._plans[key],) = self._plan(points, purpose)
+    def _jobs(self, arms: Sequence[Arm], purpose: Purpose) -> list[Job]:
+        if (key := (purpose, *(arm.name for arm in arms))) not in self._plans:
+            (self._plans[key],) = self._plan(arms, purpose)
+            for job in self._plans[key]:
+                self._refuse_moved_versions(job)
         return self._plans[key]
 
-    def _plan(self, points: Sequence[Point], purpose: Purpose) -> list[list[Job]]:
-        arms = [
-            replace(
+    def _refuse_moved_versions(self, job: Job) -> None:
+        """Stop if a branch has moved or a checkout was edited, as trials would mix other code."""
+        for tree, version in job.arm.versions.items():
+            source = job.overlay.sources[tree]
+            if self._sources.setdefault((tree, version), source) != source:
+                raise InputError(f"{source.requested} changed during the search; start it again")
+
+    def _plan(self, arms: Sequence[Arm], purpose: Purpose) -> list[list[Job]]:
+        """Plan a case that has only these arms, each of which runs in every setting."""
+        own = {
+            arm.name: replace(
                 arm.for_run(arm.name, purpose),
-                role=_ROLES[min(place, 1)],
+                role="candidate" if place else "baseline",
                 depth="quick",
                 settings=None,
             )
-            for place, arm in enumerate(map(self._arm_at, points))
-        ]
-        case = replace(
-            self._case,
-            arms={arm.name: arm for arm in arms},
-            settings={
-                name: replace(
-                    setting,
-                    arms=None,
-                    timed=None,
-                    quick=None,
-                    versions={
-                        t: v for t, v in setting.versions.items() if t not in arms[0].versions
-                    },
-                    bridge_serves=versions_served(self._case, setting),
-                )
-                for name, setting in self._case.settings.items()
-            },
-        )
+            for place, arm in enumerate(arms)
+        }
+        settings = {
+            name: replace(
+                setting,
+                arms=None,
+                timed=None,
+                quick=None,
+                versions={t: v for t, v in setting.versions.items() if t not in arms[0].versions},
+                bridge_serves=versions_served(self.case, setting),
+            )
+            for name, setting in self.case.settings.items()
+        }
+        case = replace(self.case, arms=own, settings=settings)
         selection = Selection(self._settings, purposes=(purpose,), offline=self.offline)
-        return plan_case(self._project, case, self._request, selection)
+        return plan_case(self.project, case, self._request, selection)
+
+
+def status_in_search(run: Run) -> Status:
+    """Return the run's status, but count a patch that does not apply as a failure.
+
+    With only some of its patches, an arm would seem to change where one stops applying.
+    """
+    lacks_a_patch = any(patch.state == "does not apply" for patch in run.patches)
+    return Status.PATCH_DOES_NOT_APPLY if lacks_a_patch else run.status

@@ -1,4 +1,4 @@
-"""The report explains by itself a candidate that is worse for no confirmed cause."""
+"""Runs `stepdiff explain` for a report, if the candidate is worse and no cause is confirmed."""
 
 from collections.abc import Sequence
 
@@ -9,18 +9,20 @@ from stepdiff.analyze.evidence import Evidence, attempt
 from stepdiff.analyze.interventions import confirmed_sites
 from stepdiff.case import Case, Project, Request
 from stepdiff.measure.progress import say
-from stepdiff.records.bisection import Measure
+from stepdiff.records.answer import Measure
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import StoredRun
 from stepdiff.report.sections.culprit import of_the_gap
-from stepdiff.report.sections.explanation import written
 from stepdiff.search.explain import Inquiry, explain_case
 
 
 def explain_if_open(
     project: Project, case: Case, request: Request, runs: Sequence[StoredRun]
 ) -> list[str]:
-    """`runs` are this machine's. Returns notices: the report is written whatever happens here."""
+    """Search for the cause of what this machine's `runs` show, and return notices for the report.
+
+    A search that fails is such a notice, as the report is written whatever happens here.
+    """
     if not (request.explain_minutes and runs):
         return []
     worse = _worse(Findings(project, case, request, only=runs))
@@ -42,7 +44,7 @@ def explain_if_open(
 
 
 def _worse(here: Findings) -> tuple[Measure, Evidence] | None:
-    """What is worse, and in which runs."""
+    """Return the question by which the candidate is worse, and the runs that show it."""
     for runs in here.answering()[:1]:
         return (here.case.question, runs) if runs.ask().is_worse else None
     for runs in here.evidence[:1]:
@@ -54,8 +56,9 @@ def _worse(here: Findings) -> tuple[Measure, Evidence] | None:
 
 def _has_a_cause(findings: Findings) -> bool:
     stored = None if findings.request.remeasure else of_the_gap(findings)
+    written = findings.explanation
     return bool(
         (stored and stored.culprit.confirmed)
-        or any(one.passage.claims for one in written(findings)[:1])
+        or (written.has_an_answer and written.passages[0].claims)
         or any(attempt(confirmed_sites, runs) for runs in findings.answering())
     )

@@ -13,12 +13,18 @@ from stepdiff.analyze.accuracy.runs import worth_keeping
 from stepdiff.measure.archive import unpack_runs
 from stepdiff.read.snapshot import reduce_snapshot
 from stepdiff.read.trace import reduce_trace
-from stepdiff.records.bisection import FOLDER, bisection_files, load_bisection
-from stepdiff.records.culprit import culprit_files, load_culprit, patch_beside, save_culprit
+from stepdiff.records.answer import (
+    BISECT_FOLDER,
+    EXPLAIN_FOLDER,
+    answer_files,
+    load_answer,
+    patch_beside,
+    save_answer,
+)
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import RUN_FILE, Run, StoredRun, load_runs, save_run
 from stepdiff.records.secrets.files import copy_without_secrets
-from stepdiff.records.stored import save_record, written_whole
+from stepdiff.records.stored import written_whole
 
 
 class Kept(Struct, frozen=True):
@@ -38,12 +44,12 @@ def keep_runs(source: Path, data: Path) -> Kept:
 def _keep_folder(folder: Path, data: Path, shown_as: Path) -> Kept:
     cases = sorted(folder.glob("[!.]*/"))
     runs = [stored for case in cases for stored in load_runs(case)]
-    bisections = {path: load_bisection(path) for case in cases for path in bisection_files(case)}
-    for path, bisection in bisections.items():
-        runs += [s for s in load_runs(path.parent) if s.folder.name in bisection.runs]
-    culprits = {path: load_culprit(path) for case in cases for path in culprit_files(case)}
-    for path, culprit in culprits.items():
-        runs += [s for s in load_runs(path.parents[1] / FOLDER) if s.folder.name in culprit.runs]
+    kinds = (BISECT_FOLDER, EXPLAIN_FOLDER)
+    files = (path for case in cases for kind in kinds for path in answer_files(case, kind))
+    answers = {path: load_answer(path) for path in files}
+    for path, answer in answers.items():
+        of_searches = load_runs(path.parents[1] / BISECT_FOLDER)
+        runs += [stored for stored in of_searches if stored.folder.name in answer.runs]
     if not runs:
         raise InputError(f"{shown_as}: holds no CASE/RUN/{RUN_FILE}, and no finished bisection")
     unfit = {stored.folder for stored in runs if stored.run.lacked_devices}
@@ -58,13 +64,10 @@ def _keep_folder(folder: Path, data: Path, shown_as: Path) -> Kept:
                 copy_reduced(targets[target], unfinished, numbers.get(targets[target]))
                 if run := repeats.get(targets[target]):
                     save_run(replace(run, built={}), unfinished)
-        for path, bisection in bisections.items():
-            if unfit.isdisjoint(path.parent / name for name in bisection.runs):
-                save_record(bisection, data / path.relative_to(folder))
-        for path, culprit in culprits.items():
-            if {run.name for run in unfit}.isdisjoint(Path(name).name for name in culprit.runs):
-                patch = patch_beside(path).read_bytes() if culprit.diff else b""
-                save_culprit(culprit, data / path.relative_to(folder), patch)
+        for path, answer in answers.items():
+            if {run.name for run in unfit}.isdisjoint(Path(name).name for name in answer.runs):
+                patch = patch_beside(path).read_bytes() if answer.diff else b""
+                save_answer(answer, data / path.relative_to(folder), patch)
     except OSError as error:
         raise InputError(f"{error.filename or data}: {error.strerror}") from error
     return Kept(added, sorted(run.relative_to(folder).as_posix() for run in unfit))

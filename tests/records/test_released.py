@@ -37,7 +37,7 @@ def test_a_released_project_gives_its_report(tmp_path, commit, answers):
     assert comparison.time.difference.runs_b == 2
     assert SITE in [row.site for row in comparison.memory.ledger.suspects()]
     [bisection] = findings.bisections
-    assert bisection.blamed == SITE
+    assert bisection.boundary.blamed == SITE
     assert [one.culprit.confirmed for one in findings.culprits] == [True] * answers
     assert SITE in investigation.report().markdown.replace("\\", "")
     assert "memory (ours: peak allocated)" in investigation.section("upstream").markdown

@@ -5,7 +5,7 @@ from lab import BIG_SITE, HELD_MIB, Lab, skip_drawing
 
 from stepdiff.case import parse_request
 from stepdiff.case.recipe import sides_digest
-from stepdiff.records.culprit import Culprit, Proof, save_culprit
+from stepdiff.records.answer import Answer, Proof, save_answer
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import Source, load_runs
 from stepdiff.workflows import auto_explain
@@ -27,8 +27,8 @@ def store(lab, **fields):
     usual |= {"confirmed": True, "undone": Proof(outcome="shown", share=1, change=-0.3)}
     recipe = sides_digest(found.case, found.case.settings["full"])
     where = {"setting": "full", "world": run.where, "hardware": run.hardware, "date": run.date}
-    culprit = Culprit(case="toy", causes=1, diff=DIFF, recipe=recipe, **where, **usual | fields)
-    save_culprit(culprit, lab.project.local / "toy/explain/a.json", DIFF.encode())
+    culprit = Answer(case="toy", causes=1, diff=DIFF, recipe=recipe, **where, **usual | fields)
+    save_answer(culprit, lab.project.local / "toy/explain/a.json", DIFF.encode())
 
 
 def headline(lab, **parameters):

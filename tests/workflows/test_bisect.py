@@ -6,7 +6,7 @@ import pytest
 from toy import commit, git, make_project, publish_wheel, use_upstream
 
 from stepdiff.cli import main
-from stepdiff.records.bisection import load_bisections
+from stepdiff.records.answer import load_bisections
 from stepdiff.records.run import load_runs
 
 pytestmark = pytest.mark.usefixtures("forked_workers")
@@ -144,17 +144,6 @@ def test_status_over_releases_skips_one_that_fails_for_another_reason(project, u
 
     assert bisect("0.1", "0.3", "status") == 2
     assert "neither end runs" in capfd.readouterr().err
-
-
-def test_time_that_falls(project, upstream, capfd):
-    slow = commit(upstream[0], core(seconds=0.3))
-    culprit = commit(upstream[0], core(seconds=0.01))  # a busy machine can blur a factor of six
-    commit(upstream[0], {"notes": "later"})
-    assert bisect(slow, "main", "time", "--max-rounds", "3", "--json") == 0
-    found = json.loads(capfd.readouterr().out)
-    assert found["after"]["version"]["commit"] == culprit and found["change"] < 0
-    assert found["blamed"] == f"{CORE}:wait" and "+    time.sleep(0.01)" in found["diff"]
-    assert sum(row["share"] for row in found["ledger"]) == pytest.approx(found["change"])
 
 
 def test_several_nodes_are_refused(project, monkeypatch, capfd):

@@ -13,7 +13,7 @@ from stepdiff.analyze.evidence import Evidence, attempt
 from stepdiff.analyze.question import Question
 from stepdiff.case import Arm, Case, Project, Request, Setting, current_runs
 from stepdiff.case.model import FULL
-from stepdiff.records.bisection import load_bisections
+from stepdiff.records.answer import load_bisections
 from stepdiff.records.errors import InputError
 from stepdiff.records.run import StoredRun, load_runs
 from stepdiff.records.world import Quantity

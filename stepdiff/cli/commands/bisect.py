@@ -11,7 +11,7 @@ from stepdiff.case.request import MAX_ROUNDS
 from stepdiff.case.versions import anchored
 from stepdiff.cli import VERSION_HELP
 from stepdiff.cli.output import print_json, print_text
-from stepdiff.records.bisection import Measure
+from stepdiff.records.answer import Measure
 from stepdiff.records.errors import InputError
 
 
@@ -32,9 +32,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     # Here, so that --help does not wait for numpy.
-    from stepdiff.report.bisection import answer, bisection_blocks
     from stepdiff.report.formats.terminal import to_terminal
-    from stepdiff.search.bisect import Search, bisect_case
+    from stepdiff.report.search_answer import answer_blocks, boundary_sentence
+    from stepdiff.search.bisect import Span, bisect_case
 
     if not 2 <= arguments.max_rounds <= MAX_ROUNDS:
         raise InputError(f"--max-rounds is {arguments.max_rounds}; allowed: 2 to {MAX_ROUNDS}")
@@ -44,7 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
     project = find_project()
     request = parse_request(cases=[arguments.case], world=arguments.world)
     case = one_case(project, request, "bisect")
-    search = Search(
+    span = Span(
         good=good,
         bad=bad,
         on=arguments.on or case.question,
@@ -53,11 +53,22 @@ def run(arguments: argparse.Namespace) -> int:
         commits=arguments.commits,
         max_rounds=arguments.max_rounds,
     )
-    found = bisect_case(project, case, search, request, (arguments.data or project.local).resolve())
+    found = bisect_case(project, case, span, request, (arguments.data or project.local).resolve())
+    answer, boundary = found.answer, found.answer.boundary
+    assert boundary
     if arguments.json:
-        extra = {"answer": answer(found.bisection), "diff": found.diff, "record": str(found.record)}
-        print_json(msgspec.to_builtins(found.bisection) | extra)
+        whole = msgspec.to_builtins(answer)
+        in_short = {
+            "answer": boundary_sentence(answer, boundary),
+            "warnings": answer.notes,
+            "diff": found.source_diff,
+            "record": str(found.record),
+        }
+        print_json({key: whole[key] for key in _AS_RECORDED} | whole["boundary"] | in_short)
     else:
-        text = to_terminal(bisection_blocks(found.bisection, found.diff))
+        text = to_terminal(answer_blocks(answer, found.source_diff))
         print_text(f"{text}\n\nRecorded in {found.record}")
     return 0
+
+
+_AS_RECORDED = ("format", "case", "on", "metric", "runs", "setting", "world", "hardware", "date")

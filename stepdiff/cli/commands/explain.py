@@ -14,7 +14,7 @@ from stepdiff.cli.options import (
 )
 from stepdiff.cli.output import print_json, print_text
 from stepdiff.measure.archive import pack
-from stepdiff.records.bisection import Measure
+from stepdiff.records.answer import Measure
 from stepdiff.records.errors import InputError
 from stepdiff.records.questions import NEEDS
 
@@ -35,9 +35,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     # Here, so that --help does not wait for numpy.
-    from stepdiff.report.culprit import answer_blocks
+    from stepdiff.report.blocks import Paragraph
     from stepdiff.report.formats.json import to_json
     from stepdiff.report.formats.terminal import to_terminal
+    from stepdiff.report.search_answer import answer_blocks
+    from stepdiff.report.text import prose, strong
     from stepdiff.search.explain import Inquiry, explain_case
 
     project, request = find_project(), request_from(arguments)
@@ -51,24 +53,25 @@ def run(arguments: Namespace) -> int:
     _refuse_narrowing(arguments, case, inquiry.on)
     data = (arguments.data or project.local).resolve()
     found = explain_case(project, case, inquiry, request, data)
-    culprit = found.culprit
+    answer = found.answer
     if arguments.archive:
         pack({path: path.relative_to(data).as_posix() for path in found.stored}, arguments.archive)
     if arguments.json:
-        settings = ((one.kind == "pin" and one.b) or one.name for one in culprit.settings)
+        settings = ((one.kind == "pin" and one.b) or one.name for one in answer.settings)
         in_short = {
-            "commit": culprit.commit and culprit.commit.commit,
+            "commit": answer.commit and answer.commit.commit,
             "setting": ", ".join(settings) or None,
-            "closes": culprit.undone and culprit.undone.share,
+            "closes": answer.undone and answer.undone.share,
             "patch": found.patch and str(found.patch),
             "comparison": to_json(found.comparison),
             "record": str(found.record),
         }
-        whole = msgspec.to_builtins(culprit)
+        whole = msgspec.to_builtins(answer)
         print_json(in_short | {key: whole[key] for key in _AS_RECORDED})
     else:
         where = f"\n\nThe patch is {found.patch}" if found.patch else ""
-        print_text(to_terminal(answer_blocks(culprit)) + where)
+        blocks = [Paragraph(strong(prose(answer.verdict))), *answer_blocks(answer)]
+        print_text(to_terminal(blocks) + where)
     return 0
 
 

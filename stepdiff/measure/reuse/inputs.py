@@ -32,7 +32,7 @@ from stepdiff.probe.usage import (
     WRITTEN,
     stamp_of,
 )
-from stepdiff.records.bisection import FOLDER
+from stepdiff.records.answer import BISECT_FOLDER
 from stepdiff.records.digest import digest
 from stepdiff.records.run import Run, Used
 from stepdiff.records.stored import written_whole
@@ -73,7 +73,7 @@ class InputStore:
     """
 
     def __init__(self, job: Job, runs_folder: Path) -> None:
-        case_folder = runs_folder.parent if runs_folder.name == FOLDER else runs_folder
+        case_folder = runs_folder.parent if runs_folder.name == BISECT_FOLDER else runs_folder
         self._folder = case_folder.parent / _STORE / job.case.name / job.setting.name
         self._surroundings = _surroundings(job)
         self._now = Contents()

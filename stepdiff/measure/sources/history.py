@@ -7,7 +7,7 @@ from msgspec import Struct
 from stepdiff.case.versions import is_checkout, is_release, public_name, split_url
 from stepdiff.measure.sources.git_and_uv import ToolError, git, newest_release
 from stepdiff.measure.sources.repository import Commit, Repository, UnknownRef
-from stepdiff.records.bisection import Version
+from stepdiff.records.answer import Version
 from stepdiff.records.errors import InputError
 from stepdiff.records.tree import Tree
 

@@ -88,7 +88,8 @@ class CaseSubject(Subject):
         case, findings = self.case, self.findings
         issue = case.upstream.url.partition("#")[0].rstrip("/") if case.upstream else ""
         sides = {case.baseline.version, case.candidate.version}
-        searched = {one.on for one in findings.bisections if {one.good, one.bad} == sides}
+        bisected = ((one.on, one.boundary) for one in findings.bisections if one.boundary)
+        searched = {on for on, ends in bisected if {ends.good, ends.bad} == sides}
         searched |= {one.culprit.on for one in findings.culprits if one.culprit.confirmed}
         return [
             suspect

@@ -30,6 +30,7 @@ from stepdiff.report.outline.subject import Subject
 from stepdiff.report.sections import (
     accuracy,
     communication,
+    culprit,
     explanation,
     history,
     interventions,
@@ -54,7 +55,7 @@ SECTIONS: dict[str, tuple[str, Callable[[Findings], Blocks]]] = {
     "expected bytes": ("Expected against measured bytes", memory.expected),
     "interventions": ("Interventions", interventions.tested),
     "sweep": ("Across releases", history.sweep),
-    "bisections": ("The commits", history.bisections),
+    "bisections": ("The commits", culprit.bisections),
     "accuracy": ("Accuracy", accuracy.accuracy),
     "upstream": ("Beside the upstream report", upstream.upstream),
     "claims": ("What the explanation rests on", explanation.claims),

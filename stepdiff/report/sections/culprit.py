@@ -1,16 +1,16 @@
-"""What `stepdiff explain` found for a case: its headline, unless the case tells its own."""
+"""Places a case's stored answers of `stepdiff explain` and `stepdiff bisect` in the report."""
 
 from stepdiff.analyze.case_results.findings import Findings
 from stepdiff.analyze.culprits import StoredCulprit
-from stepdiff.records.culprit import patch_beside
+from stepdiff.records.answer import patch_beside
 from stepdiff.report.blocks import Blocks, Code, Fold, Paragraph
 from stepdiff.report.commands import apply_command
-from stepdiff.report.culprit import culprit_blocks
+from stepdiff.report.search_answer import answer_blocks
 from stepdiff.report.text import prose
 
 
 def of_the_gap(findings: Findings) -> StoredCulprit | None:
-    """Of the case's question, or of a candidate that does not run."""
+    """Return the best answer to the case's question, or about a candidate that does not run."""
     named = (one for one in findings.culprits if one.culprit.names_something)
     return next(
         (one for one in named if one.culprit.on in (findings.case.question, "status")), None
@@ -20,7 +20,7 @@ def of_the_gap(findings: Findings) -> StoredCulprit | None:
 def shown(findings: Findings, stored: StoredCulprit, with_verdict: bool) -> Blocks:
     if with_verdict:
         yield Paragraph(prose(stored.culprit.verdict))
-    *answer, small_print = culprit_blocks(stored.culprit)
+    *answer, small_print = answer_blocks(stored.culprit)
     yield from answer
     if stored.culprit.diff:
         case, patch = findings.case, patch_beside(stored.record)
@@ -29,10 +29,17 @@ def shown(findings: Findings, stored: StoredCulprit, with_verdict: bool) -> Bloc
 
 
 def folded(findings: Findings, but: StoredCulprit | None) -> Blocks:
-    """The best answer to each question, other than the headline's."""
+    """Yield the best answer to each question but the headline's, each folded away."""
     seen = {but.culprit.on} if but else set()
     for stored in findings.culprits:
         if (found := stored.culprit).names_something and found.on not in seen:
             seen.add(found.on)
             title = f"What stepdiff explain finds by itself, on {found.on}"
             yield Fold(title, list(shown(findings, stored, with_verdict=True)))
+
+
+def bisections(findings: Findings) -> Blocks:
+    for found in findings.bisections:
+        headline, *rest = answer_blocks(found)
+        yield headline
+        yield Fold(f"The bisection by {found.boundary and found.boundary.walk}", rest)

@@ -1,4 +1,4 @@
-"""Where the change came in: sweeps over releases, and bisections."""
+"""Where the change came in: sweeps over releases."""
 
 from itertools import cycle, pairwise
 
@@ -6,7 +6,6 @@ from stepdiff.analyze.case_results.findings import Findings
 from stepdiff.analyze.case_results.sweeps import SweepPoint, sweep_arms, sweep_points
 from stepdiff.analyze.evidence import Evidence
 from stepdiff.analyze.units import Share
-from stepdiff.report.bisection import bisection_blocks
 from stepdiff.report.blocks import Blocks, Fold, Table
 from stepdiff.report.charts.curves import sweep_chart
 from stepdiff.report.labels import COLOURS, where
@@ -89,10 +88,3 @@ def _cell(point: SweepPoint | None) -> str | None:
     if not point:
         return None
     return point.status if point.change is None else point.change.signed
-
-
-def bisections(findings: Findings) -> Blocks:
-    for found in findings.bisections:
-        answer, *rest = bisection_blocks(found)
-        yield answer
-        yield Fold(f"The bisection by {found.walk}", rest)

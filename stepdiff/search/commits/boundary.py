@@ -1,24 +1,23 @@
-"""The decisions of a bisection, apart from all measuring: where to look, and when to stop."""
+"""Chooses which versions of a history to try, and when to stop. It measures nothing itself."""
 
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
-from stepdiff.analyze.time.difference import Gap, TimeDifference
-from stepdiff.records.bisection import Likeness
-from stepdiff.records.run import Status
+from stepdiff.measure.sources.history import History, Line, Revision
+from stepdiff.records.answer import Likeness
 
 MOST_TRIES_AMONG_SKIPPED = 8
-FIRST_ROUNDS = 2  # the fewest that give an interval
-FIRST_ROUNDS_OF_ENDS = 3  # every later decision rests on this gap
+
+SidesOf = Callable[[Sequence[Revision]], list[Likeness]]
 
 
 def find_boundary(
-    count: int, side_of: Callable[[int], Likeness], first: int = 0
+    count: int, sides_of: Callable[[list[int]], list[Likeness]], first: int = 0, width: int = 1
 ) -> tuple[int, int]:
-    """The last good and first bad of `count` versions, of which 0 is good and the last is bad.
+    """Return the last good and the first bad of `count` versions, which begin good and end bad.
 
-    They are neighbours unless what lies between them had to be skipped. `first` is tried first.
+    They are neighbours unless the versions between them had to be skipped. `first` is tried first,
+    and after that `width` versions at a time.
     """
     good, bad = 0, count - 1
     skipped: list[int] = []
@@ -33,49 +32,42 @@ def find_boundary(
             if not stretches or tries_among_skipped > MOST_TRIES_AMONG_SKIPPED:
                 return good, bad
         low, high = max(at_the_edges or stretches, key=lambda ends: ends[1] - ends[0])
-        index, first = first if low < first < high else (low + high) // 2, 0
-        match side_of(index):
-            case "good":
-                good = index
-            case "bad":
-                bad = index
-            case "skipped":
+        parts = width + 1 if at_the_edges else 2
+        cuts = sorted({low + (high - low) * part // parts for part in range(1, parts)} - {low})
+        cuts, first = [first] if low < first < high else cuts, 0
+        for index, side in zip(cuts, sides_of(cuts), strict=True):
+            if side == "skipped":
                 skipped.append(index)
+            elif index < bad:
+                good, bad = (index, bad) if side == "good" else (good, index)
 
 
-def nearer_end(change: float, gap: float) -> Likeness:
-    """Both are relative to the good end, and `gap` is the bad end's."""
-    return "bad" if change / gap > 0.5 else "good"
+def boundary_in(
+    line: Line, history: History | None, sides_of: SidesOf, width: int
+) -> list[Revision]:
+    """Return the boundary's two sides, the older first, with any skipped versions between them.
+
+    If the boundary is a merge, the search goes on inside the branch that was merged.
+    """
+    while True:
+        points = line.points
+        good, bad = find_boundary(len(points), _by_index(points, sides_of), line.oldest, width)
+        boundary = points[good : bad + 1][:: -1 if bad <= line.oldest else 1]
+        if not (history and (branch := _branch_with_the_change(history, boundary, sides_of))):
+            return boundary
+        line = branch
 
 
-def judged(difference: TimeDifference, ends: TimeDifference | None) -> Gap:
-    """By the estimator that decided between the ends: medians are blind to seldom slow steps.
-    Without `ends`, this is their own difference."""
-    return difference.means if (ends or difference).decided_by == "mean" else difference.medians
+def _by_index(points: list[Revision], sides_of: SidesOf) -> Callable[[list[int]], list[Likeness]]:
+    return lambda indices: sides_of([points[index] for index in indices])
 
 
-def is_decided(difference: TimeDifference, ends: TimeDifference | None) -> bool:
-    """Whether the interval is clear of halfway between the ends."""
-    if (interval := judged(difference, ends).change_interval) is None:
-        return False
-    if ends is None and difference.verdict in ("same", "unsure"):
-        return difference.verdict == "same"
-    return not interval[0] <= (ends or difference).deciding.change / 2 <= interval[1]
-
-
-def time_until_decided(
-    timed_for: Callable[[int], TimeDifference | None], ends: TimeDifference | None, most_rounds: int
-) -> TimeDifference | None:
-    """Adds one round at a time. None if the version gives no step times."""
-    first = FIRST_ROUNDS_OF_ENDS if ends is None else FIRST_ROUNDS
-    difference = None
-    for rounds in range(min(first, most_rounds), most_rounds + 1):
-        difference = timed_for(rounds)
-        if difference is None or is_decided(difference, ends):
-            break
-    return difference
-
-
-def failure_kind(status: Status, error: str) -> tuple[str, str]:
-    """Equal for two runs that ended the same way, whatever their sizes, ranks and addresses."""
-    return status, re.sub(r"0x[0-9a-f]+|\d+", "0", error) if status == Status.CRASHED else ""
+def _branch_with_the_change(
+    history: History, boundary: list[Revision], sides_of: SidesOf
+) -> Line | None:
+    before, *between, after = boundary
+    branch = [] if between else history.branch_merged(after, before)
+    if len(branch) < 2 or sides_of([branch[0], branch[-1]]) != sides_of([before, after]):
+        return None
+    is_forwards = sides_of([before]) == ["good"]
+    return Line(branch, 0) if is_forwards else Line(branch[::-1], len(branch) - 1)

@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 
 from stepdiff.case import Arm, Setting
 from stepdiff.case.recipe import arm_env, drop_flags
-from stepdiff.records.culprit import Changed
+from stepdiff.records.answer import Changed
 from stepdiff.records.launch import split_arguments
 from stepdiff.records.secrets import redact, redact_setting
 

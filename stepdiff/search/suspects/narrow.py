@@ -1,216 +1,239 @@
-"""The decisions of a search for causes, apart from all measuring.
+"""Chooses the trials that narrow many changes down to a few causes. It measures nothing itself.
 
 A trial moves a set of changes over to the other side, and tells how much of the gap is left. As in
-Zeller's delta debugging, the search keeps a set that does not close the gap and a larger one that
-does, and brings them together. Each trial takes half of the suspicion that lies between them.
+Zeller's delta debugging, the search keeps a `base` that does not close the gap and a larger set,
+`closing`, that does, and brings the two together. The suspects come in order, the likeliest first.
+It takes prefixes of them that double in length until one helps, and then halves that prefix.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple, Protocol
 
 Moved = frozenset[int]  # changes, by their place in the list
 
 SMALLEST_CAUSE = 0.1  # of the gap
-_CLEARED = 0.03  # of its suspicion stays with a change that made no difference
-_MOST_REPAIRS = 2
-_MANY = 500  # suspects, as between two releases, where nearly any large mixture crashes
+_CLEAR_HELP = (
+    0.15  # of the gap must go, beyond the noise, for a prefix to be halved, and not doubled
+)
+_MOST_REPAIRS = 2  # of a change that crashes, before it is left to the last
+_FEW_NEEDS = 32  # changes. A suspect that needs more waits until the prefixes are as long.
 
 
 class Crash(NamedTuple):
     """What a failed trial's error points at."""
 
-    offenders: Moved  # among the moved changes
-    partners: Moved  # among the others, which those may need
+    offenders: Moved = frozenset()  # among the moved changes
+    partners: Moved = frozenset()  # among the others, which the offenders may need
+
+
+class Mixtures(Protocol):
+    """Makes, reads and runs mixtures of the two sides."""
+
+    @property
+    def width(self) -> int:
+        """How many run at once."""
+
+    def completed(self, moved: Moved, within: Moved) -> Moved:
+        """Return `moved` with those changes of `within` that reading shows it to need."""
+
+    def left(self, mixtures: Sequence[Moved]) -> list[float | None]:
+        """Return the share of the gap that each leaves, or None for one that cannot tell."""
+
+    def crash(self, moved: Moved) -> Crash: ...
 
 
 class Narrowing:
-    def __init__(
-        self,
-        weights: Sequence[float],
-        groups: Sequence[Hashable],
-        needs: Mapping[int, set[int]],
-        measure: Callable[[Moved], float | None],
-        diagnose: Callable[[Moved], Crash],
-        enough: float,
-    ) -> None:
-        """A group, such as one function's edits, is split last. `measure` gives None for a trial
-        that fails. The gap counts as closed when no more than `enough` of it is left."""
-        self.weights = weights
-        self.needs = defaultdict(set, {change: set(needed) for change, needed in needs.items()})
-        self._groups, self._measure, self._diagnose, self._enough = (
-            groups,
-            measure,
-            diagnose,
-            enough,
-        )
-        self._all = frozenset(range(len(weights)))
+    def __init__(self, order: Sequence[Moved], mixtures: Mixtures, enough: float) -> None:
+        """`order` holds every change, in small sets that are split last, such as one function's.
+
+        The gap counts as closed when no more than `enough` of it is left.
+        """
+        self.order = order
+        self._mixtures, self._enough = mixtures, enough
+        self._all: Moved = frozenset().union(*order)
         self.known: dict[Moved, float | None] = {frozenset(): 1.0, self._all: 0.0}
+        self.causes: list[Moved] = []
         self.suspects, self.closing = self._all, self._all  # the narrowest so far
-        self._cleared: set[int] = set()
-        self._offences: Counter[int] = Counter()
-        self._caution = 0  # up with each crash, and down with each trial that runs
-        self._tied: list[Moved] = []
+        self._cleared: set[int] = set()  # changes that made no difference in some trial
+        self._needs: dict[int, set[int]] = defaultdict(set)  # as crashes have shown
+        self._crashes: Counter[int] = Counter()
 
-    def left(self, moved: Moved) -> float | None:
-        if moved not in self.known:
-            self.known[moved] = None if self._tears(moved) else self._measure(moved)
-        return self.known[moved]
+    @property
+    def found(self) -> Moved:
+        return frozenset().union(*self.causes)
 
-    def tie(self, changes: Moved) -> None:
-        """From now on, a trial with only some of these says nothing."""
-        self._tied.append(changes)
-        for change in changes:
-            self.needs[change] |= changes - {change}
-        self.known |= dict.fromkeys(filter(self._tears, self.known))
-        self._cleared.clear()
+    def find_causes(self, start: Moved = frozenset()) -> Iterator[Moved]:
+        """Yield the changes found so far, each time a cause is added. Then `found` is the answer.
 
-    def with_needs(self, changes: Moved) -> Moved:
-        return _closure(changes, self.needs, self._all)
-
-    def _tears(self, moved: Moved) -> bool:
-        return any(moved & tied and not tied <= moved for tied in self._tied)
-
-    def causes(self, start: Moved = frozenset()) -> Iterator[Moved]:
-        """All that has been found, once more with each cause. The last is the answer."""
-        found = self._running(start, self._all)
-        parts = [found] if found else []
-        while not self._closes(found):
+        `start` is taken as the first cause without a trial.
+        """
+        self.causes = [self._made_to_run(start, self._all)] if start else []
+        while not self._closes(found := self.found):
             closing = min((s for s in self.known if s > found and self._closes(s)), key=len)
             base, closing = self._isolate(found, closing)
-            if self._level(base) - self._level(closing) < SMALLEST_CAUSE:
+            if self.level(base) - self.level(closing) < SMALLEST_CAUSE:
                 break
-            bare = found | (closing - base)
-            grown = bare if self.left(bare) is not None else self._running(bare, closing)
-            parts.append(grown - found)
-            found = grown
-            yield found
-        for part in parts[bool(start) : -1]:  # a later one may do its work too
-            if (left := self.left(found - part)) is not None and (
-                left < self._level(found) + SMALLEST_CAUSE / 2
-            ):
-                found -= part
-        yield found
+            self.causes.append(self._made_to_run(found | (closing - base), closing) - found)
+            yield self.found
+        for cause in self.causes[bool(start) : -1]:  # a later cause may do its work too
+            whole, rest = self.level(self.found), self.left(self.found - cause)
+            if rest is not None and rest < whole + SMALLEST_CAUSE / 2:
+                self.causes.remove(cause)
 
-    def ranked(self, changes: Moved) -> list[int]:
-        return sorted(changes, key=lambda change: (-self._weight(change), change))
+    def has_a_lead(self, most_trials: int) -> bool:
+        """Return whether about this many trials find a prefix that clearly helps."""
+        last = len(self.known) + most_trials
 
-    def _level(self, moved: Moved) -> float:
+        def is_done() -> bool:
+            return self.closing != self._all or len(self.known) >= last
+
+        return self._isolate(frozenset(), self._all, is_done)[1] != self._all
+
+    def left(self, moved: Moved) -> float | None:
+        self._try([moved])
+        return self.known[moved]
+
+    def level(self, moved: Moved) -> float:
+        """Return the share of the gap that is left, where a trial that fails leaves all of it."""
         left = self.left(moved)
         return 1.0 if left is None else left
 
+    def ranked(self, changes: Moved) -> list[int]:
+        return [change for unit in self._units(changes) for change in sorted(unit)]
+
     def _closes(self, moved: Moved) -> bool:
-        return self._level(moved) <= self._enough
+        return self.level(moved) <= self._enough
 
-    def _weight(self, change: int) -> float:
-        return self.weights[change] * (_CLEARED if change in self._cleared else 1)
+    def _try(self, trials: Sequence[Moved]) -> None:
+        if new := [trial for trial in trials if trial not in self.known]:
+            self.known.update(zip(new, self._mixtures.left(new), strict=True))
 
-    def _isolate(self, base: Moved, closing: Moved) -> tuple[Moved, Moved]:
+    def _isolate(
+        self, base: Moved, closing: Moved, is_done: Callable[[], bool] = lambda: False
+    ) -> tuple[Moved, Moved]:
+        """Bring `base` and `closing` together, until no trial between them is left to make."""
+        prefix = 1
         while True:
+            base, closing = self._tightened(base, closing)
             self.suspects, self.closing = closing - base, closing
-            made = (s for s, left in self.known.items() if left is not None and base < s < closing)
-            fresh = (s for s in self._splits(base, closing) if s not in self.known)
-            if (trial := next(made, None) or next(fresh, None)) is None:
+            fresh = _new(self._splits(base, closing, prefix), self.known)
+            if is_done() or not (trials := list(islice(fresh, self._mixtures.width))):
                 return base, closing
-            high, low = self._level(base), self._level(closing)
-            self._caution = max(self._caution + (1 if self.left(trial) is None else -1), 0)
-            if self.left(trial) is None and self.left(base) is not None:
-                self._learn(trial, base)
-            elif (level := self._level(trial)) <= (high + low) / 2:
-                self._cleared |= closing - trial if level - low < SMALLEST_CAUSE else set()
+            self._try(trials)
+            crashed = [trial for trial in trials if self.known[trial] is None]
+            for trial in crashed if self.known[base] is not None else ():
+                if not any(smaller < trial for smaller in crashed):
+                    self._learn(trial, base, closing)
+            prefix = max(prefix // 2, 1) if crashed else prefix * 2 ** len(trials)
+
+    def _tightened(self, base: Moved, closing: Moved) -> tuple[Moved, Moved]:
+        """Move the two bounds inwards by the trials that have been made between them."""
+        while True:
+            # If the base itself crashes, the search is for its cure, and a crash tells "not here".
+            made = (s for s in self.known if self.known[base] is None or self.known[s] is not None)
+            trial = min((s for s in made if base < s < closing), key=len, default=None)
+            if trial is None:
+                return base, closing
+            high, level, low = self.level(base), self.level(trial), self.level(closing)
+            is_a_lead = closing == self._all and high - level >= _CLEAR_HELP + self._enough
+            if level <= (high + low) / 2 or is_a_lead:
+                if level - low < SMALLEST_CAUSE:
+                    self._cleared |= closing - trial
                 closing = trial
-            else:  # also a crash, if what is sought is the cure for the base's own
-                self._cleared |= trial - base if high - level < SMALLEST_CAUSE else set()
+            else:
+                if high - level < SMALLEST_CAUSE:
+                    self._cleared |= trial - base
                 base = trial
 
-    def _splits(self, base: Moved, closing: Moved) -> Iterator[Moved]:
-        """Sets between the two, the most telling first. The later ones get round crashes."""
-        suspects = self.ranked(closing - base)
-        needed_by = reversed_needs(self.needs)
-        grouped = defaultdict(list)
-        for change in suspects:
-            grouped[self._groups[change]].append(change)
-        whole = [frozenset(group) for group in grouped.values()]
-        if len(suspects) > _MANY:
-            yield from self._few_and_likely(suspects, base, closing)
-        for units in (whole, [frozenset([change]) for change in suspects]):
-            units.sort(key=lambda unit: (self._keeps_crashing(unit), -self._mass(unit)))
-            heads = [self._head(units, base, closing, share) for share in (1 / 2, 1 / 4, 1 / 8)]
-            for chosen in (*heads, *units):
-                yield from (
-                    trial
-                    for trial in (
-                        base | _closure(chosen, self.needs, closing - base),
-                        closing - _closure(chosen, needed_by, closing - base),
-                    )
-                    if base < trial < closing
-                )
+    def _splits(self, base: Moved, closing: Moved, prefix: int) -> Iterator[Moved]:
+        """Yield sets between the bounds, the most telling first. Later ones get round crashes."""
+        whole = self._units(closing - base)
+        singles = [frozenset([change]) for unit in whole for change in sorted(unit)]
+        width = self._mixtures.width
+        for units in (whole, singles):
+            sizes = [-(-len(units) * cut // (width + 1)) for cut in range(1, width + 1)]
+            if closing == self._all:
+                sizes = [min(prefix * (2 * 2**at - 1), size) for at, size in enumerate(sizes)]
+            while sizes[-1] > 1:
+                sizes.append(min(sizes) // 2)
+            trials = (self._prefix(units, size, base, closing) for size in sizes if size)
+            yield from (trial for trial in trials if base < trial < closing)
+            for unit in units:
+                trial = self._with_needs(base | unit, closing)
+                if base < trial < closing:
+                    yield trial
+        for unit in singles:  # the last resort, for changes that run only with most of the others
+            if base < (trial := self._with_needs(closing - unit, closing)) < closing:
+                yield trial
 
-    def _few_and_likely(self, suspects: list[int], base: Moved, closing: Moved) -> Iterator[Moved]:
-        """Those with the most suspicion for what they need, and fewer of them after a crash."""
-        own = (frozenset([change]) for change in suspects[:_MANY])
-        units = [
-            _closure(u, self.needs, closing - base) for u in own if not self._keeps_crashing(u)
-        ]
-        units.sort(key=lambda unit: -self._mass(unit) / len(unit))
-        for halvings in range(min(self._caution, 4), 5):
-            head = self._head(units, base, closing, 1 / 4 / 2**halvings)
-            if base < base | head < closing:
-                yield base | head
-
-    def _head(self, units: list[Moved], base: Moved, closing: Moved, share: float) -> Moved:
-        suspects = closing - base
-        target, head, mass = share * self._mass(suspects), set[int](), 0.0
+    def _prefix(self, units: list[Moved], size: int, base: Moved, closing: Moved) -> Moved:
+        """Return the base with the first `size` units that can be had, and all that they need."""
+        chosen: list[Moved] = []
         for unit in units:
-            added = _closure(unit, self.needs, suspects) - head
-            if len(head) + len(added) == len(suspects):
-                continue
-            if head and (mass + self._mass(added) / 2 > target or self._keeps_crashing(unit)):
-                break
-            head |= added
-            mass += self._mass(added)
-        return frozenset(head)
+            needed = self._with_needs(unit, closing) - base
+            is_small = len(needed - unit) <= max(size, _FEW_NEEDS)
+            is_part = len(base) + len(needed) < len(closing)
+            if is_small and is_part and not any(map(self._keeps_crashing, needed)):
+                chosen.append(needed)
+                if len(chosen) == size:
+                    break
+        return self._with_needs(base.union(*chosen), closing)
 
-    def _mass(self, changes: Moved) -> float:
-        return sum(map(self._weight, sorted(changes)))
+    def _units(self, changes: Moved) -> list[Moved]:
+        """Return the changes in order. Those that were cleared or that keep crashing come last."""
+        piles: list[list[Moved]] = [[], [], []]
+        for unit in filter(None, (unit & changes for unit in self.order)):
+            crashing = frozenset(filter(self._keeps_crashing, unit))
+            parts = unit - crashing - self._cleared, (unit - crashing) & self._cleared, crashing
+            for pile, part in zip(piles, parts, strict=True):
+                pile.append(part)
+        return [unit for pile in piles for unit in pile if unit]
 
-    def _keeps_crashing(self, unit: Moved) -> bool:
-        return any(self._offences[change] > _MOST_REPAIRS for change in unit)
+    def _with_needs(self, moved: Moved, within: Moved) -> Moved:
+        while True:
+            moved = self._mixtures.completed(moved, within)
+            learnt = (self._needs[change] for change in moved & self._needs.keys())
+            if not (lacking := frozenset().union(*learnt) & within - moved):
+                return moved
+            moved |= lacking
 
-    def _learn(self, trial: Moved, base: Moved) -> None:
-        if self._tears(trial):
+    def _keeps_crashing(self, change: int) -> bool:
+        return self._crashes[change] > _MOST_REPAIRS
+
+    def _learn(self, trial: Moved, base: Moved, closing: Moved) -> None:
+        """Give a crash's offenders the partners that it points at, or else put them last."""
+        offenders, partners = self._mixtures.crash(trial)
+        for change in offenders - base:
+            is_repaired = (partners & closing) - self._needs[change]
+            self._needs[change] |= partners
+            self._crashes[change] += 1 if is_repaired else _MOST_REPAIRS + 1
+        head = self._units(trial - base)[0]
+        if offenders - base or self._with_needs(base | head, closing) != trial:
             return
-        offenders, partners = self._diagnose(trial)
-        for change in offenders - base or trial - base:
-            is_repaired = change in offenders and partners - self.needs[change]
-            self.needs[change] |= partners if is_repaired else set()
-            self._offences[change] += (
-                1 if is_repaired else (_MOST_REPAIRS + 1) * (change in offenders)
-            )
+        # The error points at nothing, but the trial had only this one unit in it.
+        if len(head) == 1:
+            self._crashes[min(head)] = _MOST_REPAIRS + 1
+        self.order = [
+            part
+            for unit in self.order
+            for part in ([frozenset([one]) for one in sorted(unit)] if unit & head else [unit])
+        ]
 
-    def _running(self, moved: Moved, within: Moved) -> Moved:
-        """With all that it turns out to need."""
-        trial = _closure(moved, self.needs, within)
+    def _made_to_run(self, moved: Moved, within: Moved) -> Moved:
+        """Return `moved` with what reading and a few crashes show it to need."""
+        trial = self._mixtures.completed(moved, within)
         for _ in range(_MOST_REPAIRS):
             if self.left(trial) is None:
-                self._learn(trial, frozenset())
-                trial = _closure(moved, self.needs, within)
+                self._learn(trial, frozenset(), within)
+                trial = self._with_needs(moved, within)
         return trial
 
 
-def reversed_needs(needs: Mapping[int, set[int]]) -> dict[int, set[int]]:
-    """What must be undone with a change is what needs it, when it is added."""
-    needed_by = defaultdict(set)
-    for change, needed in needs.items():
-        for other in needed:
-            needed_by[other].add(change)
-    return needed_by
-
-
-def _closure(changes: Moved, needs: Mapping[int, set[int]], within: Moved) -> Moved:
-    found, waiting = set(changes), list(changes)
-    while waiting:
-        more = [other for other in needs.get(waiting.pop(), ()) if other in within]
-        waiting += [other for other in more if other not in found]
-        found.update(more)
-    return frozenset(found)
+def _new(trials: Iterable[Moved], known: Iterable[Moved]) -> Iterator[Moved]:
+    seen = set(known)
+    for trial in trials:
+        if trial not in seen:
+            seen.add(trial)
+            yield trial
