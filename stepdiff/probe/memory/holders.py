@@ -6,11 +6,12 @@ and the next is walked there.
 
 import gc
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from stepdiff.probe.memory.walk import Walk
 
+Rose = Callable[[Hashable, int], None]  # takes the code after which memory rose, and the bytes
 HIGHER = 1.01  # than the last walk, for another at a place that was not foreseen
 SPARE_WALKS = 3
 

@@ -14,7 +14,7 @@ import torch
 from torch._subclasses import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from stepdiff.probe.memory.snapshot import Rose
+from stepdiff.probe.memory.holders import Rose
 from stepdiff.probe.memory.walk import TENSOR
 from stepdiff.probe.plan import Plan
 

@@ -4,7 +4,7 @@ import gc
 import pickle
 import sys
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -12,11 +12,10 @@ from typing import Any
 import torch
 
 from stepdiff.probe.hooks.optimizer_calls import optimizer_calls
-from stepdiff.probe.memory.holders import Holders
+from stepdiff.probe.memory.holders import Holders, Rose
 from stepdiff.probe.memory.walk import TENSOR
 from stepdiff.probe.plan import SNAPSHOT_STEPS, Plan
 
-Rose = Callable[[Hashable, int], None]  # takes the code after which memory rose, and the bytes
 IDLE_RETURNS = 20  # a function that has never allocated in so many calls is no longer watched
 _TOOL = 4  # one of sys.monitoring's that is not set aside for debuggers, coverage or profilers
 
