@@ -33,6 +33,15 @@ class Slotted:
 class Touchy:
     def __getattr__(self, name): raise SystemExit(f"the walk asked for {name}")
     __class__ = __dict__ = property(lambda self: self.missing)
+
+class Unavailable(type):  # as in the placeholders that Megatron makes for a missing import
+    def refuse(cls, *_): raise SystemExit("the walk called into a class")
+    __getattribute__ = __eq__ = __hash__ = __len__ = refuse
+
+class Missing(metaclass=Unavailable):
+    spare = floats(163)
+
+PLACEHOLDERS = {"class": Missing, "instance": Missing()}
 """
 
 SCRIPT = """
@@ -172,6 +181,7 @@ def test_each_way_to_keep_a_tensor_has_its_path(recorded):
     expected = {
         "library.POOL.bucket_*": 101,
         "library.Registry.shared": 103,
+        "library.Missing.spare": 163,
         "library.mask": 107,
         "autograd.ScaleBackward.saved": 109,  # the checkpointed layer's is dropped
         "autograd.ScaleBackward.note": 2 * 113,
@@ -189,6 +199,18 @@ def test_each_way_to_keep_a_tensor_has_its_path(recorded):
     assert {path: found.get(path) for path in expected} == expected
     assert found["statistic.grad_fn.saved"] >= 149
     assert 157 <= found[UNREACHED] < 170
+
+
+def test_an_object_that_cannot_be_read_does_not_end_the_walk():
+    import torch
+
+    from stepdiff.probe.memory.walk import Walk
+
+    broken, whole = torch.nn.Module(), torch.nn.Module()
+    vars(broken)["_buffers"] = None
+    whole.kept = torch.zeros(1)
+    walk = Walk(lambda tensor: 1 if tensor is whole.kept else None)
+    assert [path for path, _, _ in walk.run()] == ["kept"] and walk.was_cut_short
 
 
 def test_the_walk_changes_no_allocation_and_no_result(recorded):

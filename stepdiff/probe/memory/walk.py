@@ -1,6 +1,7 @@
 """Finds the path that keeps each tensor alive, through Python's references and autograd's graph.
 
-It runs none of the program's code, unpacks no saved tensor, and keeps no reference.
+It runs none of the program's code, unpacks no saved tensor, and keeps no reference. Not even a
+class is hashed, compared or asked for an attribute: the placeholder for a missing import raises.
 """
 
 import functools
@@ -12,7 +13,15 @@ import threading
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
+from types import (
+    CodeType,
+    FrameType,
+    FunctionType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any, NamedTuple
 
 import torch
@@ -22,12 +31,27 @@ MAX_PARTS = 12  # of a path
 ANY, GRAPH = "*", "autograd"
 TENSOR = torch._C.TensorBase  # a subclass may compute or allocate in its own versions of these
 _LIBRARIES = {*sys.stdlib_module_names, "stepdiff", "torch", "numpy", "sympy", "mpmath", "triton"}
-_LEAVES = {str, bytes, int, float, bool, type(None), CodeType}
+_LEAVES = set(map(id, (str, bytes, int, float, bool, type(None), CodeType)))
 _SEQUENCES = (list, tuple, set, frozenset, deque)
 _CALLABLES = (FunctionType, MethodType, functools.partial)
 _NAME = re.compile(r"[A-Za-z_]\w{0,59}", re.ASCII)
 _MOST_NAMES, _MOST_NUMBERED = 64, 3  # beyond these, a dict's keys are data and not names
-_by_class: Any = functools.cache
+_names_in, _bases, _class_name, _qualified_name = (
+    vars(type)[name].__get__ for name in ("__dict__", "__mro__", "__name__", "__qualname__")
+)
+
+
+class _ByClass:
+    """Caches a function of a class by the class's id."""
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self._function = function
+        self.known: dict[int, tuple[Any, Any]] = {}  # with the class, so that its id stays its own
+
+    def __call__(self, kind: Any) -> Any:
+        if id(kind) not in self.known:
+            self.known[id(kind)] = kind, self._function(kind)
+        return self.known[id(kind)][1]
 
 
 class Place(NamedTuple):
@@ -68,7 +92,7 @@ class Walk:
         local = list(_locals())
         with torch._C.DisableTorchFunction():
             self._follow(_models_and_optimizers())
-            self._follow(one for module in modules for one in _globals(module))
+            self._follow(one for module in modules for one in self._guarded(_globals(module)))
             # A running function's own tensors are the tips of the graph that is in use.
             tips = (value for value, _ in local if issubclass(type(value), torch.Tensor))
             self._follow(self._saved((_grad_fn(tip), Place((GRAPH,), "")) for tip in tips))
@@ -80,7 +104,7 @@ class Walk:
                 self._follow(one for held, at in callables for one in _captured(held, at))
                 self._follow(self._saved(graphs))
         for cache in (_has_attributes, _owner, _saved_names):
-            cache.cache_clear()  # a class that was made in passing may hold tensors
+            cache.known.clear()  # a class that was made in passing may hold tensors
         by_place: dict[tuple[str, str], list[int]] = {}
         for address, (_, place) in self._claims.items():
             by_place.setdefault((place.path, place.owner), []).append(address)
@@ -99,18 +123,25 @@ class Walk:
             seen[id(value)] = value
             kind = type(value)
             if issubclass(kind, torch.Tensor):
-                queue.extend(self._tensor(value, place))
+                queue.extend(self._guarded(self._tensor(value, place)))
             if issubclass(kind, _CALLABLES):
                 self._callables.append((value, place))
             elif _saved_names(kind) is not None:
                 del seen[id(value)]
                 self._graphs.append((value, place))
             elif limit > 0 and not issubclass(kind, type | ModuleType):
-                queue.extend(_children(value, place))
+                queue.extend(self._guarded(_children(value, place)))
                 if issubclass(kind, dict):
                     keys.extend(
-                        (k, place) for k in list(dict.keys(value)) if type(k) not in _LEAVES
+                        (k, place) for k in list(dict.keys(value)) if id(type(k)) not in _LEAVES
                     )
+
+    def _guarded(self, reached: Iterator[Reached]) -> Iterator[Reached]:
+        """Yield what one object holds. If it cannot be read, the walk goes on without the rest."""
+        try:
+            yield from reached
+        except Exception:
+            self.was_cut_short = True
 
     def _tensor(self, tensor: torch.Tensor, place: Place) -> Iterator[Reached]:
         try:
@@ -126,8 +157,8 @@ class Walk:
             self._graphs.append((node, place.then("grad_fn")))
         elif not _is_stale_view(tensor) and (grad := TENSOR.grad.__get__(tensor)) is not None:
             yield grad, place.then("grad")
-        if tensor._base is not None:
-            yield tensor._base, place
+        if (base := TENSOR._base.__get__(tensor)) is not None:
+            yield base, place
 
     def _saved(self, tips: Iterable[Reached]) -> Iterator[Reached]:
         """What the graphs behind these nodes keep. One that is in use is split by operator."""
@@ -142,7 +173,9 @@ class Walk:
             self._seen[id(node)] = node
             kind, place = type(node), root
             if root.parts == (GRAPH,):
-                place = Place((GRAPH, kind.__name__), _owner(getattr(kind, "_forward_cls", None)))
+                place = Place(
+                    (GRAPH, _class_name(kind)), _owner(getattr(kind, "_forward_cls", None))
+                )
             for name in _saved_names(kind) or ():
                 yield from ((held, place.then("saved")) for held in _packed(node, name))
             if kind is torch._C._functions.AccumulateGrad:
@@ -158,7 +191,7 @@ def _models_and_optimizers() -> Iterator[Reached]:
     parts = {id(one): _attributes(one).get("_modules", {}) for one in found}
     inner = {id(part) for of_one in parts.values() for part in of_one.values()}
     # The collector's order changes from run to run, and the first to come gets the name.
-    found.sort(key=lambda one: (issubclass(type(one), kinds[1]), type(one).__qualname__))
+    found.sort(key=lambda one: (issubclass(type(one), kinds[1]), _qualified_name(type(one))))
     queue = deque((one, Place((), "")) for one in found if id(one) not in inner)
     while queue:
         one, place = queue.popleft()
@@ -181,7 +214,7 @@ def _globals(module: ModuleType) -> Iterator[Reached]:
             if not issubclass(type(value), type):
                 yield value, at
             elif _owner(value).startswith(f"{file}:"):
-                yield from _named(dict(vars(value)), at._replace(owner=_owner(value)))
+                yield from _named(dict(_names_in(value)), at._replace(owner=_owner(value)))
 
 
 def _locals() -> Iterator[Reached]:
@@ -223,14 +256,14 @@ def _children(value: Any, place: Place) -> Iterator[Reached]:
         yield from _named(names, place)
     # Slots, and whatever else the collector can see. What has a name was reached just before.
     for held in gc.get_referents(value) if not issubclass(kind, dict) else ():
-        if type(held) not in _LEAVES and held is not own:
+        if id(type(held)) not in _LEAVES and held is not own:
             yield held, place
 
 
 def _items(mapping: dict[Any, Any], place: Place) -> Iterator[Reached]:
     items = list(dict.items(mapping))
     for key, value in items:
-        if type(value) not in _LEAVES:
+        if id(type(value)) not in _LEAVES:
             is_name = len(items) <= _MOST_NAMES and type(key) is str and _NAME.fullmatch(key)
             yield value, place.then(re.sub(r"\d+", ANY, key) if is_name else ANY)
 
@@ -240,7 +273,7 @@ def _named(names: dict[str, Any], place: Place) -> Iterator[Reached]:
     held = [
         (name, value)
         for name, value in list(names.items())
-        if type(value) not in _LEAVES and type(name) is str and not name.startswith("__")
+        if id(type(value)) not in _LEAVES and type(name) is str and not name.startswith("__")
     ]
     stems = Counter(name.rstrip("0123456789") for name, _ in held if name[-1:].isdigit())
     for name, value in held:
@@ -265,12 +298,10 @@ def _attributes(value: Any) -> dict[str, Any]:
     return object.__getattribute__(value, "__dict__") if _has_attributes(type(value)) else {}
 
 
-@_by_class
+@_ByClass
 def _has_attributes(kind: type) -> bool:
-    getter = next(
-        (vars(base)["__dict__"] for base in kind.__mro__ if "__dict__" in vars(base)), None
-    )
-    return inspect.isgetsetdescriptor(getter) or inspect.ismemberdescriptor(getter)
+    getters = (own["__dict__"] for own in map(_names_in, _bases(kind)) if "__dict__" in own)
+    return issubclass(type(next(getters, None)), GetSetDescriptorType | MemberDescriptorType)
 
 
 def _file_of(names: dict[str, Any]) -> str:
@@ -282,17 +313,17 @@ def _file_of(names: dict[str, Any]) -> str:
     return "/".join(Path(file).parts[-depth:])
 
 
-@_by_class
+@_ByClass
 def _owner(kind: type | None) -> str:
-    module = vars(kind).get("__module__") if kind else None
+    module = None if kind is None else _names_in(kind).get("__module__")
     file = _file_of(_attributes(sys.modules.get(module))) if type(module) is str else ""
-    return f"{file}:{kind.__name__}" if kind and file else ""
+    return f"{file}:{_class_name(kind)}" if file else ""
 
 
-@_by_class
+@_ByClass
 def _saved_names(kind: type) -> tuple[str, ...] | None:
     """None unless it is a node of autograd's graph."""
-    names = {name for base in kind.__mro__ for name in vars(base)}
+    names = {name for base in _bases(kind) for name in _names_in(base)}
     if not {"next_functions", "_sequence_nr"} <= names:
         return None
     return tuple(sorted(name for name in names if name.startswith("_raw_saved_")))
@@ -309,8 +340,10 @@ def _packed(node: Any, name: str) -> list[Any]:
 
 def _is_stale_view(tensor: torch.Tensor) -> bool:
     """Asking such a one for its `grad_fn` may make a new node, and so reorder the backward pass."""
-    return tensor._is_view() and not tensor.is_inference() and tensor._version > 0
+    is_view = TENSOR._is_view(tensor) and not TENSOR.is_inference(tensor)
+    return is_view and TENSOR._version.__get__(tensor) > 0
 
 
 def _grad_fn(tensor: torch.Tensor) -> Any:
-    return (tensor._base if _is_stale_view(tensor) else tensor).grad_fn
+    owner = TENSOR._base.__get__(tensor) if _is_stale_view(tensor) else tensor
+    return TENSOR.grad_fn.__get__(owner)

@@ -22,7 +22,7 @@ class Walks:
         self.warnings = [f"the search for who holds its tensors failed ({e})." for e in errors[:1]]
         self._walks = {} if errors else walks
         if any(walk["cut"] for walk in self._walks.values()):
-            self.warnings.append("the search for who holds its tensors met its limit on objects.")
+            self.warnings.append("the search for who holds its tensors left some objects out.")
         last = len(replay.allocated) - 1
         self.alive = {
             name: alive_at(last - own["events"] + walk["events"], replay)
