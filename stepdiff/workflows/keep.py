@@ -1,6 +1,7 @@
 """Adds runs, and what bisect and explain found, to the recorded ones, made small for git."""
 
 import gzip
+import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -16,6 +17,7 @@ from stepdiff.read.trace import reduce_trace
 from stepdiff.records.answer import (
     BISECT_FOLDER,
     EXPLAIN_FOLDER,
+    Answer,
     answer_files,
     load_answer,
     patch_beside,
@@ -33,7 +35,7 @@ class Kept(Struct, frozen=True):
 
 
 def keep_runs(source: Path, data: Path) -> Kept:
-    """From a folder such as data/local, or from an archive."""
+    """Add the runs and answers of a folder such as data/local, or of an archive, to `data`."""
     if source.is_file():
         with tempfile.TemporaryDirectory() as scratch:
             unpack_runs(source, Path(scratch))
@@ -42,30 +44,16 @@ def keep_runs(source: Path, data: Path) -> Kept:
 
 
 def _keep_folder(folder: Path, data: Path, shown_as: Path) -> Kept:
+    folder = Path(os.path.normpath(folder))
     cases = sorted(folder.glob("[!.]*/"))
-    runs = [stored for case in cases for stored in load_runs(case)]
-    kinds = (BISECT_FOLDER, EXPLAIN_FOLDER)
-    files = (path for case in cases for kind in kinds for path in answer_files(case, kind))
-    answers = {path: load_answer(path) for path in files}
-    for path, answer in answers.items():
-        of_searches = load_runs(path.parents[1] / BISECT_FOLDER)
-        runs += [stored for stored in of_searches if stored.folder.name in answer.runs]
-    if not runs:
+    answers = _answers_in(cases)
+    if not (runs := _runs_in(cases, answers)):
         raise InputError(f"{shown_as}: holds no CASE/RUN/{RUN_FILE}, and no finished bisection")
-    unfit = {stored.folder for stored in runs if stored.run.lacked_devices}
-    fit = [stored for stored in runs if stored.folder not in unfit]
-    targets = {data / stored.folder.relative_to(folder): stored.folder for stored in fit}
-    added = [target for target in targets if not target.exists()]
-    repeats = _repeating_their_configuration(fit)
-    numbers = worth_keeping(fit) if added else {}
+    unfit = [stored.folder for stored in runs if stored.run.lacked_devices]
     try:
-        for target in added:
-            with written_whole(target) as unfinished:
-                copy_reduced(targets[target], unfinished, numbers.get(targets[target]))
-                if run := repeats.get(targets[target]):
-                    save_run(replace(run, built={}), unfinished)
+        added = _add_runs([stored for stored in runs if stored.folder not in unfit], folder, data)
         for path, answer in answers.items():
-            if {run.name for run in unfit}.isdisjoint(Path(name).name for name in answer.runs):
+            if set(unfit).isdisjoint(_folders_of(answer, path)):
                 patch = patch_beside(path).read_bytes() if answer.diff else b""
                 save_answer(answer, data / path.relative_to(folder), patch)
     except OSError as error:
@@ -73,8 +61,41 @@ def _keep_folder(folder: Path, data: Path, shown_as: Path) -> Kept:
     return Kept(added, sorted(run.relative_to(folder).as_posix() for run in unfit))
 
 
+def _answers_in(cases: list[Path]) -> dict[Path, Answer]:
+    kinds = (BISECT_FOLDER, EXPLAIN_FOLDER)
+    files = (path for case in cases for kind in kinds for path in answer_files(case, kind))
+    return {path: load_answer(path) for path in files}
+
+
+def _folders_of(answer: Answer, path: Path) -> list[Path]:
+    """List the runs that an answer rests on: a search's, and those of the case that it reused."""
+    return [Path(os.path.normpath(path.parents[1] / BISECT_FOLDER / name)) for name in answer.runs]
+
+
+def _runs_in(cases: list[Path], answers: dict[Path, Answer]) -> list[StoredRun]:
+    """Load the cases' own runs, and those of a search's runs that an answer rests on."""
+    cited = {run for path, answer in answers.items() for run in _folders_of(answer, path)}
+    own = [stored for case in cases for stored in load_runs(case)]
+    of_searches = (stored for case in cases for stored in load_runs(case / BISECT_FOLDER))
+    return [*own, *(stored for stored in of_searches if stored.folder in cited)]
+
+
+def _add_runs(runs: list[StoredRun], folder: Path, data: Path) -> list[Path]:
+    """Copy the runs that `data` lacks, reduced, and return their new folders."""
+    targets = {stored.folder: data / stored.folder.relative_to(folder) for stored in runs}
+    missing = {source: target for source, target in targets.items() if not target.exists()}
+    repeats = _repeating_their_configuration(runs)
+    numbers = worth_keeping(runs) if missing else {}
+    for source, target in missing.items():
+        with written_whole(target) as unfinished:
+            copy_reduced(source, unfinished, numbers.get(source))
+            if run := repeats.get(source):
+                save_run(replace(run, built={}), unfinished)
+    return list(missing.values())
+
+
 def _repeating_their_configuration(runs: list[StoredRun]) -> dict[Path, Run]:
-    """It is most of a run.json, and the same in every round."""
+    """Return the runs whose `built` an earlier round has too. It is most of a run.json."""
     first: dict[tuple[Path, str, bool], StoredRun] = {}
     repeats = {}
     for stored in (stored for stored in runs if stored.run.built):

@@ -5,15 +5,18 @@ fbf9352 lacks) and `keep` left it. The candidate has a larger workspace in `forw
 asks about memory, and `timed` about time.
 """
 
+import shutil
 import tarfile
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from stepdiff.case import Project, parse_request
 from stepdiff.case.own_files import ran_todays_files
-from stepdiff.records.run import load_runs
+from stepdiff.records.run import load_runs, save_run
 from stepdiff.workflows.investigate import Investigation
+from stepdiff.workflows.keep import keep_runs
 
 SITE = "megatron/core/__init__.py:forward"
 
@@ -51,3 +54,23 @@ def test_an_old_run_and_answer_are_of_the_script_that_they_were_made_with(tmp_pa
         script.write("EDITED = True\n")
     assert not any(ran_todays_files(run, case) for run in runs)
     assert not opened(tmp_path).findings[1].culprits
+
+
+@pytest.mark.parametrize("commit", ["fbf9352", "dbc7e80"])
+def test_old_runs_and_answers_are_kept_whole(tmp_path, commit):
+    opened(tmp_path, commit)
+    old = (tmp_path / "data").rename(tmp_path / "old")
+    [bisection] = old.glob("toy/bisect/*.json")
+    shutil.copy(bisection, bisection.with_name("cites-the-same-runs.json"))
+    for stored in load_runs(bisection.parent):
+        save_run(replace(stored.run, built={"Config.width": "8"}), stored.folder)
+    keep_runs(old, tmp_path / "data")
+    for folder in ("toy", "toy/bisect", "timed"):
+        before, after = (load_runs(data / folder) for data in (old, tmp_path / "data"))
+        assert before and [replace(one.run, built={}) for one in after] == [
+            replace(one.run, built={}) for one in before
+        ]
+        assert {one.run.reuse_key for one in after if one.run.built} == {
+            one.run.reuse_key for one in before if one.run.built
+        }
+    assert [one.boundary.blamed for one in opened(tmp_path).findings[1].bisections] == [SITE] * 2

@@ -136,8 +136,9 @@ class InputStore:
         read, rewritten = listed[READ], listed[REWRITTEN]
         # The overlay and the probe are in the job's digest.
         covered = [job.overlay.folder, job.overlay.folder.resolve(), PROBE.parent, folder]
-        written = (path for path in listed[WRITTEN] if not _NO_INPUT.search(path))
-        caches = filter(None, map((os.environ | job.env).get, _COMPILERS_CACHES))
+        written = (Path(path) for path in listed[WRITTEN] if not _NO_INPUT.search(path))
+        variables = os.environ | job.env
+        caches = [Path(variables[name]) for name in _COMPILERS_CACHES if variables.get(name)]
         own = tuple(f"{Path(job.workdir, path)}/" for path in (*covered, *written, *caches))
 
         def inputs_among(*groups: Iterable[str]) -> Iterator[str]:
