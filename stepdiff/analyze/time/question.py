@@ -210,7 +210,7 @@ class TimeQuestion(Question):
             more = "more" if change > 0 else "less"
             step = "mean step" if self.is_by_mean else "step"
             yield f"{b.name} is {time.verdict}{than}: its {step} takes {abs(change)} {more} time."
-        if self.is_by_mean:
+        if self.is_by_mean and not self._doubt:
             typical = Change.of(time, time.medians).value.signed
             yield f"That is the doing of the slow steps: the typical one changes by {typical}."
 
