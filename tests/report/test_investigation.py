@@ -42,7 +42,7 @@ def test_the_figures_of_a_planted_regression(tmp_path):
     assert row(text, "release 1.0, again")[-1] == "same"
     assert row(text, "`shard.py:rebuild_views`")[2:] == ["0", "4", "**confirmed**"]
     assert row(text, "`shard.py:gather_all`")[0] == "+500.0 MiB"
-    assert "| median step | 200 to 250 ms | +25.0% |" in text
+    assert row(text, "median step")[:3:2] == ["+25.0%", "200 to 250 ms"]
     assert "| fixed | release 2.0 | 0% | 0% | 0% | bit-identical |" in text
     assert "| release 2.0 | plain | 0.02% |" in text
     assert "Setting `far`, which needs `far_away`. It needs a `special` network." in text

@@ -48,7 +48,8 @@ def test_the_decision_comes_first_and_what_was_not_tested_last(tmp_path, length)
     lab.slow({"old": 0, "new": 1000, "fixed": 0})
     text = told(lab, length)
     assert text.startswith("**release 2.0 is slower")
-    assert in_order(text, "rebuild_views", "200 to 250 ms", "this patch changes", "**Not tested**")
+    assert in_order(text, "rebuild_views", "200 to 250 ms", "What ran where", "**Not tested**")
+    assert in_order(text, "this patch changes", "What ran where")
     assert "communication between ranks" in text and "Accuracy was not compared" in text
 
 
@@ -73,6 +74,21 @@ def test_an_undecided_case_is_not_told_that_all_is_well(tmp_path):
     lab.rounds({"old": 100, "new": 112}, count=1)
     text = told(lab, "report")
     assert "**What to do.** This is undecided" in text and "nothing to explain" not in text
+
+
+def test_equal_figures_from_one_of_two_stages_are_not_called_fine(tmp_path):
+    lab = Lab(tmp_path, "memory")
+    edit_case(lab, "steps = 6", 'steps = 3\nargs = "--pipeline-model-parallel-size 2"')
+    lab.big({"old": 0, "new": 0})
+    assert "Do not rely on this yet: only the first of 2 pipeline stages" in told(lab, "report")
+
+
+def test_a_candidate_that_does_not_start_is_sent_to_explain(tmp_path):
+    lab = Lab(tmp_path)
+    lab.rounds({"old": 100})
+    lab.add("new", "timing", status="crashed", error="No such file: /home/me/x")
+    assert "Run `stepdiff explain toy --on status`" in told(lab, "report")
+    assert "/home/me" not in told(lab, "comment")
 
 
 def test_the_advice_names_the_price_of_a_fix(tmp_path):

@@ -3,8 +3,8 @@ from lab import SLOW_SITE, Lab, skip_drawing
 
 from stepdiff.records.errors import InputError
 from stepdiff.report.formats.markdown import to_markdown
-from stepdiff.report.outline import answer as answer_section
-from stepdiff.report.sections.explanation import written
+from stepdiff.report.outline.case import CaseSubject
+from stepdiff.report.outline.layout import decision
 
 
 @pytest.fixture
@@ -14,7 +14,7 @@ def lab(tmp_path, monkeypatch):
 
 
 def answer(findings):
-    return to_markdown(answer_section.answer(findings, written(findings)))
+    return to_markdown(decision(CaseSubject(findings, findings.compare(), "report")))
 
 
 def states(lab, **parameters):

@@ -45,13 +45,14 @@ def answer(findings: Findings, told: list[Written], is_comment: bool = False) ->
         failed = any(claim.state == "no longer holds" for claim in written[0].claims)
         why = "contradict" if failed else "could not test"
         yield Paragraph(f"The case's written explanation is withheld, because these runs {why} it.")
-    versions = dict.fromkeys(
-        lead.version(arm) or "as installed" for arm in (lead.baseline, lead.candidate)
-    )
-    yield Bullets(
-        list(_measurements(sets)),
-        f"Every measurement of the gap, on Megatron {' and '.join(versions)}",
-    )
+
+
+def measurements(findings: Findings) -> Bullets:
+    sets = findings.answering()
+    lead = sets[0]
+    sides = (lead.version(arm) or "as installed" for arm in (lead.baseline, lead.candidate))
+    heading = f"Every measurement of the gap, on Megatron {' and '.join(dict.fromkeys(sides))}"
+    return Bullets(list(_measurements(sets)), heading)
 
 
 def leading_culprit(findings: Findings, told: list[Written]) -> StoredCulprit | None:

@@ -14,7 +14,7 @@ from stepdiff.records.launch import parse_flags
 from stepdiff.report.blocks import Block, Blocks, Bullets
 from stepdiff.report.labels import place
 from stepdiff.report.outline import fix
-from stepdiff.report.outline.answer import answer, leading_culprit
+from stepdiff.report.outline.answer import answer, leading_culprit, measurements
 from stepdiff.report.outline.subject import Length, Subject
 from stepdiff.report.sections import culprit, explanation
 from stepdiff.report.sections.provenance import what_ran_where
@@ -46,6 +46,9 @@ class CaseSubject(Subject):
 
     def reported(self) -> list[Block]:
         return list(side_by_side(self.findings))
+
+    def measurements(self) -> Iterable[Block]:
+        return [measurements(self.findings)] if self.lead and self.length != "summary" else []
 
     def advice(self) -> Text | None:
         """A comment has none: its readers do not have the project, and the fix follows."""

@@ -48,7 +48,7 @@ def patches(runs: Evidence, length: Length) -> Blocks:
 def advice(findings: Findings, comparison: Comparison) -> Text:
     """Say in one sentence what the reader should do next."""
     case, lead = findings.case, next(iter(findings.answering()), None)
-    wrong = [one.name for one in comparison.questions if one.is_worse]
+    wrong = [name for name in comparison.covered if comparison.ask(name).is_worse]
     if lead and case.question in wrong:
         for fix in fixes(lead)[:1]:
             return words("Apply the fix. {}{}.", effect_in_words(lead, fix), _price(lead, fix))
@@ -67,6 +67,8 @@ def advice(findings: Findings, comparison: Comparison) -> Text:
         command = code(report_command(case, findings.request))
         how = "more rounds, or on a quieter machine" if lead else "both sides"
         return words("This is undecided. Measure {}: {}.", how, command)
+    if gaps := lead.ask().covered.gaps:
+        return words("Do not rely on this yet: {}.", joined(gaps, "; "))
     return words("Nothing needs mending, as far as these runs tested.")
 
 

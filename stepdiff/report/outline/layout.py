@@ -23,9 +23,10 @@ def outline(subject: Subject) -> list[Block]:
 def decision(subject: Subject) -> Blocks:
     """Yield all that a reader needs who stops at the top."""
     yield from subject.answer()
-    yield from subject.reported()
     if advice := subject.advice():
         yield Paragraph(words("{} {}", strong("What to do."), advice))
+    yield from subject.reported()
+    yield from subject.measurements()
     if subject.length == "report":  # the shorter lengths end with this, a screen further down
         asked = subject.comparison.ask(subject.question or "status")
         if untested := asked.covered.not_compared:
@@ -76,7 +77,8 @@ def _why(subject: Subject) -> Blocks:
     for question in subject.to_split():
         yield from gains_and_losses(question) if written else _split(subject, question)
     yield from subject.searches()
-    yield from settings_that_differ(subject)
+    settings = list(settings_that_differ(subject))
+    yield from [Fold("The settings", settings)] if written and settings else settings
 
 
 def _split(subject: Subject, question: Question) -> Blocks:

@@ -37,6 +37,10 @@ class Subject:
         """Return the table that sets an upstream report's figures beside ours."""
         return []
 
+    def measurements(self) -> Iterable[Block]:
+        """Return what every set of runs made of the gap, the contrary ones too."""
+        return []
+
     def advice(self) -> Text | None:
         """Return the reader's next step, in one sentence."""
         return None

@@ -89,7 +89,7 @@ def _table(findings: Findings, reported: Upstream, quotes: Sequence[Quote]) -> T
     for row, above in reversed(list(zip(rows[1:], rows, strict=False))):
         row[-1] = "the same" if row[-1] and row[-1] == above[-1] else row[-1]
     return Table(
-        ["Baseline to candidate", "Quoted", "Quoted change", "Ours", "Our change", "Measured with"],
+        ["Baseline to candidate", "Quoted change", "Our change", "Quoted", "Ours", "Measured with"],
         rows,
         note=words(
             "Quoted figures are from {}{}, and were not measured here. Memory is rank 0's, and a GB"
@@ -104,7 +104,7 @@ def _row(findings: Findings, quote: Quote) -> list[object]:
     figure = _FIGURES.get(quote.figure)
     if not figure:
         quoted = _cells(quote.baseline, quote.candidate, "{:g}".format)
-        return [prose(quote.label or quote.figure), *quoted, None, None, None]
+        return [prose(quote.label or quote.figure), quoted[1], None, quoted[0], None, None]
     quoted = _cells(quote.baseline, quote.candidate, figure.show)
     a, b = quote.arms or (findings.case.baseline.name, findings.case.candidate.name)
 
@@ -121,7 +121,8 @@ def _row(findings: Findings, quote: Quote) -> list[object]:
         own[0] = None
     if runs and quote.figure == "median_ms":
         own[1] = str(runs.time_change(b, a))
-    return [prose(quote.label or figure.name), *quoted, *own, runs and place(runs.set)]
+    name, source = prose(quote.label or figure.name), runs and place(runs.set)
+    return [name, quoted[1], own[1], quoted[0], own[0], source]  # a phone shows the first three
 
 
 def _change(a: float | str | None, b: float | str | None) -> Share | None:
