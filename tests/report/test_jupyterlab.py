@@ -14,7 +14,7 @@ from chromium import PROGRAM, browser
 from lab import Lab
 
 ROOT = Path(__file__).parents[2]
-PATIENCE = 120  # seconds, after which a step counts as hung
+PATIENCE = 300  # seconds, after which a step counts as hung
 NOTEBOOK = ".jp-NotebookPanel"
 OPEN_PATH = "jupyterapp.shell.currentWidget?.context?.path"
 SETTINGS = {

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from types import SimpleNamespace as Stub
 
 import pytest
 from lab import Lab, skip_drawing
@@ -163,6 +164,16 @@ def test_the_issue_that_is_answered_is_no_known_cause(tmp_path, issue, is_listed
     edit_case(lab, 'megatron = "2.0"', 'megatron = "2.0"\nargs = "--megatron-fsdp-version 2"')
     lab.rounds({"old": 100, "new": 150})
     assert ("Known causes" in told(lab, "summary")) == is_listed
+
+
+@pytest.mark.parametrize(("good", "is_listed"), [("1.0", False), ("0.9", True)])
+def test_no_known_cause_is_guessed_where_a_bisection_has_the_commit(tmp_path, good, is_listed):
+    lab = Lab(tmp_path)
+    edit_case(lab, 'megatron = "2.0"', 'megatron = "2.0"\nargs = "--megatron-fsdp-version 2"')
+    lab.rounds({"old": 100, "new": 150})
+    findings = lab.findings()
+    findings.bisections = [Stub(on="time", boundary=Stub(good=good, bad="2.0"))]
+    assert bool(CaseSubject(findings, findings.compare(), "report").known_causes()) == is_listed
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -6,6 +7,7 @@ from pathlib import Path
 import papermill
 import pytest
 from lab import Lab, skip_drawing
+from matplotlib import pyplot
 
 import stepdiff
 from stepdiff.case import Request
@@ -39,7 +41,7 @@ def run_papermill(*words, cwd=None):
 def test_bare_papermill_from_elsewhere_writes_the_report_without_torch(lab, tmp_path, monkeypatch):
     lab.slow({"old": 0, "new": 1000, "fixed": 0})
     (tmp_path / "torch.py").write_text("raise SystemError('torch was imported')")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     done = run_papermill(lab.project.root / RUN_ALL.name, "-r", "world", "recorded", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     expected = lab.report(world="recorded")
@@ -101,6 +103,7 @@ def run_cells(path, **parameters):
         if cell["cell_type"] == "code":
             exec("".join(cell["source"]), namespace)
             namespace |= parameters if cell["metadata"].get("tags") else {}
+    pyplot.close("all")  # as a kernel does after each cell
     return namespace["found"]
 
 

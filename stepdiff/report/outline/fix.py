@@ -63,12 +63,15 @@ def advice(findings: Findings, comparison: Comparison) -> Text:
         if name in proved:
             return words("Undo the cause that {} has confirmed.", command)
         return words("Run {} to find the edit that is to blame.", command)
-    if not lead or lead.ask().direction == "unsure":
-        command = code(report_command(case, findings.request))
-        how = "more rounds, or on a quieter machine" if lead else "both sides"
-        return words("This is undecided. Measure {}: {}.", how, command)
+    again = code(report_command(case, findings.request))
+    if not lead:
+        return words("This is undecided. Measure both sides: {}.", again)
+    if case.question == "time" and lead.ask().direction == "unsure":
+        return words("This is undecided. Measure more rounds, or on a quieter machine: {}.", again)
     if gaps := lead.ask().covered.gaps:
         return words("Do not rely on this yet: {}.", joined(gaps, "; "))
+    if lead.ask().direction == "unsure":
+        return words("This is undecided. These runs show neither a fault nor that there is none.")
     return words("Nothing needs mending, as far as these runs tested.")
 
 
