@@ -20,7 +20,7 @@ from statistics import median
 from msgspec.structs import replace
 
 from stepdiff.case import Project, Request, load_case
-from stepdiff.probe.fingerprints.notes import DETAILED_STEPS
+from stepdiff.probe.fingerprints.recording import DETAILED_STEPS
 from stepdiff.workflows.measure import Selection, plan_case, run_jobs
 
 HERE = Path(__file__).resolve().parent

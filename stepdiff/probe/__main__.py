@@ -36,14 +36,14 @@ def set_up_world(plan: Plan) -> None:
 
 
 def write_whole_lines() -> None:
-    """The ranks share one log, and torchrun's unbuffered output would mix their lines."""
+    """Buffer output by line, since the ranks share one log and would mix their lines."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(line_buffering=True, write_through=False)
 
 
 def why_it_left(leaving: SystemExit) -> str:
-    """argparse prints its complaint and exits with a bare status, so only its frame has it."""
+    """Return why the script exited. argparse's complaint is only in its frame, not in the exit."""
     for frame, _ in traceback.walk_tb(leaving.__traceback__):
         if frame.f_code is argparse.ArgumentParser.exit.__code__:
             return (frame.f_locals["message"] or "").strip()

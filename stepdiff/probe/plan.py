@@ -1,4 +1,4 @@
-"""What the runner asks of the probe. It travels as JSON in one environment variable."""
+"""Defines what the runner asks of the probe. It travels as JSON in one environment variable."""
 
 import json
 import os

@@ -21,7 +21,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from stepdiff.probe.outputs.wrapping import wrap
+from stepdiff.probe.hooks.wrapping import wrap
 
 LISTING = "used.rank{rank}.jsonl"
 # The kinds of line. A file is REWRITTEN if the process that writes it has read it before.
@@ -37,7 +37,7 @@ _IMPORT_MACHINERY = ("importlib", "pkg_resources", "pkgutil")
 
 
 def stamp_of(path: str) -> str:
-    """A value that changes whenever the file does. It is empty if there is no such file."""
+    """Return a value that changes whenever the file does, or an empty one if it is missing."""
     try:
         status = _stat(path)
     except (OSError, ValueError):
@@ -168,8 +168,10 @@ def _module_files() -> list[str]:
 
 
 def _watch_variables(listing: _Listing) -> None:
-    """os.environ passes each name through these two functions. As tables, they add no Python call
-    to a step, or to its profile."""
+    """Note each variable that is read, by replacing the functions that os.environ passes names to.
+
+    The replacements are tables, so they add no Python call to a step or to its profile.
+    """
     environ: Any = os.environ
     encode, decode = environ.encodekey, environ.decodekey
 
@@ -191,7 +193,10 @@ def _watch_variables(listing: _Listing) -> None:
 
 
 def _follow_into_spawned_workers(folder: str) -> None:
-    """A fork inherits the wrappers. A spawned worker installs them as it unpickles its set-up."""
+    """Watch spawned workers too, which install the wrappers as they unpickle their set-up.
+
+    A forked worker inherits them.
+    """
     prepare = multiprocessing.spawn.get_preparation_data
 
     class Installer:

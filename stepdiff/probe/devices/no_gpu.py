@@ -71,7 +71,7 @@ class Stream:
 
 
 class Scope:
-    """For `with torch.cuda.stream(...)` and its like."""
+    """Does nothing, in place of `with torch.cuda.stream(...)` and its like."""
 
     __init__ = __enter__ = __exit__ = _nothing
 
@@ -153,7 +153,7 @@ def _replace_cuda_module() -> None:
 
 
 def _show_megatron_a_device() -> None:
-    """Its start-up insists on one. Every other caller has a way to do without, and is left to."""
+    """Report a GPU to Megatron's start-up, which insists on one, and to no other caller."""
 
     def is_starting_megatron() -> bool:
         return sys._getframe(2).f_globals.get("__name__") == "megatron.training.initialize"

@@ -40,7 +40,7 @@ _LIBRARIES = {"torch", "functorch", "stepdiff", *sys.stdlib_module_names}
 
 
 class CollectiveCounter:
-    """Outside its steps, nothing of it is in torch."""
+    """Wraps torch's collectives for the steps that it counts, and restores them afterwards."""
 
     def __init__(self, plan: Plan) -> None:
         self.last_step = min(_last_free_step(plan), LAST_STEP)
@@ -52,7 +52,7 @@ class CollectiveCounter:
         self._thread = threading.local()
 
     def step_ended(self, step: int) -> dict[str, Any] | None:
-        """The counts as run.json has them, once they are complete."""
+        """Return the counts in the form of run.json, or None until they are complete."""
         if self.last_step < FIRST_STEP:
             return None
         if step == FIRST_STEP - 1:
@@ -85,7 +85,7 @@ class CollectiveCounter:
 
     @contextmanager
     def _counting(self, kind: str, group: Any, own: Any) -> Iterator[None]:
-        """Only the outermost call counts: one collective can be made of others."""
+        """Count only the outermost call, since one collective can be made of others."""
         is_inner = getattr(self._thread, "is_inside", False)
         tensors = list(tensors_in(own))
         # A compiler traces with tensors that hold no data.
@@ -114,7 +114,10 @@ def _is_traced(tensor: torch.Tensor) -> bool:
 
 
 def _site() -> str:
-    """Autograd's thread may have no frame of the program; the main one then waits in `backward`."""
+    """Return the program's site that began this collective.
+
+    Autograd's thread may have no frame of the program. The main thread then waits in `backward`.
+    """
     return (
         _innermost_site(sys._getframe(1))
         or _innermost_site(sys._current_frames().get(threading.main_thread().ident or 0))
@@ -134,7 +137,7 @@ def _innermost_site(frame: FrameType | None) -> str:
 
 @cache
 def _short_path(filename: str) -> str:
-    """From its entry of sys.path, as the profiler has it, so that it names no machine."""
+    """Return the path relative to sys.path, as the profiler does, so that it names no machine."""
     path, folders = Path(filename).absolute(), (Path(entry).absolute() for entry in sys.path)
     inside = (path.relative_to(folder) for folder in folders if path.is_relative_to(folder))
     return min(map(Path.as_posix, inside), key=len, default=path.name)

@@ -1,4 +1,4 @@
-"""The configuration objects that the process built, which show a changed default."""
+"""Lists the configuration objects that the process built, which show a changed default."""
 
 import argparse
 import contextlib
@@ -22,7 +22,7 @@ _PLAIN = (bool, int, float, type(None), enum.Enum, torch.dtype)
 
 
 def built_configuration() -> dict[str, str]:
-    """By `Class.field`, of the objects that are alive. Where they disagree, all their values."""
+    """Return the live objects' values by `Class.field`. Values that disagree are all listed."""
     is_wanted: Callable[[type], bool] = functools.cache(_is_configuration)
     values: dict[str, set[str]] = defaultdict(set)
     for one in gc.get_objects():
@@ -70,7 +70,7 @@ def _fields(one: Any) -> Iterator[tuple[str, str]]:
 
 
 def _text(value: Any, depth: int = 0) -> str:
-    """The same in every process: no address, no set's order, and no tensor's contents."""
+    """Return a text that is the same in every process, so without addresses or a set's order."""
     if isinstance(value, str | PurePath):
         # Not cut, as half a secret or half a path would escape the scrubbing.
         return str(value) if len(str(value)) <= LONGEST_TEXT else "(a long text)"

@@ -1,4 +1,4 @@
-"""What a log is too coarse for: grad norms at full precision, and a hash of the parameters."""
+"""Records what a log is too coarse for: exact grad norms, and a hash of the parameters."""
 
 import functools
 import hashlib
@@ -48,7 +48,7 @@ class GradNorms:
 
 
 def parameters_sha256(optimizers: Iterable[torch.optim.Optimizer]) -> str:
-    """Of this rank's shards and their master copies, whatever their order and empty ones aside."""
+    """Return a hash of this rank's nonempty shards and their master copies, in any order."""
     tensors = [
         tensor.to_local() if hasattr(tensor, "to_local") else tensor
         for optimizer in optimizers

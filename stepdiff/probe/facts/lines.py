@@ -1,4 +1,4 @@
-"""Lists the lines of the overlay that run. Each costs one call, the first time only."""
+"""Lists the lines of the overlay that run. A line costs one call, when it first runs."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""What the script really imported and ran on, which is not always what was asked for."""
+"""Records what the script really imported and ran on, which may not be what was asked for."""
 
 import hashlib
 import platform
@@ -38,7 +38,7 @@ def imported_versions(plan: Plan) -> dict[str, str]:
 
 
 def device_in_use(optimizers: Iterable[torch.optim.Optimizer]) -> str:
-    """A hash of the GPU's UUID, which is the same under any index and names no machine."""
+    """Return a hash of the GPU's UUID, which is the same under any index and names no machine."""
     if not torch.cuda.is_initialized():
         return ""
     groups = (group for optimizer in optimizers for group in optimizer.param_groups)
@@ -58,7 +58,7 @@ def _installed_version(distribution: str) -> str:
 
 
 def imported_from_elsewhere(plan: Plan) -> list[str]:
-    """The overlay's packages that something else on the path has shadowed."""
+    """Describe each of the overlay's packages that was imported from somewhere else."""
     if not plan.overlay:
         return []
     overlay = Path(plan.overlay).resolve()

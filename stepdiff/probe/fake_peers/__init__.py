@@ -30,7 +30,7 @@ def install(plan: Plan) -> None:
 
 
 def _replace_what_needs_a_peer() -> None:
-    """A peer's objects would be this rank's own; the checked barrier insists on gloo."""
+    """Broadcast this rank's own objects, and let the monitored barrier run without gloo."""
     broadcast = c10d.broadcast_object_list
 
     def broadcast_own(

@@ -25,7 +25,7 @@ def sum_reader() -> Callable[[Any], bool]:
 
 
 def _read_from_callers() -> Callable[[Any], bool]:
-    """An older torch, such as 2.8, cannot open it, so the reduction is noted on its way in."""
+    """Note each reduction as it is passed in, since a torch such as 2.8 cannot unbox it later."""
     latest = threading.local()
 
     def note_options(method: Callable[..., Any]) -> Callable[..., Any]:

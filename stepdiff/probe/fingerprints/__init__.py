@@ -12,7 +12,7 @@ from pathlib import Path
 
 from stepdiff.probe.fingerprints.modules import ModuleWatcher
 from stepdiff.probe.fingerprints.names import Names
-from stepdiff.probe.fingerprints.notes import DETAILED_STEPS, Notes
+from stepdiff.probe.fingerprints.recording import DETAILED_STEPS, Recording
 from stepdiff.probe.fingerprints.updates import UpdateWatcher
 from stepdiff.probe.hooks.steps import Steps
 from stepdiff.probe.plan import Plan
@@ -20,25 +20,25 @@ from stepdiff.probe.plan import Plan
 
 def install(plan: Plan) -> Callable[[], None]:
     """Start recording, and return the function that ends it and writes the file."""
-    notes, names = Notes(plan.steps), Names()
+    recording, names = Recording(plan.steps), Names()
     path = Path(plan.folder) / f"fingerprints.rank{os.environ.get('RANK', 0)}.json.gz"
 
     @functools.cache
     def finish() -> None:
         updates.take_last_state()
-        notes.save(path)
+        recording.save(path)
 
     def updating(step: int) -> None:
-        notes.begin_step(step)  # if the script has no modules
-        if not notes.is_open:
+        recording.begin_step(step)  # if the script has no modules
+        if not recording.is_open:
             finish()
         elif step == DETAILED_STEPS + 1:  # a run that is killed later still shows its first steps
-            notes.save(path)
+            recording.save(path)
 
     steps = Steps(updating, ended=lambda step: None)
     perturbs = plan.purpose == "perturbed"
-    ModuleWatcher(notes, names, lambda: steps.count + 1, perturbs).install()
-    updates = UpdateWatcher(notes, names)
+    ModuleWatcher(recording, names, lambda: steps.count + 1, perturbs).install()
+    updates = UpdateWatcher(recording, names)
     updates.install()
     atexit.register(finish)  # a script that exits or fails sooner
     if perturbs:

@@ -15,14 +15,17 @@ Edges = list[tuple[Any, int]]  # nodes, each with the position of one of its res
 
 
 def target(tensor: torch.Tensor) -> Hashable:
-    """Where its gradient goes. Ask before the call, which may change the tensor in place."""
+    """Return where the tensor's gradient goes. Ask before a call that may change it in place."""
     return (tensor.grad_fn, tensor.output_nr) if tensor.grad_fn else id(tensor)
 
 
 def edges_out_of(
     outputs: Iterable[torch.Tensor], inputs: Collection[Hashable], first_node: int
 ) -> dict[Hashable, Edges]:
-    """By target: to the inputs, and to every leaf. Nodes are numbered as they are made."""
+    """Return the edges that lead from a call's nodes to its inputs and to leaves, by target.
+
+    Autograd numbers nodes as it makes them, so the call's own are those from `first_node` on.
+    """
     found: dict[Hashable, Edges] = defaultdict(list)
     seen = {node for out in outputs if (node := out.grad_fn) and node._sequence_nr() >= first_node}
     todo = list(seen)
@@ -42,7 +45,7 @@ def edges_out_of(
 
 
 def when_summed(edges: Edges, take: Callable[[torch.Tensor], object]) -> None:
-    """Calls `take` with the sum of what flows along these edges."""
+    """Call `take` with the sum of the gradients that flow along these edges."""
     left, total = len(edges), None
 
     def add(gradient: torch.Tensor | None) -> None:

@@ -19,8 +19,8 @@ from stepdiff.probe.fingerprints.names import (
     is_compiled,
     source_of,
 )
-from stepdiff.probe.fingerprints.notes import Call, Notes
 from stepdiff.probe.fingerprints.perturb import perturbed
+from stepdiff.probe.fingerprints.recording import Call, Recording
 
 MOST_EXPERTS = 1024
 MOST_NESTED = 6  # containers in an argument or a result
@@ -37,8 +37,10 @@ class _Running:
 
 
 class ModuleWatcher:
-    def __init__(self, notes: Notes, names: Names, step: Callable[[], int], perturbs: bool) -> None:
-        self.notes, self.names, self.step, self.perturbs = notes, names, step, perturbs
+    def __init__(
+        self, recording: Recording, names: Names, step: Callable[[], int], perturbs: bool
+    ) -> None:
+        self.recording, self.names, self.step, self.perturbs = recording, names, step, perturbs
         self._stack: list[_Running] = []
         self._counts: Counter[Hashable] = Counter()
         self._without_graph: dict[Call, list[tuple[Call, int | None]]] = defaultdict(list)
@@ -51,7 +53,7 @@ class ModuleWatcher:
 
         def call(module: Module, *args: Any, **kwargs: Any) -> Any:
             is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
-            if is_traced or not (self.notes.is_open or self.perturbs):
+            if is_traced or not (self.recording.is_open or self.perturbs):
                 return plain(module, *args, **kwargs)
             return self._call(plain, module, args, kwargs)
 
@@ -73,11 +75,11 @@ class ModuleWatcher:
             return plain(module, *args, **kwargs)  # its wrapper's call is being recorded
         is_recomputed = torch._C._current_graph_task_id() != -1
         is_outermost = not (outer or is_recomputed)
-        if outer and not (self.notes.takes_weights or self.perturbs):
+        if outer and not (self.recording.takes_weights or self.perturbs):
             return plain(module, *args, **kwargs)
         inputs = dict(_arguments(module, args, kwargs))
         if is_recomputed:
-            call = self._first_made_as(name, inputs) if self.notes.is_detailed else None
+            call = self._first_made_as(name, inputs) if self.recording.is_detailed else None
             is_detailed = True
         elif outer:
             call = outer.call and self._counted(outer.call._replace(module=name, number=0))
@@ -99,7 +101,7 @@ class ModuleWatcher:
             result = perturbed(result, name, but=inputs.values())
         if not call:
             return result
-        if not is_detailed and self.notes.takes_weights and name in self._borrowed:
+        if not is_detailed and self.recording.takes_weights and name in self._borrowed:
             named = module.named_parameters()
             self._add_weights(running, {k: w for k, w in named if k in self._borrowed[name]})
         if is_detailed or is_outermost:
@@ -109,42 +111,42 @@ class ModuleWatcher:
                 self._hook_outputs(call, outputs, is_outermost)
                 self._hook_results(call, running, outputs, targets, first_node)
             for slot, tensor in () if is_recomputed else outputs.items():
-                if not self.notes.take(call, "output", slot, tensor, True) and is_outermost:
-                    self.notes.unread.add(f"the model's output {slot}")
+                if not self.recording.take(call, "output", slot, tensor, True) and is_outermost:
+                    self.recording.unread.add(f"the model's output {slot}")
             if not is_detailed:
-                self.notes.in_outline += len(inputs) + len(outputs)
+                self.recording.in_outline += len(inputs) + len(outputs)
         return result
 
     def _take_inputs(
         self, call: Call, module: Module, inputs: dict[str, torch.Tensor], is_outermost: bool
     ) -> None:
-        self.notes.sources.setdefault(call.module, source_of(class_of(module)))
+        self.recording.sources.setdefault(call.module, source_of(class_of(module)))
         if isinstance(module, torch.jit.ScriptModule) and list(module.children()):
-            self.notes.left_out.add("modules inside a scripted one")
+            self.recording.left_out.add("modules inside a scripted one")
         if is_compiled(module):
-            self.notes.left_out.add("modules inside a compiled one")
+            self.recording.left_out.add("modules inside a compiled one")
         for slot, tensor in inputs.items():
-            self.notes.take(call, "batch" if is_outermost else "input", slot, tensor, True)
-        if self.notes.is_detailed and not torch.is_grad_enabled():
+            self.recording.take(call, "batch" if is_outermost else "input", slot, tensor, True)
+        if self.recording.is_detailed and not torch.is_grad_enabled():
             self._without_graph[call._replace(number=0)].append((call, self._first(inputs)))
 
     def _is_captured(self) -> bool:
         if is_captured := torch.cuda.is_current_stream_capturing():
-            self.notes.left_out.add("modules inside a CUDA graph")
+            self.recording.left_out.add("modules inside a CUDA graph")
         return is_captured
 
     def _next_microbatch(self, name: str, module: Module) -> tuple[Call | None, bool]:
         """Return the place of a call by the script, and whether to record the modules inside it."""
         if not (module.training or torch.is_grad_enabled()):  # an evaluation
             return None, False
-        self.notes.begin_step(self.step())
-        self.notes.begin_microbatch()
+        self.recording.begin_step(self.step())
+        self.recording.begin_microbatch()
         self._owned.clear()
-        microbatch = self._counted(Call(self.notes.step, -1, name, 0)).number
-        is_detailed = self.notes.has_room_for_details(microbatch)
-        if not (is_detailed or self.notes.has_room_for_outline(microbatch)):
+        microbatch = self._counted(Call(self.recording.step, -1, name, 0)).number
+        is_detailed = self.recording.has_room_for_details(microbatch)
+        if not (is_detailed or self.recording.has_room_for_outline(microbatch)):
             return None, False
-        return self._counted(Call(self.notes.step, microbatch, name, 0)), is_detailed
+        return self._counted(Call(self.recording.step, microbatch, name, 0)), is_detailed
 
     def _counted(self, call: Call) -> Call:
         self._counts[call] += 1
@@ -156,15 +158,15 @@ class ModuleWatcher:
         if not (waiting and torch.is_grad_enabled()):
             return None
         if len(waiting) > 1 and (now := self._first(inputs)) is not None:
-            equal = self.notes.sketches.are_equal
+            equal = self.recording.sketches.are_equal
             waiting.sort(key=lambda one: one[1] is not None and equal(one[1], now))
         return waiting.pop()[0]
 
     def _first(self, inputs: dict[str, torch.Tensor]) -> int | None:
-        return next(map(self.notes.index_of, inputs.values()), None)
+        return next(map(self.recording.index_of, inputs.values()), None)
 
     def _take_weights(self, module: Module, *_: object) -> None:
-        if torch.compiler.is_compiling() or not (self._stack and self.notes.takes_weights):
+        if torch.compiler.is_compiling() or not (self._stack and self.recording.takes_weights):
             return
         if (running := self._stack[-1]).module is module and running.call:
             self._add_weights(running, module._parameters)
@@ -176,15 +178,15 @@ class ModuleWatcher:
             if weight is not None:
                 running.weights[slot] = weight
                 self._owned.add(id(weight))
-                if (once_a_step, "weight", slot) not in self.notes.places:
-                    self.notes.take(once_a_step, "weight", slot, weight)
+                if (once_a_step, "weight", slot) not in self.recording.places:
+                    self.recording.take(once_a_step, "weight", slot, weight)
 
     def _hook_outputs(self, call: Call, outputs: dict[str, Any], is_outermost: bool) -> None:
         def take(slot: str, gradient: torch.Tensor | None) -> None:
             self._in_backward = call
             if gradient is not None:
                 role = "loss gradient" if is_outermost else "output gradient"
-                self.notes.take(call, role, slot, gradient, True)
+                self.recording.take(call, role, slot, gradient, True)
 
         for slot, tensor in outputs.items():
             if tensor.grad_fn:
@@ -195,7 +197,7 @@ class ModuleWatcher:
     ) -> None:
         edges = edges_out_of(outputs.values(), targets, first_node)
         for where, slot in targets.items():
-            take = functools.partial(self.notes.take, call, "input gradient", slot, once=True)
+            take = functools.partial(self.recording.take, call, "input gradient", slot, once=True)
             when_summed(edges.get(where, []), take)
         # A module may use the weights of a child that it never calls.
         borrowed = {key for key in edges if isinstance(key, int)} - self._owned - {*targets}
@@ -210,7 +212,7 @@ class ModuleWatcher:
     def _take_weight_gradient(self, call: Call, slot: str, weight: Any, gradient: Any) -> None:
         # Where the kernel adds it to `main_grad` itself, autograd is handed a placeholder.
         if not getattr(weight, "grad_added_to_main_grad", False):
-            self.notes.take(call, "weight gradient", slot, gradient)
+            self.recording.take(call, "weight gradient", slot, gradient)
 
     def _noting_choices(self, choose: Any, name: str) -> Any:
         """Wrap `choose` to record its choices, since a last bit can send a token elsewhere."""
@@ -239,8 +241,8 @@ class ModuleWatcher:
         chosen = chosen.clamp(max=scores.shape[-1] - 1)
         marks = torch.zeros_like(scores, dtype=torch.uint8).scatter_(-1, chosen, 1)
         running.choices += 1
-        self.notes.take(running.call, "scores", str(running.choices), scores, True)
-        self.notes.take(running.call, "choice", str(running.choices), marks)
+        self.recording.take(running.call, "scores", str(running.choices), scores, True)
+        self.recording.take(running.call, "choice", str(running.choices), marks)
 
 
 def _arguments(module: Module, args: Any, kwargs: Any) -> Iterator[tuple[str, torch.Tensor]]:

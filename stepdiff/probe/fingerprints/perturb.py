@@ -13,8 +13,11 @@ _PERIOD = 65537
 
 
 def perturbed(values: Any, place: str, but: Collection[torch.Tensor] = ()) -> Any:
-    """Its tensors, and later their gradients. The same numbers move whenever this place is
-    reached, so that a recomputation gives what the forward pass gave."""
+    """Return `values` with the last bits of its tensors moved, and later those of their gradients.
+
+    The same numbers move whenever this place is reached, so that a recomputation gives what the
+    forward pass gave.
+    """
 
     def one(tensor: Any) -> torch.Tensor:
         is_new = not hasattr(tensor, "_is_perturbed") and not any(tensor is old for old in but)

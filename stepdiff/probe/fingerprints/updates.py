@@ -8,15 +8,15 @@ import torch
 from torch.optim import Optimizer
 
 from stepdiff.probe.fingerprints.names import Names, Owner
-from stepdiff.probe.fingerprints.notes import Call, Notes
+from stepdiff.probe.fingerprints.recording import Call, Recording
 from stepdiff.probe.hooks.graphs import graphs
-from stepdiff.probe.hooks.imports import after_import
 from stepdiff.probe.hooks.optimizer_calls import optimizer_calls
+from stepdiff.probe.hooks.wrapping import wrap
 
 
 class UpdateWatcher:
-    def __init__(self, notes: Notes, names: Names) -> None:
-        self.notes, self.names = notes, names
+    def __init__(self, recording: Recording, names: Names) -> None:
+        self.recording, self.names = recording, names
         self._owners: dict[int, Owner] = {}
         # The latest step that ended, and its state. A script may drop its model before it exits.
         self._step = 0
@@ -27,49 +27,42 @@ class UpdateWatcher:
         optimizer_calls().before.append(self._before_step)
         optimizer_calls().after.append(self._after_step)
         # Clipping would hide a wrong scale, and spread one parameter's fault over all.
-        for module in (torch.nn.utils, torch.nn.utils.clip_grad):
-            self._look_before(module, "clip_grad_norm_")
-        after_import(
-            "megatron.core.optimizer.clip_grads",
-            lambda module: self._look_before(module, "clip_grad_by_total_norm_fp32"),
-        )
+        for module in ("torch.nn.utils", "torch.nn.utils.clip_grad"):
+            wrap(module, "clip_grad_norm_", self._clipping)
+        wrap("megatron.core.optimizer.clip_grads", "clip_grad_by_total_norm_fp32", self._clipping)
 
     def take_last_state(self) -> None:
         """Record the weights and buffers at the end, which may come before the plan's last step."""
-        if self._step == self.notes.last_step:  # a script may change its weights after the update
+        if (
+            self._step == self.recording.last_step
+        ):  # a script may change its weights after the update
             for optimizer in self._optimizers:
                 self._take("held", self._step, _tensors_of(optimizer), again=True)
         self._take_state(self._optimizers)
-        self.notes.final_step = self._step
+        self.recording.final_step = self._step
 
-    def _look_before(self, module: Any, name: str) -> None:
-        if clip := getattr(module, name, None):
-
-            @functools.wraps(clip)
-            def looking(parameters: Any, *args: Any, **kwargs: Any) -> Any:
-                parameters = [parameters] if torch.is_tensor(parameters) else list(parameters)
-                if self.notes.takes_weights:
-                    self._take("reduced", self.notes.step, parameters)
-                return clip(parameters, *args, **kwargs)
-
-            setattr(module, name, looking)
+    def _clipping(self, clip: Any, /, parameters: Any, *args: Any, **kwargs: Any) -> Any:
+        parameters = [parameters] if torch.is_tensor(parameters) else list(parameters)
+        if self.recording.takes_weights:
+            self._take("reduced", self.recording.step, parameters)
+        return clip(parameters, *args, **kwargs)
 
     def _before_step(self, optimizer: Optimizer) -> None:
-        if self.notes.is_open and optimizer not in self._optimizers:
+        if self.recording.is_open and optimizer not in self._optimizers:
             self._take("held", 0, _tensors_of(optimizer))
-        if not self.notes.takes_weights:
+        if not self.recording.takes_weights:
             return
         if optimizer_calls().is_replayed:  # the graph may itself compute, copy and clip them
-            self.notes.left_out.add("reduced gradients inside a CUDA graph")
+            self.recording.left_out.add("reduced gradients inside a CUDA graph")
         else:
-            self._take("reduced", self.notes.step, _tensors_of(optimizer))
+            self._take("reduced", self.recording.step, _tensors_of(optimizer))
 
     def _after_step(self, optimizer: Optimizer) -> None:
-        if not self.notes.is_open:
+        if not self.recording.is_open:
             return
-        self._step, self._buffers = self.notes.step, dict(self.names.buffers())
+        self._step, self._buffers = self.recording.step, dict(self.names.buffers())
         self._optimizers[optimizer] = None
-        if self.notes.takes_weights:
+        if self.recording.takes_weights:
             self._take_state([optimizer])
 
     def _take_state(self, optimizers: Iterable[Optimizer]) -> None:
@@ -77,8 +70,8 @@ class UpdateWatcher:
             self._take("held", self._step, _tensors_of(optimizer))
         for (module, slot), buffer in self._buffers.items():
             place = Call(self._step, 0, module, 0), "buffer", slot
-            if place not in self.notes.places and not self.notes.take(*place, buffer):
-                self.notes.unread.add(f"the buffer `{module}.{slot}`".replace("`.", "`"))
+            if place not in self.recording.places and not self.recording.take(*place, buffer):
+                self.recording.unread.add(f"the buffer `{module}.{slot}`".replace("`.", "`"))
 
     def _take(self, role: str, step: int, tensors: Iterable[Any], again: bool = False) -> None:
         if graphs().capturing:
@@ -92,8 +85,8 @@ class UpdateWatcher:
             module, slot = self._owners[id(tensor)]
             call = Call(step, 0, module, 0)
             value = tensor if role == "held" else _gradient_of(tensor)
-            if value is not None and (again or (call, role, slot) not in self.notes.places):
-                self.notes.take(call, role, slot, value)
+            if value is not None and (again or (call, role, slot) not in self.recording.places):
+                self.recording.take(call, role, slot, value)
 
 
 def _tensors_of(optimizer: Optimizer) -> list[Any]:

@@ -19,7 +19,7 @@ LONGEST_WARM_UP = 50  # in steps; a longer one is a way of never capturing, and 
 
 
 class Replay(NamedTuple):
-    """What the probe calls around each replay of one graph."""
+    """Holds the functions that the probe calls around each replay of one graph."""
 
     before: list[Callable[[], None]]
     after: list[Callable[[], None]]

@@ -1,4 +1,4 @@
-"""The dispatcher's c10d operators, through which every collective passes, and a way to wrap them.
+"""Finds and wraps the dispatcher's c10d operators, through which every collective passes.
 
 ProcessGroup's methods are renamed from one torch to the next, and C++ callers bypass them. The
 operators stay, and their schemas say which argument is which.

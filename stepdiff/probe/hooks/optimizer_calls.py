@@ -55,7 +55,7 @@ class OptimizerCalls:
             self._run(self.after, optimizer)
 
     def _is_set_up(self, optimizer: Optimizer) -> bool:
-        """Whether it steps on gradients that no backward pass made, to allocate its state."""
+        """Return whether this call only allocates the optimizer's state, before training."""
         if self._has_begun or self._set_up_calls[id(optimizer)] == MOST_SET_UP_CALLS:
             return False
         self._set_up_calls[id(optimizer)] += 1

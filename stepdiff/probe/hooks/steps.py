@@ -10,10 +10,10 @@ from stepdiff.probe.hooks.optimizer_calls import optimizer_calls
 
 
 class Steps:
-    """Megatron steps several optimizers in a row; together they make one step.
+    """Counts steps. Megatron calls several optimizers in a row, and together they make one step.
 
-    Which of them comes last is known only after step 1, so `ended` is first called for step 2.
-    One that steps twice while the first rests takes the lead: the first was only a warm-up.
+    Which of them comes last is known only after step 1, so `ended` is first called for step 2. If a
+    later optimizer steps twice while the first rests, the first was only a warm-up.
     """
 
     def __init__(self, updating: Callable[[int], None], ended: Callable[[int], None]) -> None:

@@ -1,4 +1,4 @@
-"""The allocator's counters as each step ends, which show memory that keeps growing."""
+"""Reads the allocator's counters as each step ends, which shows memory that keeps growing."""
 
 import torch
 
@@ -28,7 +28,7 @@ class MemoryByStep:
             self._readings[step] = [stats.get(name, 0) for name in _COUNTERS.values()]
 
     def columns(self) -> dict[str, list[int]]:
-        """From step 1, as far as each step has a reading."""
+        """Return each counter's readings, from step 1 up to the first step that has none."""
         rows: list[list[int]] = []
         while any(row := self._readings.get(len(rows) + 1, [])):
             rows.append(row)

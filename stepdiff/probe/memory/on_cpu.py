@@ -1,8 +1,4 @@
-"""An allocator history for CPU tensors, for which torch keeps none.
-
-It follows the storages that operators return, not the calls to malloc: the scratch space inside
-a CPU kernel depends on the processor and says nothing about a GPU.
-"""
+"""Keeps an allocator history for CPU tensors, for which torch keeps none."""
 
 import sys
 import weakref

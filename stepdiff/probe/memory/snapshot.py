@@ -48,7 +48,7 @@ def watch_returns(allocated: Callable[[], int], rose: Rose) -> None:
 
 
 class CudaHistory:
-    """The caching allocator's own record."""
+    """Reads the history that CUDA's caching allocator keeps itself."""
 
     def start(self) -> None:
         # Not until the script starts CUDA: it may yet choose devices or allocator options.

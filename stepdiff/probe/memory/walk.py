@@ -65,7 +65,7 @@ class Place(NamedTuple):
 
     @property
     def path(self) -> str:
-        """A list or dict stands for what it holds."""
+        """Return the dotted path, in which a list or dict stands for what it holds."""
         return ".".join(self.parts).removesuffix(f".{ANY}")
 
 
@@ -73,8 +73,10 @@ Reached = tuple[Any, Place]
 
 
 class Walk:
-    """Each object goes to the first stage that reaches it. The long-lived come first, so that a
-    path does not depend on which function happens to be running."""
+    """Walks the process's objects in stages, and names each by the first stage that reaches it.
+
+    Long-lived objects come first, so that a path does not depend on which function is running.
+    """
 
     def __init__(self, address_of: Callable[[torch.Tensor], int | None]) -> None:
         self.was_cut_short = False
@@ -86,7 +88,7 @@ class Walk:
         self._graphs: list[Reached] = []
 
     def run(self) -> list[list[Any]]:
-        """[path, owner, addresses] for each path."""
+        """Return [path, owner, addresses] for each path that holds tensors."""
         modules = [m for m in list(sys.modules.values()) if issubclass(type(m), ModuleType)]
         self._seen = {id(names): names for names in map(_attributes, modules)}
         local = list(_locals())
@@ -161,7 +163,7 @@ class Walk:
             yield base, place
 
     def _saved(self, tips: Iterable[Reached]) -> Iterator[Reached]:
-        """What the graphs behind these nodes keep. One that is in use is split by operator."""
+        """Yield what the graphs behind these nodes keep. A graph in use is split by operator."""
         nodes, limit = deque(tips), len(self._seen) + MAX_OBJECTS
         while nodes:
             node, root = nodes.popleft()
@@ -185,7 +187,7 @@ class Walk:
 
 
 def _models_and_optimizers() -> Iterator[Reached]:
-    """Modules by their names in `named_modules`, less the wrappers' `module.`."""
+    """Yield the optimizers, and the modules by their names without the wrappers' `module.`."""
     kinds = (torch.nn.Module, torch.optim.Optimizer)
     found = [one for one in gc.get_objects() if issubclass(type(one), kinds)]
     parts = {id(one): _attributes(one).get("_modules", {}) for one in found}
@@ -218,7 +220,10 @@ def _globals(module: ModuleType) -> Iterator[Reached]:
 
 
 def _locals() -> Iterator[Reached]:
-    """Outermost first. On a GPU the backward pass has a thread of its own."""
+    """Return the running functions' variables, the outermost first.
+
+    The main thread is included, since on a GPU the backward pass has a thread of its own.
+    """
     frames: list[FrameType] = []
     frame: FrameType | None
     for frame in (sys._getframe(), sys._current_frames().get(threading.main_thread().ident or 0)):
@@ -269,7 +274,7 @@ def _items(mapping: dict[Any, Any], place: Place) -> Iterator[Reached]:
 
 
 def _named(names: dict[str, Any], place: Place) -> Iterator[Reached]:
-    """Many attributes such as `weight0` to `weight127` make one path."""
+    """Yield each attribute with its path. A series such as `weight0` to `weight127` shares one."""
     held = [
         (name, value)
         for name, value in list(names.items())
@@ -294,7 +299,7 @@ def _captured(function: Any, place: Place) -> Iterator[Reached]:
 
 
 def _attributes(value: Any) -> dict[str, Any]:
-    """Past any `__getattr__`, which may import, allocate or fail."""
+    """Return an object's attributes without calling a `__getattr__`, which may allocate or fail."""
     return object.__getattribute__(value, "__dict__") if _has_attributes(type(value)) else {}
 
 
@@ -305,7 +310,7 @@ def _has_attributes(kind: type) -> bool:
 
 
 def _file_of(names: dict[str, Any]) -> str:
-    """Of a module with these globals, as a ledger's sites have it; empty for a library."""
+    """Return the file of the module with these globals, as in a site. A library's is empty."""
     module, file = names.get("__name__"), names.get("__file__")
     if type(module) is not str or type(file) is not str or module.split(".")[0] in _LIBRARIES:
         return ""
@@ -322,7 +327,7 @@ def _owner(kind: type | None) -> str:
 
 @_ByClass
 def _saved_names(kind: type) -> tuple[str, ...] | None:
-    """None unless it is a node of autograd's graph."""
+    """Return the attributes in which an autograd node saves tensors, or None for other classes."""
     names = {name for base in _bases(kind) for name in _names_in(base)}
     if not {"next_functions", "_sequence_nr"} <= names:
         return None
@@ -330,7 +335,7 @@ def _saved_names(kind: type) -> tuple[str, ...] | None:
 
 
 def _packed(node: Any, name: str) -> list[Any]:
-    """As it was saved: unpacking would recompute a checkpoint, or fetch what was offloaded."""
+    """Return what a node saved, still packed. Unpacking could recompute or fetch a tensor."""
     try:
         saved = getattr(node, name)
     except RuntimeError:  # the backward pass has freed it
@@ -339,7 +344,10 @@ def _packed(node: Any, name: str) -> list[Any]:
 
 
 def _is_stale_view(tensor: torch.Tensor) -> bool:
-    """Asking such a one for its `grad_fn` may make a new node, and so reorder the backward pass."""
+    """Return whether this is a view of a tensor that was changed in place.
+
+    Asking for its `grad_fn` may make a new node, and so reorder the backward pass.
+    """
     is_view = TENSOR._is_view(tensor) and not TENSOR.is_inference(tensor)
     return is_view and TENSOR._version.__get__(tensor) > 0
 

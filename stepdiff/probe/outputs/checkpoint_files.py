@@ -32,7 +32,7 @@ _CACHE_VARIABLES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "HF_HUB_CACHE
 
 
 def is_named_as_checkpoint(path: str) -> bool:
-    """Whether a file is one, or is in the folder of one. `path` is absolute, here and below."""
+    """Return whether an absolute path names a checkpoint, or a file in a checkpoint's folder."""
     folder, name = os.path.split(path)
     if _FILE.fullmatch(name) or _STEP_FOLDER.fullmatch(name):
         return True

@@ -15,13 +15,13 @@ import shutil
 from collections.abc import Iterator
 from typing import Any
 
+from stepdiff.probe.hooks.wrapping import changing, wrap
 from stepdiff.probe.outputs.checkpoint_files import (
     begins_as_checkpoint,
     is_named_as_checkpoint_folder,
 )
 from stepdiff.probe.outputs.scratch import Scratch
 from stepdiff.probe.outputs.shadows import Shadows, absolute, exists, files_at
-from stepdiff.probe.outputs.wrapping import changing, wrap
 
 _WRITING_MODES = frozenset("wax+")
 _WRITING_FLAGS = os.O_WRONLY | os.O_RDWR
@@ -174,7 +174,7 @@ class _Wrappers:
 
 
 class _Entries(contextlib.AbstractContextManager["_Entries"]):
-    """What `os.scandir` returns: an iterator that can be closed."""
+    """Stands for the result of `os.scandir`, which is an iterator that can be closed."""
 
     def __init__(self, by_name: dict[str, os.DirEntry[str]]) -> None:
         self._entries = iter(by_name.values())

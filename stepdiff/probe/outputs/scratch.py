@@ -1,4 +1,4 @@
-"""The folder that takes a run's outputs, and what the probe tells the runner about them."""
+"""Manages the folder that takes a run's outputs, and tells the runner what went there."""
 
 import os
 import shutil
@@ -26,7 +26,7 @@ class Scratch:
         self._noted: set[tuple[str, str]] = set()
 
     def place_for(self, output: str) -> str:
-        """The path that takes `output` in place of the user's."""
+        """Return the path that takes `output` in place of the user's."""
         self.note_redirected(output)
         return str(self.folder / output)
 

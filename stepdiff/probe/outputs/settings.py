@@ -11,8 +11,8 @@ from argparse import Namespace
 from types import SimpleNamespace
 from typing import Any, TypeGuard
 
+from stepdiff.probe.hooks.wrapping import wrap
 from stepdiff.probe.outputs.scratch import Scratch
-from stepdiff.probe.outputs.wrapping import wrap
 
 # Each of these takes or returns the settings before anything is written. Versions differ in which
 # of them they have, and a script may change the settings between two of them.

@@ -1,4 +1,4 @@
-"""Where the path of a checkpoint leads, in a script whose settings are unknown.
+"""Redirects the checkpoints of a script whose settings are unknown.
 
 Overwriting, moving or deleting a checkpoint that exists ends the run. A new one is written to its
 *shadow*, the same path under the scratch folder, so that no other run finds it.
@@ -42,7 +42,7 @@ class Shadows:
         return folder if not path or exists(path) else self.to_save(folder)
 
     def to_write(self, file: Any, is_checkpoint: bool | None = None) -> Any:
-        """With None, the file's name or content says whether it is a checkpoint."""
+        """Return the path to write to. By default its name or content shows a checkpoint."""
         path = absolute(file)
         if not path or self._scratch.holds(path):
             return file
@@ -70,7 +70,7 @@ class Shadows:
         return path.startswith(tuple(self.private_folders)) or is_in_a_cache(path)
 
     def is_the_users(self, path: str) -> bool:
-        """Whether this is a file, a folder or a link that the run neither made nor may replace."""
+        """Return whether this is a file, folder or link that the run must not replace."""
         if path in self.made or self.is_private(path) or not exists(path):
             return False
         mode = _real_lstat(path).st_mode
@@ -95,20 +95,20 @@ class Shadows:
         self.made.discard(path)
 
     def beside(self, folder: Any) -> str:
-        """The shadow of a folder that exists in both places."""
+        """Return a folder's shadow if both exist, and otherwise an empty string."""
         path = "" if isinstance(folder, bytes) else absolute(folder or ".")
         has_both = path and exists(self.of(path)) and exists(path)
         return self.of(path) if has_both else ""
 
 
 def absolute(file: Any) -> str:
-    """Empty for what is no path, such as a descriptor or a buffer."""
+    """Return the absolute path, or an empty string for a descriptor or a buffer."""
     is_path = isinstance(file, str | bytes | os.PathLike) and os.fspath(file)
     return os.path.abspath(os.fsdecode(file)) if is_path else ""
 
 
 def exists(path: Any) -> bool:
-    """At this very path, and not at its shadow."""
+    """Return whether something is at this very path, without looking at its shadow."""
     try:
         _real_lstat(path)
     except (OSError, ValueError):
@@ -121,7 +121,7 @@ def _is_checkpoint(path: str) -> bool:
 
 
 def files_at(path: str) -> Iterator[str]:
-    """The files under a folder, or the file or link itself."""
+    """Return the files under a folder, or the file or link itself."""
     if os.path.islink(path) or not os.path.isdir(path):
         return iter([path])
     return (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from stepdiff.probe.hooks.imports import after_import
+from stepdiff.probe.hooks.wrapping import changing, wrap
 from stepdiff.probe.outputs.scratch import Scratch
-from stepdiff.probe.outputs.wrapping import changing, wrap
 
 # Set for the script's child processes too. An argument outranks these, so calls are changed below.
 _VARIABLES = {

@@ -28,7 +28,7 @@ _BUSY_IN_KERNEL = ("nanosleep", "sk_wait_data")  # a sleep, or a read from the n
 
 
 class Loaders:
-    """torch's DataLoader is asked. Any other loader is seen by its threads and processes."""
+    """Asks torch's DataLoader if it is busy, and looks at other loaders' threads and processes."""
 
     def __init__(self) -> None:
         self._iterators: WeakSet[Any] = WeakSet()
@@ -69,7 +69,7 @@ def _is_working(top: FrameType) -> bool:
 
 
 def _descendants(process: Path) -> Iterator[Path]:
-    """Nothing where there is no /proc."""
+    """Yield the processes under this one, or none on a system without /proc."""
     with contextlib.suppress(OSError):  # a thread or a process may end at any time
         for children in process.glob("task/*/children"):
             for child in children.read_text().split():

@@ -99,7 +99,7 @@ class ProfileRecorder:
 
 
 def _preempted_ns() -> int:
-    """How long this thread has been ready to run with no core free, where Linux says."""
+    """Return how long this thread has waited for a free core, or 0 if the system does not say."""
     try:
         return int(Path("/proc/thread-self/schedstat").read_text().split()[1])
     except (OSError, IndexError, ValueError):
@@ -107,7 +107,7 @@ def _preempted_ns() -> int:
 
 
 def _time_calls(on_gpu: bool) -> dict[str, float]:
-    """Microseconds for one call that makes each kind of event."""
+    """Return the microseconds that one call takes, for each kind of the profiler's events."""
     with torch.no_grad(), torch._C.DisableTorchFunction():
         on_host = torch.zeros(1, device="cpu")
         times = {

@@ -8,7 +8,7 @@ import torch.distributed as dist
 
 
 def wait_for_every_rank(occasion: str, patience: timedelta | None = None) -> None:
-    """Each arrives once its own device has finished. The default patience is the store's."""
+    """Wait until every rank's device has finished, by default for as long as the store waits."""
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
     store = dist.distributed_c10d._get_default_store()

@@ -14,8 +14,11 @@ _POLL_S = 0.02
 
 
 class Turns:
-    """Interleaved processes take a turn for each step, and so meet the same changes in the
-    machine's speed. Others take one turn for all their steps."""
+    """Waits for this process's turn, either once or before each step.
+
+    Interleaved processes take a turn for each step, and so meet the same changes in the machine's
+    speed.
+    """
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
@@ -54,14 +57,14 @@ class Turns:
         self._waited_s += time.monotonic() - start
 
     def _leave_waits_out_of_the_clocks(self) -> None:
-        """Megatron's log and the probe take their step times from these two."""
+        """Stop the two clocks that Megatron's log and the probe time steps by, during each wait."""
         wall, counter = time.time, time.perf_counter
         time.time = lambda: wall() - self._waited_s
         time.perf_counter = lambda: counter() - self._waited_s
 
 
 def _move_to_the_last_cores() -> None:
-    """Cores differ in speed too, so all arms use the same: torch's, and one for autograd."""
+    """Pin every arm to the same cores, as cores differ in speed. One of them is for autograd."""
     if not hasattr(os, "sched_setaffinity"):
         return
     cores = sorted(os.sched_getaffinity(0))[-(torch.get_num_threads() + 1) :]

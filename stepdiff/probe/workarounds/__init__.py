@@ -1,4 +1,4 @@
-"""What single upstream versions need in order to run here, each with its reason."""
+"""Installs the workarounds that some upstream versions need in order to run here."""
 
 from stepdiff.probe import missing
 from stepdiff.probe.facts import token_budget

@@ -76,7 +76,7 @@ def _define_quantized_tensor(attention: Any, plan: Plan) -> None:
 
 
 def _skip_shard_validation(uneven_dtensor: Any, plan: Plan) -> None:
-    """It checks that the ranks' shards tile each tensor, and fake peers all hold the same one."""
+    """Skip the check that the ranks' shards tile each tensor, as fake peers all hold the same."""
     uneven_dtensor.validate_uneven_dtensor = lambda dtensor: None
     plan.stand_ins.append("no check that the ranks' shards tile each parameter")
 
@@ -102,8 +102,11 @@ def _zero_padding(module: Any, plan: Plan) -> None:
 
 
 def _route_alike(router: Any, plan: Plan) -> None:
-    """Fake peers garble the weights, and each sharding differently. Every arm would then give its
-    experts other batches, and cuBLAS spends host time on each shape that is new to it."""
+    """Give the router the same random logits in every arm.
+
+    Fake peers garble the weights, differently under each sharding. Each arm's experts would then
+    get batches of other sizes, and cuBLAS spends host time on each shape that is new to it.
+    """
     gating = router.Router.gating
 
     @functools.lru_cache(maxsize=4)  # drawn once, as a CUDA graph cannot capture the seeding
@@ -157,14 +160,14 @@ def _refuse_to_compile_cuda(cpp_extension: Any, plan: Plan) -> None:
 
 
 def _expect_one_generator(random: Any, plan: Plan) -> None:
-    """The CPU's generator stands in for the GPU's, which would draw a warning for every weight."""
+    """Silence the warning that each weight draws when the CPU's generator stands for the GPU's."""
     logging.getLogger(random.__name__).addFilter(
         lambda record: "CPU RNG state changed" not in record.getMessage()
     )
 
 
 def _convert_cpu_splits(moe_utils: Any, plan: Plan) -> None:
-    """all_to_all needs its split sizes as an array, which they become only on leaving a GPU."""
+    """Convert all_to_all's split sizes to an array, which Megatron does only for GPU tensors."""
 
     def on_cpu(tensor: Any, as_numpy: bool = False, record_stream: bool = False) -> Any:
         return tensor.numpy() if as_numpy and torch.is_tensor(tensor) else tensor

@@ -1,4 +1,4 @@
-"""Shows Megatron's own argument checks the arguments that a small setting was shrunk from.
+"""Runs Megatron's own checks on the full-size arguments that a small setting was shrunk from.
 
 Shrinking drops flags and changes sizes, and would hide that a version refuses the real ones.
 """
@@ -27,8 +27,10 @@ def install(plan: Plan) -> None:
 
 
 class _Checker:
-    """Goes just before the script's own validation, and parses as the script did: with its flags
-    and its defaults. A refusal is raised as it is, and so ends the run in Megatron's words."""
+    """Checks the full arguments just before the script checks its own, with the script's parser.
+
+    A refusal is raised as it is, and so ends the run in Megatron's words.
+    """
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan

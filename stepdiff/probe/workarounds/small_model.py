@@ -3,16 +3,14 @@
 import copy
 import functools
 import os
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from stepdiff.probe.hooks.imports import after_import
 from stepdiff.probe.plan import Plan
-from stepdiff.probe.workarounds.core import FSDP
+from stepdiff.probe.workarounds.core import FSDP, Workaround
 
-Workaround = Callable[..., None]  # takes the module and the plan
 CORE = "megatron.core"
 QUEUE_LIMIT = "STEPDIFF_FSDP_QUEUE_LIMIT"
 
@@ -32,14 +30,17 @@ def install(plan: Plan) -> None:
 
 
 def _where_defined(name: str, workaround: Workaround, plan: Plan, module: Any) -> None:
-    """Versions move their code, and may leave a module behind that only forwards to it."""
+    """Apply the workaround only if the module defines `name`, and does not just forward to it."""
     if name in vars(module):
         workaround(module, plan)
 
 
 def _mock_the_same_tokens(gpt_dataset: Any, plan: Plan) -> None:
-    """0.14's mock tokens run to 4095 whatever the vocabulary. Later versions wrap around, but
-    disagree by one on its size and its end token, so their losses would differ."""
+    """Give every version the same mock tokens, so that their losses can be compared.
+
+    0.14's run to 4095 whatever the vocabulary. Later versions wrap around, but disagree by one on
+    the vocabulary's size and its end token.
+    """
     dataset = gpt_dataset.MockGPTLowLevelDataset
     initialize = dataset.__init__
 
@@ -56,8 +57,11 @@ def _mock_the_same_tokens(gpt_dataset: Any, plan: Plan) -> None:
 
 
 def _let_norms_share_the_sequence(torch_norm: Any, plan: Plan) -> None:
-    """torch's norms are refused under sequence parallelism. All that Apex's add is a mark on
-    their weights, by which Megatron sums those gradients over the tensor-parallel ranks."""
+    """Allow torch's norms under sequence parallelism, where Megatron asks for Apex's.
+
+    Apex's only add a mark to their weights, by which Megatron sums those gradients over the tensor-
+    parallel ranks.
+    """
     build = torch_norm.WrappedTorchNorm.__new__
 
     @functools.wraps(build)
@@ -76,8 +80,10 @@ def _let_norms_share_the_sequence(torch_norm: Any, plan: Plan) -> None:
 
 
 def _accept_head_sizes(module: Any, plan: Plan) -> None:
-    """Multi-latent attention passes head sizes that only Transformer Engine's attention takes.
-    Megatron's own needs just the values', for the width of its output."""
+    """Let Megatron's own attention take the head sizes that multi-latent attention passes.
+
+    Only Transformer Engine's takes them. Megatron's needs the values' size, for its output's width.
+    """
     initialize = module.DotProductAttention.__init__
 
     @functools.wraps(initialize)
@@ -93,8 +99,7 @@ def _accept_head_sizes(module: Any, plan: Plan) -> None:
 
 
 def _mask_a_copy_under_fsdp(utils: Any, plan: Plan) -> None:
-    """0.14's Megatron-FSDP hooks every module's inputs, which may then not be written to.
-    The unfused softmax masks its input in place."""
+    """Mask a copy of the scores, as 0.14's Megatron-FSDP forbids writing to a module's input."""
     mask = utils.attention_mask_func
 
     @functools.wraps(mask)

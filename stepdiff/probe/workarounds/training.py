@@ -15,8 +15,8 @@ import torch
 
 from stepdiff.probe.hooks.imports import after_import
 from stepdiff.probe.plan import Plan
+from stepdiff.probe.workarounds.core import Workaround
 
-Workaround = Callable[..., None]  # takes the module and the plan
 RENAMED_KEYWORDS = {
     "hybrid_context_parallel": "dynamic_context_parallel",
     "hybrid_cp_group_func": "dynamic_cp_group_func",
@@ -44,8 +44,11 @@ def install(plan: Plan) -> None:
 
 
 def _keep_built_helpers(utils: Any, plan: Plan) -> None:
-    """Both loops run `make` at every start, and exit if it fails. Wheels have no Makefile, and a
-    checkout's builds for the first Python on the PATH, which need not be this one."""
+    """Build the dataset library only if it is missing, and for this Python.
+
+    Both loops run `make` at every start, and exit if it fails. Wheels have no Makefile, and a
+    checkout's Makefile builds for the first Python on the PATH.
+    """
     compile_helpers = utils.compile_helpers
 
     def compile_if_missing() -> None:
@@ -155,7 +158,7 @@ def _with_renamed_keywords(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _print_as_last_rank(utils: Any, plan: Plan) -> None:
-    """Only the last rank prints the iteration lines, and that one is fake."""
+    """Let rank 0 print the iteration lines, since the last rank, which would, is fake."""
     utils.print_rank_last = lambda message: print(message, flush=True)
     plan.note("rank 0 printing the last rank's lines")
 

@@ -23,7 +23,7 @@ class Call(NamedTuple):
     number: int  # a module may be called more than once in a microbatch
 
 
-class Notes:
+class Recording:
     def __init__(self, steps: int) -> None:
         self.step, self.last_step = 1, steps
         self.final_step = 0  # the step after which the last weights and buffers were taken

@@ -12,7 +12,7 @@ Around = Callable[..., Any]  # takes the original function, and then its argumen
 
 
 def wrap(module: str, name: str, around: Around) -> None:
-    """`name` may be `Class.method`. A version that lacks it is left alone."""
+    """Wrap a function, or a `Class.method`, once its module is imported, if this version has it."""
     *classes, last = name.split(".")
 
     def replace(owner: Any) -> None:
@@ -62,7 +62,7 @@ def _wrapped(original: Any, around: Around) -> Any:
 
 
 class _Builtin:
-    """Like a built-in function, and unlike a Python one, this is no method when a class has it."""
+    """Wraps a built-in function. A Python function would become a method if a class held it."""
 
     def __init__(self, original: Any, around: Around) -> None:
         functools.update_wrapper(self, original)
