@@ -82,6 +82,7 @@ def test_equal_figures_from_one_of_two_stages_are_not_called_fine(tmp_path):
     edit_case(lab, "steps = 6", 'steps = 3\nargs = "--pipeline-model-parallel-size 2"')
     lab.big({"old": 0, "new": 0})
     assert "Do not rely on this yet: only the first of 2 pipeline stages" in told(lab, "report")
+    assert "A fault in memory could hide, because only the first" in told(lab, "comment")
 
 
 def test_a_candidate_that_does_not_start_is_sent_to_explain(tmp_path):

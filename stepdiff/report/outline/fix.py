@@ -15,7 +15,7 @@ from stepdiff.records.run import Run
 from stepdiff.records.secrets import redact
 from stepdiff.report.blocks import Blocks, Code, Fold, Paragraph, Table, small
 from stepdiff.report.commands import apply_command, explain_command, in_project, report_command
-from stepdiff.report.labels import title
+from stepdiff.report.labels import title, where
 from stepdiff.report.outline.subject import Length
 from stepdiff.report.text import Text, code, count, joined, link, words
 
@@ -105,7 +105,11 @@ def _table_of_patches(runs: Evidence, files: list[Path], names: list[Text]) -> T
         text = file.read_text("utf-8", "replace")
         added, removed = (len(re.findall(rf"(?m)^{s}(?!{s}{s} )", text)) for s in (r"\+", "-"))
         rows.append([name, added, removed, alone.get(file, "not measured")])
-    return Table(["Patch", "Lines added", "Lines removed", "Its effect alone"], rows)
+    return Table(
+        ["Patch", "Lines added", "Lines removed", f"{runs.ask().quantity} with it alone"],
+        rows,
+        note=where(runs.set),
+    )
 
 
 def _diff(patch: Path, unpatched: Run) -> Blocks:

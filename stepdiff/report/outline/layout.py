@@ -62,8 +62,10 @@ def readings(subject: Subject) -> Table:
 
 def _what_changed(subject: Subject) -> Blocks:
     yield from subject.figure()
-    if subject.length != "comment" or not subject.reported():
+    if subject.length == "summary" or not subject.reported():
         yield readings(subject)
+    elif subject.length == "report":  # the table of reported figures has given the main ones
+        yield Fold("Time, memory and accuracy", [readings(subject)])
     accuracy = subject.comparison.accuracy
     if accuracy.numbers and subject.length == "report" and subject.question:
         yield Paragraph(prose(" ".join(accuracy.verdict_on_numbers())))
@@ -115,16 +117,16 @@ def _tested(subject: Subject) -> Blocks:
     comparison = subject.comparison
     asked = comparison.time, comparison.memory, comparison.accuracy
     covered = {question.name: question.covered for question in asked if question.difference}
-    compared = {name: one.compared for name, one in covered.items()}
+    compared = _said_once("For {}: {}.", {name: one.compared for name, one in covered.items()})
     left_out = [f"{one.quantity} was not compared." for one in asked if one.name not in covered]
-    left_out += _said_once({name: one.not_compared for name, one in covered.items()})
-    if gaps := dict.fromkeys(gap for one in covered.values() for gap in one.gaps):
-        left_out.append(f"A fault could hide, because {'; '.join(gaps)}.")
+    left_out += _said_once("For {}: {}.", {name: one.not_compared for name, one in covered.items()})
+    gaps = {name: one.gaps for name, one in covered.items()}
+    left_out += _said_once("A fault in {} could hide, because {}.", gaps)
     yield subject.what_ran_where()
     if subject.length == "summary":
-        yield Bullets(_said_once(compared), "Compared")
+        yield Bullets(compared, "Compared")
     elif subject.length == "report" and covered:
-        yield Fold("What was compared", [Bullets(_said_once(compared))])
+        yield Fold("What was compared", [Bullets(compared)])
     yield Bullets([shown(Caveat(text)) for text in left_out], "Not tested")
     if subject.length == "report" and (unknown := subject.written("unknown")):
         yield Paragraph(strong("Still unknown"))
@@ -133,7 +135,7 @@ def _tested(subject: Subject) -> Blocks:
     yield from subject.contradictions()
 
 
-def _said_once(by_question: dict[str, tuple[str, ...]]) -> list[str]:
+def _said_once(sentence: str, by_question: dict[str, tuple[str, ...]]) -> list[str]:
     """Return sentences that give each phrase once, after the questions that it holds for."""
     holds_for = defaultdict(list)
     for name, own in by_question.items():
@@ -142,4 +144,4 @@ def _said_once(by_question: dict[str, tuple[str, ...]]) -> list[str]:
     phrases = defaultdict(list)
     for phrase, names in sorted(holds_for.items(), key=lambda entry: -len(entry[1])):
         phrases[" and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))].append(phrase)
-    return [f"For {subjects}: {'; '.join(own)}." for subjects, own in phrases.items()]
+    return [sentence.format(subjects, "; ".join(own)) for subjects, own in phrases.items()]
