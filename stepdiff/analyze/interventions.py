@@ -1,4 +1,4 @@
-"""What each intervention did to the gap, and which rows of the ledger that confirms."""
+"""Tells what each intervention did to the gap, and which rows of the ledger that confirms."""
 
 from pathlib import Path
 
@@ -9,13 +9,14 @@ from stepdiff.analyze.metric import Direction
 from stepdiff.analyze.question import MOSTLY
 from stepdiff.analyze.units import Amount, Scale, Share
 from stepdiff.case import Arm
+from stepdiff.records.answer import LEAST_TO_CONFIRM
 from stepdiff.records.launch import parse_flags
 
 EXPERIMENTS = "experiments"  # a folder of patches that are never offered as a fix
 
 
 class Effect(Struct, frozen=True):
-    """Of one arm on the case's question: step time, or peak memory."""
+    """What one arm does to the case's step time or peak memory."""
 
     arm: str
     against: str
@@ -27,7 +28,7 @@ class Effect(Struct, frozen=True):
 
 
 class CallChange(Struct, frozen=True):
-    """In a step. Counts repeat exactly where times drown in noise."""
+    """The change in a step's calls. Counts repeat exactly where times drown in noise."""
 
     functions: float  # of the program, without its libraries
     operators: float
@@ -48,7 +49,7 @@ def effects(runs: Evidence) -> list[Effect]:
 
 
 def confirmed_sites(runs: Evidence) -> dict[str, str]:
-    """For each site that is more than a suspect, the narrowest intervention that shows it."""
+    """Return each site that is more than a suspect, with the narrowest arm that shows it."""
     by_width = sorted(effects(runs), key=lambda effect: len(effect.confirms))
     return {site: effect.arm for effect in reversed(by_width) for site in effect.confirms}
 
@@ -66,7 +67,7 @@ def call_change(runs: Evidence, arm: str) -> CallChange:
 
 
 def fixes(runs: Evidence) -> list[Effect]:
-    """The patched arms that help, the best first, less those whose patches another includes."""
+    """Return the patched arms that help, the best first, but none whose patches another has."""
     helping = [e for e in effects(runs) if e.direction == "down" and added_patches(runs, e.arm)]
     helping = [e for e in helping if EXPERIMENTS not in _folders_of_patches(runs, e.arm)]
     helping.sort(key=lambda effect: (effect.against != runs.candidate, effect.delta))
@@ -83,14 +84,14 @@ def _folders_of_patches(runs: Evidence, arm: str) -> set[str]:
 
 
 def added_patches(runs: Evidence, arm: str) -> list[Path]:
-    """Those that were applied, beyond what the arm inherits."""
+    """Return the patches that were applied to the arm, without those that it inherits."""
     applied = {patch.name for patch in runs.last_run(arm).patches if patch.state == "applied"}
     inherited = runs.arm(runs.followed(arm)).patches
     return [p for p in runs.arm(arm).patches if p.name in applied and p not in inherited]
 
 
 def shown_in(runs: Evidence) -> Scale:
-    """The scale of the case's question, which without a GPU is the baseline's for every arm."""
+    """Return the scale of the case's question. Without a GPU, every arm has the baseline's."""
     return runs.ask(runs.baseline).scale
 
 
@@ -101,8 +102,10 @@ def _effect(runs: Evidence, arm: str) -> Effect:
         predicted = gap.predict(tried)
         if gap.direction == "up":
             share = Share(tried.gap / gap.gap * (1 if against == runs.baseline else -1))
-    delivers = predicted and tried.direction == "down" and tried.gap <= MOSTLY * predicted.delta
-    is_proof = delivers and against == runs.candidate and _is_one_change(runs, arm)
+    closes_the_gap = tried.direction == "down" and (share or 0) >= LEAST_TO_CONFIRM
+    # An arm that saves far less than its rows predict contradicts the ledger.
+    is_borne_out = closes_the_gap and predicted and tried.gap <= MOSTLY * predicted.delta
+    is_proof = is_borne_out and against == runs.candidate and _is_one_change(runs, arm)
     return Effect(
         arm,
         against,

@@ -21,6 +21,7 @@ from stepdiff.records.world import World
 # Both lie inside a case's data. The first also holds the runs of every search.
 BISECT_FOLDER, EXPLAIN_FOLDER = "bisect", "explain"
 WITH_LINES = "-lines"  # ends the arm's name in a side's run that lists the lines that ran
+LEAST_TO_CONFIRM = 0.25  # of the gap must close when a cause is undone, by a search or by an arm
 WITHHELD = "The patch that undoes it holds a secret, so it is neither shown nor kept."
 
 Measure = Literal["memory", "time", "accuracy", "status"]

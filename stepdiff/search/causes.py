@@ -5,14 +5,14 @@ import dataclasses
 from stepdiff.case import Arm
 from stepdiff.case.versions import is_release
 from stepdiff.measure.progress import say
-from stepdiff.records.answer import Boundary, Version
+from stepdiff.records.answer import LEAST_TO_CONFIRM, Boundary, Version
 from stepdiff.records.errors import InputError
 from stepdiff.records.tree import Tree
 from stepdiff.search.commits.authorship import likely_written_by, survives_in
 from stepdiff.search.commits.bisection import Bisection, arm_at
 from stepdiff.search.edits.edits import edits_between
 from stepdiff.search.edits.model import B, Edit
-from stepdiff.search.judges.judge import LEAST_TO_CONFIRM, Judge
+from stepdiff.search.judges.judge import Judge
 from stepdiff.search.proof import MOST_PLACES, Addition, BaselineSearch
 from stepdiff.search.suspects.clues import Clues, clues_in
 from stepdiff.search.suspects.narrow import Moved, Narrowing
@@ -191,7 +191,9 @@ class CauseSearch:
             self.boundary, self._bisection = bisection.run(judge, arm), bisection
         finally:
             self._other_trials += max(len(bisection.trials) - 2, 0)
-        sources = (judge.runner.overlay(arm_at(arm, point)) for point in bisection.good_and_bad)
+        sources = (
+            judge.runner.overlay(arm_at(arm, point)).folder for point in bisection.good_and_bad
+        )
         self._edits_of_the_commit = edits_between(*sources)
         self._first = likely_written_by(self._differences.edits, self._edits_of_the_commit)
         self._narrowing.order = self._order(self._clues)

@@ -12,10 +12,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from stepdiff.measure.progress import say
-from stepdiff.records.answer import Proof
+from stepdiff.records.answer import LEAST_TO_CONFIRM, Proof
 from stepdiff.records.run import StoredRun
 from stepdiff.search.edits.model import A, B
-from stepdiff.search.judges.judge import LEAST_TO_CONFIRM, Judge
+from stepdiff.search.judges.judge import Judge
 from stepdiff.search.suspects.narrow import SMALLEST_CAUSE, Moved, Narrowing
 from stepdiff.search.suspects.trials import Changes, MixtureTrials
 from stepdiff.search.trial_runner import OutOfTime

@@ -113,6 +113,14 @@ def test_a_patch_that_removes_the_calls_but_saves_nothing_confirms_nothing(lab):
     assert confirmed_sites(runs) == {}
 
 
+def test_an_intervention_that_closes_a_sliver_of_the_gap_confirms_nothing(tmp_path):
+    lab = Lab(tmp_path, "memory")
+    lab.big({"old": 0})
+    lab.big({"new": 50, "fixed": 0}, leaks_mib=200)
+    runs = lab.findings().evidence[0]
+    assert effects(runs)[0].predicted == -50 * MIB and confirmed_sites(runs) == {}
+
+
 def test_memory_interventions_and_the_sweep(tmp_path):
     lab = Lab(tmp_path, "memory", '[sweeps.all]\nreleases = ["1.0", "1.5", "2.0", "3.0"]')
     lab.big({"old": 0, "new": 500, "fixed": 0, "rival": 500, "all-3.0": 100})

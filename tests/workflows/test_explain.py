@@ -151,3 +151,15 @@ def test_nothing_is_blamed_if_the_candidate_is_no_worse(explain, upstream):
     found = explain(f'megatron = "{base}"', 'megatron = "main"', "--json")
     assert found["worse"] is found["confirmed"] is False
     assert (found["sites"], found["commit"], found["patch"], found["trials"]) == ([], None, None, 0)
+
+
+def test_a_peak_that_comes_after_the_snapshots_steps(explain, upstream):
+    def late(size, harmless):
+        return source(
+            harmless=harmless, check=f"KEPT.append(0); torch.ones({size} * (len(KEPT) == 5))"
+        )
+
+    base = commit(upstream[0], late(1, 0))
+    commit(upstream[0], late(10**6, 1))
+    found = explain(f'megatron = "{base}"', 'megatron = "main"', "--json")
+    assert found["confirmed"] and found["sites"] == [f"{CORE}:validate"]

@@ -14,13 +14,12 @@ from stepdiff.analyze.memory.question import PEAK
 from stepdiff.analyze.metric import Metric
 from stepdiff.analyze.sides.side import Side, side_of_runs
 from stepdiff.case import Arm
-from stepdiff.records.answer import WITH_LINES, Measure, Proof
+from stepdiff.records.answer import LEAST_TO_CONFIRM, WITH_LINES, Measure, Proof
 from stepdiff.records.questions import NEEDS
 from stepdiff.records.run import Purpose, Run, Status, StoredRun
 from stepdiff.search.edits.model import A, B
 from stepdiff.search.trial_runner import TrialRunner, status_in_search
 
-LEAST_TO_CONFIRM = 0.25  # of the gap
 _REPEATS_OF_A_FAILURE = 2  # on each side, since a failure that comes and goes is cured by anything
 
 
@@ -141,9 +140,11 @@ class Judge:
         whole, rest = self.sides.memory.ledger, comparison.memory.ledger
         if not (self.metric.key == PEAK and self.metric.is_worse and whole and rest):
             return share
+        if 2 * whole.gap < self.metric.b - self.metric.a:  # the peak comes after the snapshot
+            return share
         now = {row.site: max(row.delta, 0) for row in rest.rows}
         gone = sum(max(row.delta - now.get(row.site, 0), 0) for row in whole.rows)
-        return max(share, 1 - gone / max(whole.gap, 1))
+        return max(share, 1 - gone / whole.gap)
 
 
 def exact_judge(

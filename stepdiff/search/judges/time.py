@@ -15,11 +15,10 @@ from stepdiff.analyze.time.ledger import TimeLedger, time_ledger
 from stepdiff.analyze.time.question import MEAN_STEP
 from stepdiff.case import Arm
 from stepdiff.measure.progress import say
-from stepdiff.records.answer import Proof
+from stepdiff.records.answer import LEAST_TO_CONFIRM, Proof
 from stepdiff.records.run import Status, StoredRun
 from stepdiff.search.edits.model import A, B
 from stepdiff.search.judges.judge import (
-    LEAST_TO_CONFIRM,
     Judge,
     Outcome,
     Tested,
