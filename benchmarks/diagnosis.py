@@ -38,6 +38,7 @@ from stepdiff.search.trial_runner import TrialRunner
 HERE = Path(__file__).resolve().parent
 PLANTED, REAL = HERE / "diagnosis_case", HERE / "history_case"
 PROJECT, REQUEST = Project(HERE.parent), Request(world=os.environ.get("WORLD", "cpu"))
+MINUTES = float(os.environ.get("MINUTES", EXPLAIN_MINUTES))  # a busy machine needs more
 HARMLESS = 150
 
 
@@ -91,7 +92,8 @@ def score(entry: Entry, work: Path) -> Score:
             replace(sides[1], patches=(entry.patch,)),
         )
         arms = {a.name: a, b.name: b}
-    inquiry, started = Inquiry(on=entry.on, minutes=EXPLAIN_MINUTES), time.monotonic()
+    inquiry, started = Inquiry(on=entry.on, minutes=MINUTES), time.monotonic()
+    cpu_before = cpu_seconds()
     explained = explain_case(PROJECT, replace(case, arms=arms), inquiry, REQUEST, work / "runs")
     seconds, found = time.monotonic() - started, explained.answer
     if explained.patch and not entry.sites:
@@ -111,8 +113,14 @@ def score(entry: Entry, work: Path) -> Score:
         "closes": found.undone and found.undone.share,
         "added": found.added and found.added.outcome,
         "seconds": round(seconds),
+        "cpu_seconds": round(cpu_seconds() - cpu_before),
         "hardware": found.hardware.name,
     }
+
+
+def cpu_seconds() -> float:
+    """Return the CPU time of this process and of all that it has waited for."""
+    return sum(os.times()[:4])
 
 
 def make_history(entry: Entry, case: Case, repository: Path, data: Path) -> set[str]:
@@ -122,7 +130,7 @@ def make_history(entry: Entry, case: Case, repository: Path, data: Path) -> set[
     if entry.fix:
         bad = bad.with_version(MEGATRON, entry.parent)
     runner = TrialRunner(PROJECT, case, REQUEST, data, "status", good)
-    trees = runner.overlay(good), runner.overlay(bad)
+    trees = runner.overlay(good).folder, runner.overlay(bad).folder
     true_sites = {str(edit.site) for edit in edits_between(*trees)}
     shutil.rmtree(repository, ignore_errors=True)
     repository.mkdir(parents=True)

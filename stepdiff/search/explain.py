@@ -23,7 +23,6 @@ from stepdiff.records.errors import InputError
 from stepdiff.records.run import Status
 from stepdiff.search.answers import Result, answer_about, store
 from stepdiff.search.causes import CauseSearch
-from stepdiff.search.edits.patches import undoing_patch
 from stepdiff.search.judges.judge import Judge, exact_judge
 from stepdiff.search.judges.time import (
     ClockJudge,
@@ -170,8 +169,8 @@ def _answer_of(attempt: _Attempt, changes: Changes, answer: Answer) -> tuple[Ans
     search, proofs, differences = attempt.search, attempt.proofs, changes.differences
     if answer.worse is False:  # further rounds have cleared the candidate
         return answer, b""
-    named, to_undo = search.named, () if proofs.contradiction else sorted(search.to_undo)
-    patch = undoing_patch(differences.edits_in(to_undo))
+    named = search.named
+    patch = b"" if proofs.contradiction else differences.undoing_patch(search.to_undo)
     answer = replace(
         answer,
         boundary=search.boundary,

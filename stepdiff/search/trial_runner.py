@@ -14,6 +14,7 @@ from stepdiff.case.recipe import runs_in
 from stepdiff.measure.jobs import Job
 from stepdiff.measure.reuse.stored_runs import Reusable, set_aside
 from stepdiff.measure.scheduling.backlog import Backlog
+from stepdiff.measure.sources.overlays import Overlay
 from stepdiff.measure.sources.presets.bridge import versions_served
 from stepdiff.records.answer import BISECT_FOLDER, Measure
 from stepdiff.records.errors import InputError
@@ -88,9 +89,9 @@ class TrialRunner:
         by_cores = self.job.machine.hardware.cores // self.job.world.processes
         return max(min(by_cores, _MOST_AT_ONCE), 1) if self.has_room_for_two else 1
 
-    def overlay(self, arm: Arm) -> Path:
-        """Return the folder with the arm's source. Raise InputError if it cannot be fetched."""
-        return self._jobs([arm], NEEDS[self._on].verdict)[0].overlay.folder
+    def overlay(self, arm: Arm) -> Overlay:
+        """Return the arm's source. Raise InputError if it cannot be fetched."""
+        return self._jobs([arm], NEEDS[self._on].verdict)[0].overlay
 
     def once(
         self, arms: Sequence[Arm], purpose: Purpose, is_long: bool = False, is_fresh: bool = False

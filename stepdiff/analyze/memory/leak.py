@@ -8,7 +8,6 @@ from typing import NamedTuple
 from stepdiff.analyze.memory.holders import growing
 from stepdiff.analyze.sides.side import Side
 from stepdiff.records.log import MemoryReading
-from stepdiff.records.run import Run
 from stepdiff.records.snapshot import Snapshot
 
 LEAKS_BEYOND = 0.005  # a leak adds this share of the first reading, over the steps that were seen
@@ -78,12 +77,6 @@ def growth_of(side: Side) -> Growth | None:
     paths = [pair for snapshot in side.snapshots.values() for pair in growing(snapshot)]
     path, size = max(paths, key=lambda pair: pair[1], default=("", 0))
     return found._replace(holder=path) if found and 2 * size > found.bytes_a_step > 0 else found
-
-
-def gain_a_step(run: Run) -> float:
-    """In bytes, on the rank that gains most, even if that is too little to be called a leak."""
-    curves = _step_by_step(rank.allocated_by_step for rank in run.per_rank)
-    return max([0, *map(_steady_rate, curves)])
 
 
 def _step_by_step(sizes: Iterable[Sequence[int]]) -> Iterator[Curve]:

@@ -47,7 +47,8 @@ def blame(boundary: Boundary, judge: Judge, arms: tuple[Arm, Arm]) -> Blamed:
             boundary = replace(boundary, change=metric.change, interval=interval, ledger=rows)
         else:
             sites = across.status.blamed()
-    source = source_change(judge.runner.overlay(arms[0]), judge.runner.overlay(arms[1]), sites)
+    before, after = (judge.runner.overlay(arm).folder for arm in arms)
+    source = source_change(before, after, sites)
     doubts += source.warnings
     if is_withheld := holds_secret(source.diff):
         doubts.append("The change to the source holds a secret, so it is not shown.")

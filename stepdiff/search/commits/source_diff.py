@@ -45,7 +45,7 @@ def changed_files(before: Path, after: Path, pattern: str) -> list[str]:
 
 
 def _namesakes(before: Path, after: Path, function: str) -> _Pairs:
-    """A site has no class, so every function of that name in the file is compared."""
+    """Return both versions of every function of that name in a file, as a site has no class."""
     try:
         old, new = (functions_named(file, function.rpartition(".")[2]) for file in (before, after))
     except (SyntaxError, ValueError, RecursionError):
@@ -84,7 +84,7 @@ def functions_named(file: Path, name: str) -> dict[str, _Numbered]:
 
 
 def _file_diff(path: str, pairs: _Pairs) -> str:
-    """A unified diff whose line numbers are those of the files."""
+    """Return a unified diff of the functions, with the line numbers of their files."""
     lines = []
     for name, ((old_start, old), (new_start, new)) in pairs.items():
         for hunk in difflib.SequenceMatcher(None, old, new, autojunk=False).get_grouped_opcodes():

@@ -12,6 +12,7 @@ from stepdiff.records.digest import digest
 from stepdiff.search.edits.applying import mixed
 from stepdiff.search.edits.edits import edits_between
 from stepdiff.search.edits.model import Edit
+from stepdiff.search.edits.patches import undoing_patch
 from stepdiff.search.edits.settings import settings_between, with_settings
 from stepdiff.search.suspects.narrow import Moved
 from stepdiff.search.trial_runner import TrialRunner
@@ -25,7 +26,8 @@ class Differences:
         self.settings = list(settings_between(setting, a, b))
         # A pin is one change, whatever its files are.
         with_the_same_pins = replace(a, name=f"{a.name}-source", pins=b.pins)
-        self.trees = runner.overlay(with_the_same_pins), runner.overlay(b)
+        self._overlay = runner.overlay(b)
+        self.trees = runner.overlay(with_the_same_pins).folder, self._overlay.folder
         self.edits = edits_between(*self.trees) if a.versions.keys() == b.versions.keys() else []
         self.all = frozenset(range(len(self.edits) + len(self.settings)))
         self.all_settings = self.all - frozenset(range(len(self.edits)))
@@ -47,6 +49,14 @@ class Differences:
 
     def sites_of(self, changes: Iterable[int]) -> list[str]:
         return list(dict.fromkeys(str(edit.site) for edit in self.edits_in(changes)))
+
+    def undoing_patch(self, changes: Iterable[int]) -> bytes:
+        """Return the patch that undoes the edits among these, in their repository's own paths."""
+
+        def in_repository(path: str) -> str:
+            return file.path if (file := self._overlay.locate(path)) else path
+
+        return undoing_patch(self.edits_in(sorted(changes)), in_repository)
 
     def arm(self, onto: int, moved: Moved, word: str = "trial") -> Arm:
         """Return side `onto` with these changes as the other side has them."""
