@@ -99,6 +99,14 @@ def test_a_peak_after_the_snapshot_counts_on_any_rank(lab, check, later, failure
     assert ("Up to step 3, peak memory is the same" in found["summary"]) == bool(failures)
 
 
+@pytest.mark.parametrize(("curve", "shows"), [([1, 3, 3, 3], True), ([1, 2, 2, 3], False)])
+def test_a_search_may_stop_runs_early_only_if_the_peak_is_early(lab, curve, shows):
+    for arm, sizes in {"old": [1, 2, 2, 2], "new": curve}.items():
+        rank = Rank(0, 0, [], 1, sizes[-1], peak_by_step=sizes)
+        lab.add(arm, "snapshot", world="cpu", per_rank=[rank], steps=4)
+    assert lab.findings().comparison_of().memory.shows_within(3) == shows
+
+
 def test_steps_that_nothing_counted_are_a_gap(lab, check):
     lab.big({"old": 0, "new": 0}, world="cpu")
     for arm in ("old", "new"):
