@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from stepdiff.measure.launching.reaper import Nursery
+from stepdiff.measure.launching.fork_server import ForkServer
 
 # For the hundreds of processes that the tests launch.
 _paths = [str(Path(__file__).with_name("quick_start")), os.environ.get("PYTHONPATH")]
@@ -11,8 +11,8 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, _paths))
 
 
 @pytest.fixture(scope="session", autouse=True)
-def one_nursery():
-    with Nursery.kept():
+def one_fork_server():
+    with ForkServer.kept():
         yield
 
 

@@ -1,6 +1,8 @@
 """The direction of imports that docs/architecture.md draws."""
 
 import ast
+import functools
+import graphlib
 import sys
 from pathlib import Path
 
@@ -27,17 +29,33 @@ CONTRACT = {("measure", f"stepdiff.probe.{name}") for name in ("plan", "usage", 
 CONTRACT.add(("search", "stepdiff.workflows.measure"))  # trials are made as a case's own runs are
 
 
+def module_of(file):
+    return ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(
+        ".__init__"
+    )
+
+
+MODULES = {module_of(file): file for file in sorted(PACKAGE.rglob("*.py"))}
+
+
+@functools.cache
+def imported_by(module):
+    """List the modules that it imports, also inside functions and for types alone."""
+    found = []
+    for node in ast.walk(ast.parse(MODULES[module].read_bytes())):
+        if isinstance(node, ast.Import):
+            found += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{module}: a relative import"
+            names = (f"{node.module}.{alias.name}" for alias in node.names)
+            found += [name if name in MODULES else node.module for name in names]
+    return found
+
+
 def imports(part):
-    """Each file with each name that it imports, also inside functions."""
-    for file in sorted((PACKAGE / part).rglob("*.py")):
-        for node in ast.walk(ast.parse(file.read_bytes())):
-            if isinstance(node, ast.Import):
-                yield from ((file.name, alias.name) for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                assert not node.level, f"{file}: a relative import"
-                names = [f"stepdiff.{alias.name}" for alias in node.names]
-                modules = names if node.module == "stepdiff" else [node.module]
-                yield from ((file.name, module) for module in modules)
+    """List each module of a part with each module that it imports."""
+    own = [module for module in MODULES if module.split(".")[1:2] == [part]]
+    return [(module, name) for module in own for name in imported_by(module)]
 
 
 def test_every_part_has_its_place():
@@ -54,6 +72,17 @@ def test_a_part_imports_only_from_its_left(part):
         if name.split(".")[1] not in allowed and (part, name) not in CONTRACT
     ]
     assert own and not wrong
+
+
+def test_no_modules_import_each_other():
+    graph = {module: set(imported_by(module)) & MODULES.keys() for module in MODULES}
+    graphlib.TopologicalSorter(graph).prepare()  # its error names a cycle
+
+
+@pytest.mark.parametrize("part", MAY_IMPORT)
+def test_a_part_has_at_most_a_dozen_loose_files(part):
+    loose = [file.name for file in (PACKAGE / part).glob("*.py") if file.name != "__init__.py"]
+    assert len(loose) <= 12
 
 
 def test_the_probe_needs_only_torch():

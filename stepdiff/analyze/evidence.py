@@ -32,9 +32,9 @@ from stepdiff.case.versions import public_name
 from stepdiff.megatron_facts.expected_bytes import ExpectedBytes, expected_for_run
 from stepdiff.megatron_facts.layout import MEGATRON
 from stepdiff.records.errors import InputError
-from stepdiff.records.log import MemoryReading
+from stepdiff.records.recordings.log import MemoryReading
+from stepdiff.records.recordings.trace import Trace
 from stepdiff.records.run import Purpose, Rank, Run
-from stepdiff.records.trace import Trace
 from stepdiff.records.world import Quantity
 
 P = ParamSpec("P")

@@ -9,8 +9,8 @@ from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 from msgspec import Struct
 
 from stepdiff.analyze.units import Kind
-from stepdiff.records.site import Site
-from stepdiff.records.trace import STAND_IN_ROWS
+from stepdiff.records.recordings.site import Site
+from stepdiff.records.recordings.trace import STAND_IN_ROWS
 
 REMAINDER = Site("(remainder)")
 

@@ -8,7 +8,7 @@ from stepdiff.analyze.metric import Coverage, Direction, Metric
 from stepdiff.analyze.sides.coverage import scope_of
 from stepdiff.analyze.sides.side import Side
 from stepdiff.analyze.units import Scale, Share
-from stepdiff.records.site import Site
+from stepdiff.records.recordings.site import Site
 
 TELLING_ROWS = 3  # this many of a ledger's first rows are matched with known causes
 MOSTLY = 0.5  # an intervention has undone a row if it removes this share of it

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from stepdiff.analyze.ledger import Stacks
-from stepdiff.records.site import Site
+from stepdiff.records.recordings.site import Site
 
 MOST_PARTS = 5  # a split or merge of more functions is a rewrite, and nothing is matched
 # With more functions than this both gone and new, some would match by chance.

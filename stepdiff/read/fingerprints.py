@@ -13,8 +13,8 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from stepdiff.records.errors import InputError
-from stepdiff.records.fingerprints import Call, Fingerprints, ModuleSource, Place, Role
-from stepdiff.records.site import Site
+from stepdiff.records.recordings.fingerprints import Call, Fingerprints, ModuleSource, Place, Role
+from stepdiff.records.recordings.site import Site
 from stepdiff.records.stored import FORMAT
 
 MAX_BYTES = 256 * 2**20  # unpacked

@@ -17,7 +17,7 @@ from stepdiff.megatron_facts.setting_names import is_of_a_training
 from stepdiff.read.files import read_head
 from stepdiff.records.errors import InputError
 from stepdiff.records.launch import LaunchScript
-from stepdiff.records.log import Log
+from stepdiff.records.recordings.log import Log
 from stepdiff.records.run import RUN_FILE, Run, load_run
 
 MAX_FILES = 20_000

@@ -15,10 +15,10 @@ from stepdiff.read.text import decoded, settings_text, unpasted
 from stepdiff.read.trace import read_trace
 from stepdiff.records.errors import InputError, KindNotRead
 from stepdiff.records.launch import SHELL_SUFFIXES, YAML_SUFFIXES, LaunchScript
-from stepdiff.records.log import Log
+from stepdiff.records.recordings.log import Log
+from stepdiff.records.recordings.snapshot import Snapshot
+from stepdiff.records.recordings.trace import Trace
 from stepdiff.records.secrets import learn
-from stepdiff.records.snapshot import Snapshot
-from stepdiff.records.trace import Trace
 
 FileContent = Log | Trace | Snapshot | LaunchScript
 Form = Literal["trace", "snapshot", "pickle", "text"]  # text is a log or a launch script

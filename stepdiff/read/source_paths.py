@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from stepdiff.megatron_facts.layout import PACKAGE_IN_PATH
-from stepdiff.records.site import FileKind, Frame
+from stepdiff.records.recordings.site import FileKind, Frame
 
 
 class SourceFile(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from stepdiff.records.collectives import Counted
+from stepdiff.records.recordings.collectives import Counted
 from stepdiff.records.stored import load_record, save_record
 from stepdiff.records.upgrade import upgraded_run
 from stepdiff.records.world import Devices, ModelSize, Peers, World, WorldName

@@ -16,10 +16,10 @@ from stepdiff.analyze.units import Scale
 from stepdiff.megatron_facts.setting_names import is_training_package
 from stepdiff.read.kind import FileContent
 from stepdiff.records.launch import LaunchScript
-from stepdiff.records.log import Log, MemoryReading
+from stepdiff.records.recordings.log import Log, MemoryReading
+from stepdiff.records.recordings.snapshot import Snapshot
+from stepdiff.records.recordings.trace import Trace
 from stepdiff.records.secrets import redact
-from stepdiff.records.snapshot import Snapshot
-from stepdiff.records.trace import Trace
 from stepdiff.report.formats.escape import plain_text
 
 LISTED = 8

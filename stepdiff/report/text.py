@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from stepdiff.records.recordings.site import Site
 from stepdiff.records.secrets import redact
-from stepdiff.records.site import Site
 
 NOTHING = "\N{EN DASH}"
 LONGEST_CODE = 300

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from stepdiff.analyze.units import Share
 from stepdiff.case import Arm, Case, Project, Request
 from stepdiff.measure.cluster.membership import refuse_several_nodes
-from stepdiff.measure.launching.reaper import Nursery
+from stepdiff.measure.launching.fork_server import ForkServer
 from stepdiff.measure.progress import say
 from stepdiff.megatron_facts.layout import MEGATRON
 from stepdiff.records.answer import Measure
@@ -38,7 +38,7 @@ class Span(Struct, frozen=True, kw_only=True):
     max_rounds: int = 10
 
 
-@Nursery.kept()
+@ForkServer.kept()
 def bisect_case(project: Project, case: Case, span: Span, request: Request, data: Path) -> Result:
     refuse_several_nodes("bisect")
     learn(span)

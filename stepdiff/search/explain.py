@@ -16,7 +16,7 @@ from stepdiff.case import Arm, Case, Project, Request
 from stepdiff.case.recipe import arm_versions, sides_digest
 from stepdiff.measure.cluster.membership import refuse_several_nodes
 from stepdiff.measure.jobs import SNAPSHOT_STEPS
-from stepdiff.measure.launching.reaper import Nursery
+from stepdiff.measure.launching.fork_server import ForkServer
 from stepdiff.measure.progress import say
 from stepdiff.records.answer import Answer, Measure
 from stepdiff.records.errors import InputError
@@ -59,7 +59,7 @@ class _Attempt(NamedTuple):
     is_out_of_time: bool
 
 
-@Nursery.kept()
+@ForkServer.kept()
 def explain_case(
     project: Project, case: Case, inquiry: Inquiry, request: Request, data: Path
 ) -> Result:

@@ -14,7 +14,7 @@ from stepdiff.measure.cluster.coordinator import Coordinator, coordinator_for, r
 from stepdiff.measure.cluster.membership import cluster_from
 from stepdiff.measure.host.machine import this_machine
 from stepdiff.measure.jobs import Job
-from stepdiff.measure.launching.reaper import Nursery
+from stepdiff.measure.launching.fork_server import ForkServer
 from stepdiff.measure.planning import CasePlan, make_plan
 from stepdiff.measure.progress import say
 from stepdiff.measure.reuse.stored_runs import reuse_note, set_aside
@@ -139,7 +139,7 @@ def run_jobs(
     return list(_measure(jobs, case, data, remeasure, subfolder).runs)
 
 
-@Nursery.kept()
+@ForkServer.kept()
 def _measure(
     jobs: list[list[Job]],
     case: Case,

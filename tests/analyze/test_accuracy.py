@@ -19,8 +19,8 @@ from stepdiff.analyze.comparison import Comparison
 from stepdiff.analyze.sides.side import side_of_runs
 from stepdiff.read.fingerprints import read_fingerprints
 from stepdiff.records.errors import InputError
-from stepdiff.records.fingerprints import Call, Place, Role
 from stepdiff.records.questions import FINGERPRINTED
+from stepdiff.records.recordings.fingerprints import Call, Place, Role
 from stepdiff.records.run import StoredRun, load_runs, save_run
 from stepdiff.workflows.keep import keep_runs
 

@@ -4,8 +4,8 @@ import pytest
 from lab import Lab
 from traces import talking_rank
 
-from stepdiff.records.collectives import Collective, Counted
 from stepdiff.records.errors import InputError
+from stepdiff.records.recordings.collectives import Collective, Counted
 from stepdiff.records.run import Rank
 from stepdiff.report.exploration import Exploration
 from stepdiff.report.formats.json import to_json

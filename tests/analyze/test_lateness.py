@@ -9,7 +9,7 @@ from traces import Recording, busy, talking_rank, training
 from stepdiff.analyze.time.ledger import time_ledger, time_side
 from stepdiff.read.trace import read_trace, reduce_trace
 from stepdiff.records.errors import InputError
-from stepdiff.records.trace import COMMUNICATION, COMMUNICATION_OR_LATENESS, LATENESS
+from stepdiff.records.recordings.trace import COMMUNICATION, COMMUNICATION_OR_LATENESS, LATENESS
 
 OLD, NEW, FORWARD = "mini/shard.py:gather", "mini/buffer.py:allgather", "mini/model.py:forward"
 carriers = pytest.mark.parametrize("carrier", ["nccl", "gloo"])

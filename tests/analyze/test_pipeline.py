@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 from stepdiff.analyze.accuracy.gaps import Gap
 from stepdiff.analyze.accuracy.pipeline import DataFlow
-from stepdiff.records.fingerprints import Call, Place, Role
+from stepdiff.records.recordings.fingerprints import Call, Place, Role
 
 
 def rank_with(chunks):

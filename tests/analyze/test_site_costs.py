@@ -10,7 +10,7 @@ from stepdiff.analyze.time.difference import paired_difference, welch_difference
 from stepdiff.analyze.time.ledger import time_ledger
 from stepdiff.analyze.units import Scale
 from stepdiff.read.trace import read_trace
-from stepdiff.records.trace import GARBAGE
+from stepdiff.records.recordings.trace import GARBAGE
 
 USUAL = {f"net.py:part{number}": 400 + 40 * number for number in range(20)}  # 15.6 ms in all
 

@@ -6,7 +6,7 @@ from traces import LAYERS, Recording, busy, training
 from stepdiff.analyze.ledger import REMAINDER
 from stepdiff.analyze.time.ledger import calls_by_site, time_ledger, time_side
 from stepdiff.read.trace import read_trace
-from stepdiff.records.trace import STAND_INS
+from stepdiff.records.recordings.trace import STAND_INS
 from stepdiff.report.sections.ledgers.figures import folded
 
 PLANTED = "mini/extras.py:planted"

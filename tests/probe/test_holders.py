@@ -10,7 +10,7 @@ import pytest
 from stepdiff.analyze.memory.holders import growing
 from stepdiff.analyze.memory.ledger import memory_ledger
 from stepdiff.read.snapshot import read_snapshot, reduce_snapshot
-from stepdiff.records.snapshot import UNREACHED
+from stepdiff.records.recordings.snapshot import UNREACHED
 
 pytest.importorskip("torch")
 

@@ -6,7 +6,7 @@ import pytest
 
 from stepdiff.analyze.memory.ledger import bytes_by_site
 from stepdiff.read.snapshot import read_snapshot
-from stepdiff.records.snapshot import AUTOGRAD
+from stepdiff.records.recordings.snapshot import AUTOGRAD
 
 SCRIPT = """
 import json, sys

@@ -53,7 +53,7 @@ def _run_module(words, env):
 
 
 def install():
-    """In the runner's nursery, once that has imported torchrun."""
+    """In the runner's fork server, once that has imported torchrun."""
     if HANDLER in sys.modules and sys.modules[HANDLER].Popen is not Worker:
         importlib.import_module("torch._dynamo")  # which optimizers and the profiler import
         gc.collect()  # or each worker's first collection would go through all of torch

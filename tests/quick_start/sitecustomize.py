@@ -9,7 +9,7 @@ import sys
 gc.set_threshold(100_000)
 atexit.register(gc.freeze)
 
-if sys.orig_argv[-1] == "torch.distributed.run":  # the runner's nursery
+if sys.orig_argv[-1] == "torch.distributed.run":  # the runner's fork server
     import forked_workers
 
     os.register_at_fork(before=forked_workers.install)

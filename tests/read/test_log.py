@@ -9,7 +9,7 @@ from logs import BEGINS, argument_list, iteration_line, memory_line, training_lo
 from stepdiff.read import log as log_module
 from stepdiff.read.kind import read_file
 from stepdiff.records.errors import InputError
-from stepdiff.records.log import MemoryReading
+from stepdiff.records.recordings.log import MemoryReading
 
 MIB = 2**20
 CLEAN = training_log(peaks=(1000, 1200), num_layers=4, data_path="['a b']")

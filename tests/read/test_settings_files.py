@@ -8,7 +8,7 @@ from logs import write
 
 from stepdiff.read.kind import read_file
 from stepdiff.records.errors import InputError
-from stepdiff.records.log import Log
+from stepdiff.records.recordings.log import Log
 
 TEST_CONFIGURATION = """\
 ENV_VARS:

@@ -6,7 +6,13 @@ from allocator import MIB, PREFIX, Allocator, churn
 
 from stepdiff.analyze.memory.ledger import bytes_by_site
 from stepdiff.read.snapshot import read_snapshot, reduce_snapshot
-from stepdiff.records.snapshot import AUTOGRAD, BEFORE_HISTORY, NO_STACK, ROUNDING, UnusedReserve
+from stepdiff.records.recordings.snapshot import (
+    AUTOGRAD,
+    BEFORE_HISTORY,
+    NO_STACK,
+    ROUNDING,
+    UnusedReserve,
+)
 
 OPTIONS = [{}, {"expandable": True}, {"max_split_size": 24 * MIB}]
 

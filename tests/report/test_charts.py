@@ -14,7 +14,7 @@ from PIL import Image
 
 from stepdiff.analyze.ledger import REMAINDER, Row
 from stepdiff.analyze.units import Change, Scale, Share
-from stepdiff.records.site import Site
+from stepdiff.records.recordings.site import Site
 from stepdiff.report.charts.curves import loss_chart, sweep_chart
 from stepdiff.report.charts.memory import peaks_chart, timeline_chart
 from stepdiff.report.charts.time import changes_chart, gpu_chart, steps_chart

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from stepdiff.analyze.accuracy.gaps import Gap, sharded_alike
 from stepdiff.analyze.accuracy.matching import models_of
 from stepdiff.analyze.accuracy.module_names import full_name, listed
-from stepdiff.records.fingerprints import Ranks, Role
+from stepdiff.records.recordings.fingerprints import Ranks, Role
 
 
 def not_compared(a: Ranks, b: Ranks, gaps: list[Gap]) -> Iterator[str]:

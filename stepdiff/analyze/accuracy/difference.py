@@ -7,7 +7,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from stepdiff.analyze.sides.series import Series
-from stepdiff.records.log import Floats
+from stepdiff.records.recordings.log import Floats
 
 # A change in the order of sums moves early steps by less.
 DIVERGED_BEYOND = 1e-3

@@ -12,7 +12,7 @@ from stepdiff.analyze.accuracy.module_names import full_name, listed
 from stepdiff.analyze.accuracy.numbers import Doubt, LedgerRow, Numbers, tensor_name
 from stepdiff.analyze.accuracy.pipeline import DataFlow
 from stepdiff.analyze.accuracy.results import Results
-from stepdiff.records.fingerprints import OF_CHOICES, Ranks, Role
+from stepdiff.records.recordings.fingerprints import OF_CHOICES, Ranks, Role
 
 _IN_THE_LEDGER = (
     *(Role.BATCH, Role.PASSED, Role.OUTPUT),

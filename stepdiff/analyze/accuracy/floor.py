@@ -11,7 +11,7 @@ from statistics import median
 from typing import NamedTuple
 
 from stepdiff.analyze.accuracy.gaps import Gap
-from stepdiff.records.fingerprints import OF_CHOICES, Role
+from stepdiff.records.recordings.fingerprints import OF_CHOICES, Role
 
 FEW_NUMBERS, MANY_NUMBERS = 16, 256
 NORM_IS_STEADIER = 3  # rounding has no direction, so it moves a long tensor's norm far less

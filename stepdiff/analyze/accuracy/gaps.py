@@ -8,7 +8,13 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stepdiff.records.fingerprints import DETAILED_STEPS, Fingerprints, Place, Ranks, Role
+from stepdiff.records.recordings.fingerprints import (
+    DETAILED_STEPS,
+    Fingerprints,
+    Place,
+    Ranks,
+    Role,
+)
 
 Phase = Literal["weights", "input", "forward", "backward", "reduction", "update"]
 PHASES: dict[Role, Phase] = {

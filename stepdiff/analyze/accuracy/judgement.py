@@ -10,7 +10,7 @@ from typing import NamedTuple
 from stepdiff.analyze.accuracy.floor import Floor
 from stepdiff.analyze.accuracy.gaps import Gap
 from stepdiff.analyze.accuracy.module_names import ancestors, is_within, parent_of
-from stepdiff.records.fingerprints import OF_CHOICES, Call, Place, Role
+from stepdiff.records.recordings.fingerprints import OF_CHOICES, Call, Place, Role
 
 # These are multiples of the floor. Two roundings differ by about one, and fingerprints blur that.
 AGREES_WITHIN, DIFFERS_BEYOND = 3, 6

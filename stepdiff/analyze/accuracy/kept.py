@@ -17,7 +17,7 @@ from stepdiff.analyze.accuracy.completeness import ends_early
 from stepdiff.analyze.accuracy.judgement import AGREES_WITHIN, DIFFERS_ADRIFT_BEYOND, DIFFERS_BEYOND
 from stepdiff.analyze.accuracy.numbers import Numbers
 from stepdiff.read.fingerprints import unpacked
-from stepdiff.records.site import Site
+from stepdiff.records.recordings.site import Site
 from stepdiff.records.stored import FORMAT
 
 FILE = "numbers.json.gz"

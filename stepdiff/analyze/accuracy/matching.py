@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from stepdiff.analyze.accuracy.module_names import ancestors, is_within, parent_of
-from stepdiff.records.fingerprints import Fingerprints, Place, Ranks, Role
+from stepdiff.records.recordings.fingerprints import Fingerprints, Place, Ranks, Role
 
 Name = TypeVar("Name")
 Item = TypeVar("Item")

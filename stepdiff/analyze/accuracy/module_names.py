@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from stepdiff.records.fingerprints import Place
+from stepdiff.records.recordings.fingerprints import Place
 
 MOST_LISTED = 5
 

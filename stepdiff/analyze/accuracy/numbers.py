@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from stepdiff.analyze.accuracy.gaps import Gap, Phase
 from stepdiff.analyze.accuracy.judgement import Judged
 from stepdiff.analyze.accuracy.module_names import is_within
-from stepdiff.records.fingerprints import ModuleSource, Role
+from stepdiff.records.recordings.fingerprints import ModuleSource, Role
 
 Verdict = Literal["identical", "rounding", "differs", "unsure"]
 Doubt = Literal[

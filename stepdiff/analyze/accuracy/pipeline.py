@@ -7,7 +7,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from stepdiff.analyze.accuracy.gaps import Gap
-from stepdiff.records.fingerprints import Call, Ranks, Role
+from stepdiff.records.recordings.fingerprints import Call, Ranks, Role
 
 _RECEIVED = (Role.INPUT, Role.BATCH)
 

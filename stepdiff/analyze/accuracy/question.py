@@ -14,7 +14,7 @@ from stepdiff.analyze.accuracy.runs import fingerprinted
 from stepdiff.analyze.metric import Coverage, Direction, Metric
 from stepdiff.analyze.question import Caveat, Question, Reading
 from stepdiff.analyze.sides.coverage import first_stage_only
-from stepdiff.records.fingerprints import Role
+from stepdiff.records.recordings.fingerprints import Role
 
 _DIRECTIONS: dict[Verdict, Direction] = {"differs": "up", "unsure": "unsure"}
 

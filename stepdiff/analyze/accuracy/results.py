@@ -10,7 +10,7 @@ from stepdiff.analyze.accuracy.gaps import Gap
 from stepdiff.analyze.accuracy.judgement import Judged, Judgement
 from stepdiff.analyze.accuracy.matching import models_of
 from stepdiff.analyze.accuracy.module_names import full_name
-from stepdiff.records.fingerprints import Ranks, Role
+from stepdiff.records.recordings.fingerprints import Ranks, Role
 
 # A fault fades on its way to the results. One that seems to fade by more was probably made up for.
 FADES_BY_AT_MOST = 10

@@ -18,8 +18,8 @@ from stepdiff.analyze.sides.series import Series, run_series
 from stepdiff.analyze.sides.side import Side
 from stepdiff.read.fingerprints import read_fingerprints
 from stepdiff.records.errors import InputError
-from stepdiff.records.fingerprints import Ranks
 from stepdiff.records.questions import FINGERPRINTED
+from stepdiff.records.recordings.fingerprints import Ranks
 from stepdiff.records.run import Purpose, StoredRun, ran_alike
 
 

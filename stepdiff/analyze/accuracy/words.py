@@ -10,7 +10,7 @@ from stepdiff.analyze.accuracy.module_names import full_name, listed
 from stepdiff.analyze.accuracy.numbers import Numbers, tensor_name
 from stepdiff.analyze.metric import Coverage
 from stepdiff.analyze.units import Deviation as Relative
-from stepdiff.records.fingerprints import DETAILED_STEPS, Role
+from stepdiff.records.recordings.fingerprints import DETAILED_STEPS, Role
 
 ALL_RESULTS = "the model's output, the trained weights and the buffers"
 _PLURAL = {"loss": "losses", "grad norm": "grad norms"}

@@ -11,9 +11,9 @@ from stepdiff.analyze.question import Caveat, Question
 from stepdiff.analyze.sides.side import Side
 from stepdiff.analyze.units import Scale
 from stepdiff.read.source_paths import frame_in, matching_paths, source_files
-from stepdiff.records.collectives import Counted
+from stepdiff.records.recordings.collectives import Counted
+from stepdiff.records.recordings.site import Site
 from stepdiff.records.run import Run
-from stepdiff.records.site import Site
 
 ALL_SITES = Site("(all sites)")
 BYTES = Scale("bytes")

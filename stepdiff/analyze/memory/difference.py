@@ -11,7 +11,7 @@ from typing import Literal
 from msgspec import Struct
 
 from stepdiff.analyze.sides.series import Series
-from stepdiff.records.log import MemoryReading
+from stepdiff.records.recordings.log import MemoryReading
 
 SAME_PEAK_WITHIN = 0.02
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 
 from stepdiff.analyze.ledger import REMAINDER
-from stepdiff.records.site import Site
-from stepdiff.records.snapshot import Held, Snapshot
+from stepdiff.records.recordings.site import Site
+from stepdiff.records.recordings.snapshot import Held, Snapshot
 
 NEAR_THE_PEAK = 0.98
 

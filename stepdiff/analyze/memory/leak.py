@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from stepdiff.analyze.memory.holders import growing
 from stepdiff.analyze.sides.side import Side
-from stepdiff.records.log import MemoryReading
-from stepdiff.records.snapshot import Snapshot
+from stepdiff.records.recordings.log import MemoryReading
+from stepdiff.records.recordings.snapshot import Snapshot
 
 LEAKS_BEYOND = 0.005  # a leak adds this share of the first reading, over the steps that were seen
 MOST_FALLS = 0.2  # in a leak, at most this share of the readings fall

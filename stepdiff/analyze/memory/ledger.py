@@ -13,8 +13,14 @@ from stepdiff.analyze.ledger import CallPath, Column, Ledger, Row, Stacks
 from stepdiff.analyze.memory.holders import HolderRow, holder_rows, holder_warnings
 from stepdiff.analyze.renames import Move, formerly, moves
 from stepdiff.read.source_paths import matching_paths
-from stepdiff.records.site import Frame, Site
-from stepdiff.records.snapshot import BEFORE_HISTORY, NO_STACK, ROUNDING, Moment, Snapshot
+from stepdiff.records.recordings.site import Frame, Site
+from stepdiff.records.recordings.snapshot import (
+    BEFORE_HISTORY,
+    NO_STACK,
+    ROUNDING,
+    Moment,
+    Snapshot,
+)
 
 NOTABLE_SHARE = 0.05  # of a peak, without a stack, is worth a warning
 

@@ -14,7 +14,7 @@ from stepdiff.read.log import merge_logs, why_no_readings
 from stepdiff.read.snapshot import read_snapshot
 from stepdiff.records.errors import InputError, KindNotRead
 from stepdiff.records.launch import LaunchScript
-from stepdiff.records.log import Log
+from stepdiff.records.recordings.log import Log
 from stepdiff.records.run import RUN_FILE, Run
 from stepdiff.records.world import Quantity
 

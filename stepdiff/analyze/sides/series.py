@@ -8,7 +8,7 @@ from msgspec import Struct
 from stepdiff.analyze.sides.unusual_steps import is_usual
 from stepdiff.megatron_facts.logs.quirks import restore_second_lines, start_rows
 from stepdiff.read.log import merge_logs, scan_log
-from stepdiff.records.log import Floats, Ints, Log, MemoryReading
+from stepdiff.records.recordings.log import Floats, Ints, Log, MemoryReading
 from stepdiff.records.run import Run, StoredRun
 from stepdiff.records.world import Quantity
 

@@ -12,9 +12,9 @@ from stepdiff.read.snapshot import read_snapshot
 from stepdiff.read.trace import read_traces
 from stepdiff.records.errors import InputError
 from stepdiff.records.launch import LaunchScript
+from stepdiff.records.recordings.snapshot import Snapshot
+from stepdiff.records.recordings.trace import Trace
 from stepdiff.records.run import Purpose, Run, StoredRun
-from stepdiff.records.snapshot import Snapshot
-from stepdiff.records.trace import Trace
 
 UNKNOWN_RANK = -1  # stands for the rank of a snapshot whose file name does not give it
 

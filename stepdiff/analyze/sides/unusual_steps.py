@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from stepdiff.records.log import Ints, Log
+from stepdiff.records.recordings.log import Ints, Log
 
 _EVERY_STEP = 0, 2**31 - 1
 _PYTORCH = "use_pytorch_profiler"

@@ -12,8 +12,8 @@ from stepdiff.analyze.sides.series import Series, log_paths
 from stepdiff.analyze.sides.side import Side
 from stepdiff.megatron_facts.logs.endings import CRASH
 from stepdiff.read.text import open_text
-from stepdiff.records.log import Log
 from stepdiff.records.questions import FLOOR
+from stepdiff.records.recordings.log import Log
 from stepdiff.records.run import Status
 
 _FRAME = re.compile(r'File "<overlay>/([^"]+)", line \d+, in (\S+)')

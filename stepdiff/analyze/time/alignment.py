@@ -10,7 +10,7 @@ import numpy as np
 from stepdiff.analyze.time.profile import Profile
 from stepdiff.analyze.time.rank_waits import LABELS, own_work_us, split_collectives, tells_lateness
 from stepdiff.read.source_paths import matching_paths
-from stepdiff.records.trace import GARBAGE, PHASES, Trace
+from stepdiff.records.recordings.trace import GARBAGE, PHASES, Trace
 
 STRAGGLER = 0.05  # one rank's work must change by this share of a step more than the others'
 

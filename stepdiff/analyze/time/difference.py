@@ -12,7 +12,7 @@ from msgspec import Struct
 from stepdiff.analyze.metric import Direction, Interval, direction_of
 from stepdiff.analyze.sequential import RISK, risk_of_look
 from stepdiff.analyze.sides.series import Series
-from stepdiff.records.log import Floats
+from stepdiff.records.recordings.log import Floats
 from stepdiff.records.run import Run
 
 SAME_WITHIN = 0.02

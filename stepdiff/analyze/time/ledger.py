@@ -23,8 +23,8 @@ from stepdiff.analyze.time.profiler_correction import (
 )
 from stepdiff.analyze.time.rank_waits import lateness_caveats
 from stepdiff.analyze.time.site_costs import SiteCosts, site_costs
-from stepdiff.records.site import Site
-from stepdiff.records.trace import LATENESS, PHASES, ROOT, STAND_INS, Trace
+from stepdiff.records.recordings.site import Site
+from stepdiff.records.recordings.trace import LATENESS, PHASES, ROOT, STAND_INS, Trace
 
 MOST_KERNELS_NAMED = 3
 

@@ -8,7 +8,13 @@ import numpy as np
 
 from stepdiff.analyze.time.rank_waits import Part
 from stepdiff.read.trace.names import is_communication
-from stepdiff.records.trace import COMMUNICATION, COMMUNICATION_OR_LATENESS, ISSUING, PHASES, Trace
+from stepdiff.records.recordings.trace import (
+    COMMUNICATION,
+    COMMUNICATION_OR_LATENESS,
+    ISSUING,
+    PHASES,
+    Trace,
+)
 
 _ISSUES = re.compile(
     r"torch/distributed/(c10d_logger\.py|_functional_collectives\.py"

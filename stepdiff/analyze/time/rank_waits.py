@@ -10,7 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stepdiff.records.trace import COMMUNICATION, COMMUNICATION_OR_LATENESS, LATENESS, Trace
+from stepdiff.records.recordings.trace import (
+    COMMUNICATION,
+    COMMUNICATION_OR_LATENESS,
+    LATENESS,
+    Trace,
+)
 
 LABELS = (COMMUNICATION, LATENESS, COMMUNICATION_OR_LATENESS)
 # A send's other end has another call path, so the shortest time on this one may still be waiting.

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from stepdiff.analyze.evidence import Evidence, NotTested, attempt
 from stepdiff.analyze.time.rank_waits import occasional_waiting_us, own_work_us
-from stepdiff.records.trace import Trace
+from stepdiff.records.recordings.trace import Trace
 
 STRAGGLES_BEYOND = 0.10  # a straggler works this share of a step longer than the usual rank
 

@@ -17,7 +17,7 @@ from stepdiff.analyze.sides.series import Series
 from stepdiff.analyze.time.question import TimeQuestion
 from stepdiff.analyze.units import Scale
 from stepdiff.megatron_facts.logs.timers import timer_around
-from stepdiff.records.site import Site
+from stepdiff.records.recordings.site import Site
 
 NOISE = 0.02  # a timer that changes by less than this share of A's step is noise
 TELLING = 0.25  # a timer is named if it holds this share of the gap

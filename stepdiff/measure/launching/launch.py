@@ -10,7 +10,7 @@ from pathlib import Path
 from stepdiff.case.model import FULL
 from stepdiff.measure.jobs import Job
 from stepdiff.measure.launching.environment import process_environment
-from stepdiff.measure.launching.reaper import Reaper
+from stepdiff.measure.launching.fork_server import SupervisedCommand
 from stepdiff.probe.outputs.scratch import SCRATCH_IN
 from stepdiff.probe.plan import GO, READY, SAVING, VARIABLE, Plan
 
@@ -71,13 +71,13 @@ class Launch:
         environment = loopback | environment | own
         self.log.touch(mode=0o600)  # it may hold secrets until it is scrubbed
         with self.log.open("ab") as log:
-            self._reaper = Reaper(
+            self._running = SupervisedCommand(
                 self.command, job.workdir, environment, log, folder, bool(job.arm.pins)
             )
 
     @property
     def exit_code(self) -> int | None:
-        return self._reaper.exit_code
+        return self._running.exit_code
 
     @property
     def is_waiting(self) -> bool:
@@ -97,11 +97,13 @@ class Launch:
             now = time.monotonic()
             self.seconds += 0 if self.is_waiting else now - self._last_look
             self._last_look = now
-            self.timed_out = not self._reaper.has_ended() and self.seconds > self.job.case.timeout_s
+            self.timed_out = (
+                not self._running.has_ended() and self.seconds > self.job.case.timeout_s
+            )
             if self.timed_out:
                 self.kill()
         return self.exit_code is not None
 
     def kill(self) -> None:
-        self.was_stopped |= not self._reaper.has_ended()
-        self._reaper.reap()
+        self.was_stopped |= not self._running.has_ended()
+        self._running.reap()

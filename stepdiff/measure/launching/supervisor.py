@@ -1,4 +1,4 @@
-"""The program of reaper.py's nursery, and of the supervisors that it forks.
+"""The program of the fork server, and of the supervisors that it forks.
 
 Workers and their children start sessions of their own, so no process group holds them all. The
 supervisor is their ancestor, and Linux hands it those whose parents have gone. Where a sandbox does

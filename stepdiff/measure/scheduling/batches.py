@@ -20,7 +20,7 @@ class Batch(Struct, frozen=True):
 
 
 def batches_for(jobs: Sequence[Job], finished: Iterable[Run], rounds: int) -> list[Batch]:
-    """For the jobs of one stage. A failure is a result, so a job that failed is not tried again."""
+    """Batch the jobs of one stage that lack runs. A failure is a result, and is not repeated."""
     runs = list(finished)
     made = {run.job_digest for run in runs}
     never_ran = made - {run.job_digest for run in runs if run.ok}

@@ -2,7 +2,7 @@
 
 import re
 
-from stepdiff.records.log import Death
+from stepdiff.records.recordings.log import Death
 from stepdiff.records.run import Status
 
 CRASH = Death(Status.CRASHED, "crashed")

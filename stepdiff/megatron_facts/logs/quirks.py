@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from stepdiff.records.log import Log
+from stepdiff.records.recordings.log import Log
 
 START_UP_FACTOR = 1.5  # an excerpt's first line is taken for start-up if it is this much slower
 _NEARBY = 50  # lines that tell what a usual step is

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-GARBAGE = "(garbage collection)"  # as in records/trace.py
+GARBAGE = "(garbage collection)"  # as in records/recordings/trace.py
 
 
 def mark_collections() -> None:

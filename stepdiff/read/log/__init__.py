@@ -15,7 +15,7 @@ from stepdiff.read.log.memory import in_order
 from stepdiff.read.log.scanner import Scanner
 from stepdiff.read.text import open_text
 from stepdiff.records.errors import KindNotRead
-from stepdiff.records.log import Log
+from stepdiff.records.recordings.log import Log
 
 PIECE_CHARS = 2**20
 MAX_LINE_CHARS = 16 * 2**20

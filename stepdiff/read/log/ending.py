@@ -2,7 +2,7 @@
 
 from stepdiff.megatron_facts.logs import endings
 from stepdiff.megatron_facts.logs.endings import CRASH, DEATHS
-from stepdiff.records.log import Death, Log
+from stepdiff.records.recordings.log import Death, Log
 from stepdiff.records.run import Status
 
 _AROUND_A_TRACEBACK = 300  # characters

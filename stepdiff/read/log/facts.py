@@ -4,7 +4,7 @@ import re
 
 from stepdiff.megatron_facts.logs import wording
 from stepdiff.read.log.other_lists import add_other_lists
-from stepdiff.records.log import Log
+from stepdiff.records.recordings.log import Log
 
 OPENING_CHARS = 32 * 2**20  # set-up is printed first, so the rest is not searched for it
 OTHER_LISTS_CHARS = 4 * 2**20

@@ -12,7 +12,7 @@ import numpy as np
 from stepdiff.megatron_facts.logs.formats import GOLDEN_METRICS
 from stepdiff.read.log.lines import count, finite
 from stepdiff.records.errors import KindNotRead
-from stepdiff.records.log import Log, MemoryReading
+from stepdiff.records.recordings.log import Log, MemoryReading
 
 MAX_CHARS = 64 * 2**20
 _OPENING = re.compile(r'(?:\s|json)*\{\s*"[^"\n]{1,80}"\s*:\s*[{\d]')

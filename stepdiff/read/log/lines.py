@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from stepdiff.megatron_facts.logs.wording import ITERATION_FIELDS
-from stepdiff.records.log import MemoryReading
+from stepdiff.records.recordings.log import MemoryReading
 
 MAX_ENTRY_CHARS = 4096  # of one iteration or memory line, however it is wrapped
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from stepdiff.records.log import MemoryReading
+from stepdiff.records.recordings.log import MemoryReading
 
 MAX_MEMORY_LINES = 50_000
 

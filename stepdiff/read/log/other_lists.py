@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from stepdiff.megatron_facts.logs.wording import ARGUMENT
 from stepdiff.megatron_facts.setting_names import is_of_a_training
 from stepdiff.read.packages import versions_in
-from stepdiff.records.log import Log
+from stepdiff.records.recordings.log import Log
 
 MAX_LIST_CHARS = 2**18
 

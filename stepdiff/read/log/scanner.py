@@ -28,7 +28,7 @@ from stepdiff.read.log.lines import (
 )
 from stepdiff.read.log.memory import MAX_MEMORY_LINES, MemoryLines
 from stepdiff.read.log.timers import MAX_BLOCKS, Timers, timer_blocks
-from stepdiff.records.log import Floats, Log, MemoryReading
+from stepdiff.records.recordings.log import Floats, Log, MemoryReading
 
 STAMPED_LINES = 1000
 

@@ -10,7 +10,7 @@ from functools import cache
 
 from stepdiff.megatron_facts.logs.formats import ELAPSED, FORMATS, PASTED_TIME, LineFormat
 from stepdiff.read.log.lines import STARTS, IterationLine, count, finite
-from stepdiff.records.log import MemoryReading
+from stepdiff.records.recordings.log import MemoryReading
 
 MAX_STEPS = 500_000
 MAX_CHARS = 2**16  # of one line

@@ -17,7 +17,7 @@ from stepdiff.read.snapshot.replay import History, Raw, Replay
 from stepdiff.read.snapshot.stacks import Stacks, alive_at, sample_around
 from stepdiff.read.snapshot.steps import step_ends, timeline_around
 from stepdiff.records.errors import InputError, KindNotRead
-from stepdiff.records.snapshot import Snapshot, UnusedReserve
+from stepdiff.records.recordings.snapshot import Snapshot, UnusedReserve
 
 MAX_ENTRIES = 10_000_000  # events, segments and blocks together
 MAX_DEVICES = 256

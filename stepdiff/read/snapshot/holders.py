@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 
 from stepdiff.read.snapshot.replay import Block, Raw, Replay
 from stepdiff.read.snapshot.stacks import MAX_NAME_LENGTH, Stacks, alive_at
+from stepdiff.records.recordings.snapshot import ROUNDING, UNREACHED, Held, Holders
 from stepdiff.records.secrets import redact
-from stepdiff.records.snapshot import ROUNDING, UNREACHED, Held, Holders
 
 _WALKS = ("peak", "before", "after")  # the last two are at the ends of steps
 

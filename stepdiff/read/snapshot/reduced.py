@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from stepdiff.records.snapshot import Snapshot
+from stepdiff.records.recordings.snapshot import Snapshot
 
 REDUCED_KEY = "reduced_snapshot"
 FORMAT = 1

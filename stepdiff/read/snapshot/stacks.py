@@ -7,8 +7,8 @@ from typing import Any
 
 from stepdiff.read.snapshot.replay import Block, Replay
 from stepdiff.read.source_paths import frame_in, source_files
-from stepdiff.records.site import Frame
-from stepdiff.records.snapshot import AUTOGRAD, BEFORE_HISTORY, NO_STACK, Holding, Moment
+from stepdiff.records.recordings.site import Frame
+from stepdiff.records.recordings.snapshot import AUTOGRAD, BEFORE_HISTORY, NO_STACK, Holding, Moment
 
 MAX_NAME_LENGTH = 1000  # C++ templates reach this; no path or Python name does
 BLOCKS_AROUND = 25_000  # on each side of the peak, which is a microbatch or more

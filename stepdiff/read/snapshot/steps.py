@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from itertools import pairwise
 
 from stepdiff.read.snapshot.replay import Raw, Replay
-from stepdiff.records.snapshot import MemoryPoint, Timeline
+from stepdiff.records.recordings.snapshot import MemoryPoint, Timeline
 
 SLICES = 200  # of a timeline; each gives its lowest and its highest point
 

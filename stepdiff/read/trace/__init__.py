@@ -17,7 +17,7 @@ from stepdiff.read.trace.events import NotATrace, Readable, decode_events
 from stepdiff.read.trace.names import is_communication
 from stepdiff.read.trace.summary import summarise
 from stepdiff.records.errors import InputError
-from stepdiff.records.trace import FORMAT, PHASES, Trace
+from stepdiff.records.recordings.trace import FORMAT, PHASES, Trace
 from stepdiff.records.upgrade import Json, upgraded_trace
 
 REDUCED_KEY = b'"stepdiff_trace"'

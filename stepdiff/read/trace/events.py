@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 from msgspec import Struct, field
 
-from stepdiff.records.trace import CallCosts
+from stepdiff.records.recordings.trace import CallCosts
 
 PIECE_BYTES = 2**17  # small enough to stay in the processor's cache
 MAX_PIECE_BYTES = 64 * 2**20  # for one event, or all that stands before or after the events

@@ -8,8 +8,8 @@ import numpy as np
 
 from stepdiff.megatron_facts.layout import PHASE_OF_FUNCTION
 from stepdiff.read.source_paths import frame_in, source_files
-from stepdiff.records.site import Frame
-from stepdiff.records.trace import GARBAGE, PHASES, STAND_IN_ROWS
+from stepdiff.records.recordings.site import Frame
+from stepdiff.records.recordings.trace import GARBAGE, PHASES, STAND_IN_ROWS
 
 FORWARD, BACKWARD, OPTIMIZER, OTHER = range(len(PHASES))
 NO_PHASE = -1

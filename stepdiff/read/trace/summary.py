@@ -14,7 +14,7 @@ from stepdiff.read.trace.events import Events, Kind, NotATrace
 from stepdiff.read.trace.gpu import GpuWork, gloo_running, gloo_waits, gpu_work, waits
 from stepdiff.read.trace.names import STEP_MARKER, Names, classify, numbered, short_kernel_name
 from stepdiff.read.trace.timeline import Timeline, build_timeline
-from stepdiff.records.trace import ROOT, Calls, CallTree, Gpu, Launches, Trace, Transfers
+from stepdiff.records.recordings.trace import ROOT, Calls, CallTree, Gpu, Launches, Trace, Transfers
 
 BUSY_MACHINE = 0.02  # of the steps, spent waiting for a core
 MOST_STEPS = 50  # whose times are kept one by one

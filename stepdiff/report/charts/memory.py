@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from stepdiff.analyze.ledger import Row
 from stepdiff.analyze.units import Scale, Share
-from stepdiff.records.snapshot import Timeline
+from stepdiff.records.recordings.snapshot import Timeline
 from stepdiff.report.charts.canvas import INK, canvas, chart, curves, key, layers, rows, wrapped
 from stepdiff.report.labels import Label
 

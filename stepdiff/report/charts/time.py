@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from stepdiff.analyze.time.ledger import GpuSplit
 from stepdiff.analyze.units import Change, Scale, Share
-from stepdiff.records.log import Floats
+from stepdiff.records.recordings.log import Floats
 from stepdiff.report.charts.canvas import INK, bars, chart, key, layers, percent, rows, seaborn
 from stepdiff.report.labels import COLOURS, Label
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from stepdiff.analyze.case_results.findings import Findings
 from stepdiff.analyze.evidence import Evidence, attempt
 from stepdiff.analyze.units import Share
-from stepdiff.records.log import MemoryReading
+from stepdiff.records.recordings.log import MemoryReading
 from stepdiff.report.blocks import Blocks, Bullets, Figure, Fold, Paragraph, Table
 from stepdiff.report.labels import arms_in_order, label, title, where
 from stepdiff.report.sections.sets import each_set

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from stepdiff.records.site import Site
+from stepdiff.records.recordings.site import Site
 
 SHORT_DIFF_LINES = 80
 _Numbered = tuple[int, list[str]]  # a function's first line number, and its lines

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from stepdiff.records.site import Site
+from stepdiff.records.recordings.site import Site
 from stepdiff.search.edits.statements import Definition, Function, parsed
 
 A, B = 0, 1  # the baseline's side of a pair, and the candidate's

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 from pathlib import Path
 
-from stepdiff.records.site import Site
+from stepdiff.records.recordings.site import Site
 from stepdiff.search.edits.model import Passage
 from stepdiff.search.edits.statements import Function, parsed
 

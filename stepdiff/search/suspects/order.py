@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, zip_longest
 
-from stepdiff.records.site import Site
+from stepdiff.records.recordings.site import Site
 from stepdiff.search.edits.model import A, B, Edit, Passage
 from stepdiff.search.edits.statements import Definition, Import, dumped, parameters
 from stepdiff.search.suspects.clues import Clues

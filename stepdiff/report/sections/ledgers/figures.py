@@ -12,7 +12,7 @@ from stepdiff.analyze.question import Question
 from stepdiff.analyze.time.ledger import TimeSide
 from stepdiff.analyze.time.question import TimeQuestion
 from stepdiff.analyze.units import Share
-from stepdiff.records.snapshot import Snapshot
+from stepdiff.records.recordings.snapshot import Snapshot
 from stepdiff.report.blocks import Attachment, Blocks, Figure, FlameGraph, Fold, Paragraph, Table
 from stepdiff.report.charts.memory import timeline_chart
 from stepdiff.report.charts.time import gpu_chart

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from stepdiff.records.site import Site
+from stepdiff.records.recordings.site import Site
 
 DETAILED_STEPS = 4  # the probe records these module by module, and later ones in outline
 

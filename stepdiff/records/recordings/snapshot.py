@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from stepdiff.records.site import Frame
+from stepdiff.records.recordings.site import Frame
 
 AUTOGRAD = "(autograd engine, in the backward pass)"
 BEFORE_HISTORY = "(allocated before the history starts)"

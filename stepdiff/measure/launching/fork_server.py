@@ -16,7 +16,7 @@ from typing import IO
 from stepdiff.measure.launching import supervisor
 
 
-class Nursery:
+class ForkServer:
     """The process that forks a supervisor for each launch.
 
     torchrun spends a third of a short run on importing torch, which is done here once. Its workers
@@ -30,14 +30,14 @@ class Nursery:
     @contextlib.contextmanager
     def kept(cls) -> Iterator[None]:
         """Keep one server alive for all the launches in the block."""
-        nursery = cls.shared()
+        server = cls.shared()
         yield
-        del nursery
+        del server
 
     @classmethod
-    def shared(cls) -> "Nursery":
+    def shared(cls) -> "ForkServer":
         """Return this process's server, which lives for as long as anyone holds it."""
-        return _nurseries.setdefault(os.getpid(), cls())
+        return _servers.setdefault(os.getpid(), cls())
 
     def fork(self, is_warm: bool, log: IO[bytes]) -> socket.socket:
         """Start a supervisor, and return the socket that leads to it."""
@@ -64,7 +64,7 @@ class Nursery:
         weakref.finalize(self, _end, self._process, self._line)
 
 
-_nurseries: weakref.WeakValueDictionary[int, Nursery] = weakref.WeakValueDictionary()
+_servers: weakref.WeakValueDictionary[int, ForkServer] = weakref.WeakValueDictionary()
 
 
 def _end(process: subprocess.Popen, line: socket.socket) -> None:
@@ -73,7 +73,7 @@ def _end(process: subprocess.Popen, line: socket.socket) -> None:
     process.wait()
 
 
-class Reaper:
+class SupervisedCommand:
     """A command that runs under a supervisor, which ends every process that it started.
 
     The supervisor acts when the command ends, or when the socket to it closes, as it does however
@@ -91,9 +91,9 @@ class Reaper:
         has_own_torch: bool = False,
     ) -> None:
         self.exit_code: int | None = None  # the command's, once all its processes have gone
-        self._nursery = Nursery.shared()
+        self._server = ForkServer.shared()
         is_warm = command[:3] == [sys.executable, "-m", supervisor.TORCHRUN] and not has_own_torch
-        self._line = self._nursery.fork(is_warm, log)
+        self._line = self._server.fork(is_warm, log)
         order = supervisor.Order(list(map(str, command)), str(cwd), env, str(folder))
         self._line.sendall(json.dumps(order).encode() + b"\n")
 
@@ -112,4 +112,4 @@ class Reaper:
                     self.exit_code = int(self._line.recv(16))
                 except (ConnectionResetError, ValueError):
                     self.exit_code = -signal.SIGKILL
-            del self._nursery
+            del self._server
