@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from stepdiff.search.edits.applying import mixed
 from stepdiff.search.edits.model import A, B, Edit
+from stepdiff.search.edits.reading.mentions import runs_on_import
 from stepdiff.search.edits.reading.resolver import Resolver
 from stepdiff.search.edits.reading.symbols import LinesRun, Symbols
 from stepdiff.search.edits.statements import Definition, Function, Import, compiles, dumped
@@ -37,7 +38,7 @@ class Fault(NamedTuple):
 class _Evidence(IntEnum):
     GUESS = 0  # names suggest that the mixture fails, or does something that neither side does
     IF_RUN = 1  # the line raises an error if it runs, and it ran on one side
-    SURE = 2  # and its function ran on both
+    SURE = 2  # and both sides got to its place
 
 
 @dataclass(eq=False, slots=True)
@@ -151,22 +152,16 @@ class MixtureReader:
                 yield at
 
     def _needs_of_uses(self) -> Iterator[_Need]:
-        uses = [use for use in self._symbols.uses if use.may_run]
-        imported_with_care = {
-            source
-            for use in uses
-            if use.kind == "import" and use.context.is_caught
-            for module in (use.module, f"{use.module}.{use.name}")
-            for source in self._symbols.sources_of(module)
-        }
-        for use in filter(self._symbols.may_be_affected, uses):
+        optional_files = self._symbols.imports.optional_files()
+        for use in self._symbols.uses:
+            if not (use.may_run and self._symbols.may_be_affected(use)):
+                continue
             need = partial(_Need, use.path, use.context.first, use.edit)
             check = partial(Resolver.problem_with, use=use)
             yield need(_Evidence.GUESS, check)
-            if use.kind != "keyword" and not use.context.is_caught:
-                is_sure = (
-                    use.surely_runs and self._symbols.source(use.path) not in imported_with_care
-                )
+            if use.kind not in ("keyword", "field") and not use.context.is_caught:
+                is_optional = use.path in optional_files and runs_on_import(use.context.scope)
+                is_sure = use.surely_runs and not is_optional
                 yield need(_Evidence.SURE if is_sure else _Evidence.IF_RUN, check)
 
     def _needs_of_moved_statements(self) -> Iterator[_Need]:

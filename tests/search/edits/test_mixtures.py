@@ -86,8 +86,8 @@ CERTAIN = {
         "import sys\nfrom os import sep, curdir\nx = sep",
     ),
     "a local variable": (
-        "def f():\n  print\n  x = 0\nf()",
-        "def f():\n  y = 1\n  print\n  x = 0\n  y = y + 1\nf()",
+        "def f():\n  print\n  x = 0\n  len\nf()",
+        "def f():\n  y = 1\n  print\n  x = 0\n  y = y + 1\n  len\nf()",
     ),
     "a global declaration": (
         "n = 0\ndef f():\n  print\n  return 1\nf()",
@@ -127,6 +127,18 @@ CERTAIN = {
     ),
 }
 LIKELY = {
+    "an import that changed its direction": (
+        {"main": "from pkg import a", "a": "from .b import y\nx = 1", "b": "y = 1"},
+        {"main": "from pkg import b", "a": "x = 1", "b": "from .a import x\ny = 1"},
+    ),
+    "the order of fields": (
+        "import dataclasses\n@dataclasses.dataclass\nclass C:\n  a: int = 0\n  b: int = 0",
+        "import dataclasses\n@dataclasses.dataclass\nclass C:\n  a: int\n  b: int",
+    ),
+    "a try that is cut short": (
+        "try:\n  from .absent import a\n  x = a\nexcept ImportError:\n  pass",
+        "try:\n  from .absent import a, b\n  x = a\nexcept ImportError:\n  pass",
+    ),
     "an attribute": (
         "class C:\n  def __init__(self):\n    print\n  def f(self):\n    return 0\nC().f()",
         "class C:\n  def __init__(self):\n    print\n    self.n = 1\n"
@@ -151,17 +163,23 @@ LIKELY = {
         "if not print:\n  import os\nimport os\nprint\nos",
     ),
 }
+CAUGHT = {"main": "try:\n  import pkg.via\nexcept Exception:\n  pass", "via": "import pkg.lib"}
 MISLEADING = {
+    "a changed condition": (
+        "if not print:\n  len",
+        "import os\nif print:\n  len\n  os",
+    ),
+    "an early return": (
+        "def f():\n  return\n  print\nf()",
+        "import os\ndef f():\n  print\n  os\nf()",
+    ),
     "code that never runs": ("def f():\n  return 0", "import os\ndef f():\n  return os"),
     "a function that one side calls": (
         "def f():\n  return 0\nprint",
         "import os\ndef f():\n  return os\nprint\nf()",
     ),
     "a caught error": ("print", "import os\nprint\ntry:\n  os\nexcept NameError:\n  pass"),
-    "a caught import": (
-        {"main": "try:\n  import pkg.lib\nexcept Exception:\n  pass", "lib": "print"},
-        {"main": "try:\n  import pkg.lib\nexcept Exception:\n  pass", "lib": "a = 1\nprint\na"},
-    ),
+    "a caught import": (CAUGHT | {"lib": "print"}, CAUGHT | {"lib": "a = 1\nprint\na"}),
     "a short circuit": ("print", "import os\nprint\nx = print or os\nif not x: os"),
     "a star import": ("from os import *\nprint", "from os import *\nsep = 1\nprint\nsep"),
     "a built-in": ("print", "len = 1\nprint\nlen"),

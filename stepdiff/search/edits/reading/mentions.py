@@ -11,9 +11,18 @@ from typing import Any, Literal, NamedTuple
 from stepdiff.search.edits.statements import Definition, Function
 
 Scope = tuple[str, ...]  # such as ("Layer", "forward()"). The module's own is ().
-# "bind" defines a variable, "store" an attribute, and "probe" asks whether an attribute exists.
 Kind = Literal[
-    "bind", "global", "nonlocal", "store", "probe", "name", "import", "attribute", "call", "keyword"
+    "bind",  # defines a variable
+    "global",
+    "nonlocal",
+    "store",  # defines an attribute
+    "probe",  # asks whether an attribute exists
+    "name",  # this and the rest are uses
+    "import",
+    "attribute",
+    "call",
+    "keyword",
+    "field",  # an annotated name in a class, whose place matters in a dataclass
 ]
 ANY_NAME = "*"  # bound by a star import, and by code that may define names as it runs
 
@@ -63,6 +72,10 @@ class Mention:
 
 def is_function(scope: Scope) -> bool:
     return bool(scope) and scope[-1].endswith("()")
+
+
+def runs_on_import(scope: Scope) -> bool:
+    return not any(name.endswith("()") for name in scope)
 
 
 def class_of(scope: Scope) -> str:
@@ -123,6 +136,8 @@ class _Lister:
                 self._visit([node.value, node.target], at)
                 if not is_function(at.scope):
                     self._visit([node.annotation], at._replace(in_annotation=True))
+                if at.scope and not is_function(at.scope):
+                    self._add("field", "", node, at)
             case ast.Assert():
                 self._visit([node.test], at)
                 self._visit([node.msg], at._replace(is_optional=True))

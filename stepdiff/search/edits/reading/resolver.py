@@ -13,6 +13,7 @@ from stepdiff.search.edits.reading.mentions import (
     class_of,
     is_function,
     last_name,
+    runs_on_import,
 )
 from stepdiff.search.edits.reading.symbols import Source, Symbols
 from stepdiff.search.edits.statements import Function, parameters
@@ -50,6 +51,10 @@ class Resolver:
                 return f"there is no module {use.module!r}"
             case "import" if use.name and self._lacks_member(use.module, use.name, use):
                 return f"module {use.module!r} has no {use.name!r} to import"
+            case "import" if self._guesses and self._closes_a_cycle(use):
+                return f"the import of {use.module!r} is circular"
+            case "field" if self._guesses and self._follows_a_default(use):
+                return "a field without a default follows one that has one"
             case "attribute" if self._lacks_attribute(use):
                 return f"there is no attribute {use.name!r}"
             case "call" if self._refuses_call(use):
@@ -98,7 +103,7 @@ class Resolver:
 
     def _earlier(self, bindings: list[Mention], use: Mention, scope: Scope) -> list[Mention]:
         """Return those of a scope's bindings that can run before the use."""
-        is_deferred = any(name.endswith("()") for name in use.context.scope[len(scope) :])
+        is_deferred = not runs_on_import(use.context.scope[len(scope) :])
         if is_deferred or use.context.in_loop:
             return bindings
         return [
@@ -126,6 +131,9 @@ class Resolver:
 
     def _lacks_module(self, module: str) -> bool:
         return bool(self._symbols.sources_of(module)) and not self._is_there(module)
+
+    def _closes_a_cycle(self, use: Mention) -> bool:
+        return use.edit is not None and self._symbols.imports.closes_a_cycle(use, self._has)
 
     def _members(self, module: str, name: str) -> list[Mention]:
         sources = self._symbols.sources_of(module)
@@ -206,6 +214,13 @@ class Resolver:
             bases = symbols.ancestors(own) - {own}
             return (one for one in found if _owner(one) in bases)
         return found
+
+    def _follows_a_default(self, use: Mention) -> bool:
+        fields = self._symbols.source(use.path).find("field", use.context.scope, "")
+        with_defaults = (one for one in fields if one.node.value and self._has(one))
+        return not use.node.value and any(
+            self._place(one) < self._place(use) for one in with_defaults
+        )
 
     def _refuses_call(self, use: Mention) -> bool:
         call: ast.Call = use.node

@@ -2,12 +2,13 @@
 
 import ast
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from stepdiff.search.edits.edits import read_file
 from stepdiff.search.edits.model import A, B, Edit, File, Passage
+from stepdiff.search.edits.reading.imports import ImportGraph, reachable
 from stepdiff.search.edits.reading.mentions import (
     ANY_NAME,
     Mention,
@@ -16,12 +17,13 @@ from stepdiff.search.edits.reading.mentions import (
     is_function,
     last_name,
     mentions_in,
+    runs_on_import,
     scope_of,
 )
 from stepdiff.search.edits.statements import Definition
 
 LinesRun = Mapping[str, Collection[int]]  # by path, counted from 1; empty if they are not known
-_USES = ("name", "import", "attribute", "call", "keyword")
+_USES = ("name", "import", "attribute", "call", "keyword", "field")
 _BUILT_IN_ATTRIBUTES = {name for kind in (type, str, list, dict, set) for name in dir(kind)}
 
 
@@ -33,7 +35,7 @@ class Source:
     whole_file_edit: int | None
     is_readable: bool = True
     mentions: list[Mention] = field(default_factory=list)
-    # Definitions, `global`, `nonlocal` and probes, by their kind, scope and name.
+    # Definitions, declarations, probes and fields, by their kind, scope and name.
     declared: dict[tuple[str, Scope, str], list[Mention]] = field(default_factory=dict)
     namesakes: set[Scope] = field(default_factory=set)  # scopes of which a side has several
 
@@ -67,6 +69,7 @@ class Symbols:
         for mention in mentions:
             self._index(mention)
         self.uses = [mention for mention in mentions if mention.kind in _USES]
+        self.imports = ImportGraph(self.uses, self.paths_of)
         self.external = self._external_names()
         self._edited = {key for one in mentions for key in _edited_by(one)}
         self._edited |= {Path(edit.path).stem for edit in edits if edit.is_whole_file}
@@ -76,25 +79,28 @@ class Symbols:
             self._sources[path] = self._read(path)
         return self._sources[path]
 
-    def sources_of(self, module: str) -> list[Source]:
+    def paths_of(self, module: str) -> list[str]:
         stem = module.replace(".", "/")
-        return [self.source(p) for p in (f"{stem}/__init__.py", f"{stem}.py") if p in self.paths]
+        return [path for path in (f"{stem}/__init__.py", f"{stem}.py") if path in self.paths]
+
+    def sources_of(self, module: str) -> list[Source]:
+        return [self.source(path) for path in self.paths_of(module)]
 
     def may_be_affected(self, use: Mention) -> bool:
         """Return False for the many uses whose meaning no edit touches, to save time."""
         if use.kind != "name":
-            return use.kind == "import" or use.name in self._edited
+            return use.kind in ("import", "field") or use.name in self._edited
         names = use.name, ANY_NAME, "annotations" if use.context.in_annotation else ""
         return bool(use.moves) or any((use.path, name) in self._edited for name in names)
 
     def ancestors(self, name: str) -> set[str]:
         """Return the class's name with those of its bases. Classes of one name count as one."""
-        return _reachable([name], self._bases)
+        return reachable([name], self._bases)
 
     def family(self, name: str) -> set[str]:
         """Return the classes that may define an attribute of this class's instances."""
         if name not in self._families:
-            self._families[name] = _reachable(_reachable([name], self._subclasses), self._bases)
+            self._families[name] = reachable(reachable([name], self._subclasses), self._bases)
         return self._families[name]
 
     def ran(self, side: int, passage: Passage) -> bool:
@@ -115,7 +121,7 @@ class Symbols:
         elif isinstance(mention.node, ast.arg):
             self.keywords[mention.name].append(mention)
         if isinstance(mention.node, ast.ClassDef):
-            for base in map(last_name, mention.node.bases):
+            for base in set(map(last_name, mention.node.bases)) - {"", "object"}:
                 self._bases[mention.name].add(base)
                 self._subclasses[base].add(mention.name)
 
@@ -199,16 +205,29 @@ class Symbols:
             would_run = at.scope in entered[1 - side] and (
                 (mention.edit, side) in takes_over
                 or not (at.scope in entered[side] or at.in_branch)
+                or (at.is_caught and not at.scope)  # the line that raised before it may be gone
             )
             is_declaration = mention.kind in ("global", "nonlocal")  # these have no line that runs
-            mention.may_run = ran_here or ran_there or would_run or is_declaration
-            if all(self._lines):
-                is_reached = ran_here and (
-                    ran_there if is_shared else at.scope in entered[1 - side]
-                )
+            may_run = ran_here or ran_there or would_run or is_declaration
+            mention.may_run = may_run and not _is_overload(mention)
+            if not all(self._lines):
+                is_reached = runs_on_import(at.scope) and not at.in_branch
+            elif is_shared:
+                is_reached = ran_here and ran_there
             else:
-                is_reached = not (at.in_branch or any(name.endswith("()") for name in at.scope))
+                is_reached = ran_here and at.scope in entered[1 - side] and self._passed_by(mention)
             mention.surely_runs = is_reached and not at.is_optional
+
+    def _passed_by(self, mention: Mention) -> bool:
+        """Return whether the other side got as far as the place of this mention's edit."""
+        assert mention.edit is not None
+        side = 1 - mention.side
+        other = self.edits[mention.edit].sides[side]
+        if mention.context.in_branch:
+            return False  # another edit may change the condition
+        if runs_on_import(mention.context.scope) or not other.within:
+            return True
+        return self._ran(side, mention.path, other.start + 1, other.within[-1].end_lineno or 0)
 
     def _scopes_entered(self, side: int, path: str, mentions: list[Mention]) -> set[Scope]:
         entered: set[Scope] = {()} if not self._lines[side] or path in self._lines[side] else set()
@@ -231,7 +250,7 @@ def _declare(source: Source) -> None:
     globals_ = {(m.context.scope, m.name) for m in source.mentions if m.kind == "global"}
     for mention in source.mentions:
         scope, name = mention.context.scope, mention.name
-        if mention.kind in ("bind", "global", "nonlocal", "probe"):
+        if mention.kind in ("bind", "global", "nonlocal", "probe", "field"):
             source.declared.setdefault((mention.kind, scope, name), []).append(mention)
         if mention.kind == "bind" and scope and (scope, name) in globals_:
             source.declared.setdefault(("bind", (), name), []).append(mention)
@@ -245,14 +264,10 @@ def _edited_by(mention: Mention) -> Iterator[str | tuple[str, str]]:
             yield class_of(mention.context.scope)  # calls of the class depend on it
 
 
+def _is_overload(mention: Mention) -> bool:
+    """Return whether this is a stub for type checkers, which cannot stand in for the function."""
+    return "overload" in map(last_name, getattr(mention.node, "decorator_list", ()))
+
+
 def _is_on(mention: Mention, side: int) -> bool:
     return mention.edit is None or mention.side == side
-
-
-def _reachable(start: Iterable[str], links: Mapping[str, set[str]]) -> set[str]:
-    found, waiting = set(start), list(start)
-    while waiting:
-        more = links.get(waiting.pop(), set()) - found - {"", "object"}
-        found |= more
-        waiting += more
-    return found
