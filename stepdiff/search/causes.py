@@ -19,6 +19,7 @@ from stepdiff.search.suspects.narrow import Moved, Narrowing
 from stepdiff.search.suspects.trials import Changes, MixtureTrials
 from stepdiff.search.trial_runner import OutOfTime
 
+_TRIALS_FOR_A_FURTHER_CAUSE = 16  # to find a lead, before the first cause is proved without it
 _TRIALS_BEFORE_THE_TAGS = 8  # Between two releases, the clues get these before the commits do.
 
 
@@ -129,12 +130,18 @@ class CauseSearch:
         return self._changes.suspects.in_order(clues, self._first - self._last, self._last)
 
     def _find_causes(self) -> None:
-        narrowing = self._narrowing
+        narrowing, had_a_cause = self._narrowing, False
         try:
             for found in narrowing.find_causes():
-                left = narrowing.known[found]
-                if left is not None and left > self._judge.enough:  # the rest has clues of its own
-                    narrowing.order = self._order(self._clues_of(self._differences.arm(B, found)))
+                if had_a_cause and not self.has_a_cause:  # the rest of the gap lies in a bundle
+                    narrowing.causes.pop()
+                    break
+                had_a_cause, left = self.has_a_cause, narrowing.known[found]
+                if left is None or left <= self._judge.enough:
+                    continue
+                narrowing.order = self._order(self._clues_of(self._differences.arm(B, found)))
+                if had_a_cause and not narrowing.has_a_lead(_TRIALS_FOR_A_FURTHER_CAUSE):
+                    break
             self.is_finished = True
         except OutOfTime:
             if not self.has_a_cause:

@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Sequence
+from itertools import chain, zip_longest
 from typing import NamedTuple
 
 from stepdiff.analyze.comparison import Comparison
 from stepdiff.analyze.ledger import Ledger
+from stepdiff.analyze.memory.holders import HolderRow
 from stepdiff.analyze.memory.ledger import MemoryLedger
 from stepdiff.records.answer import Measure
 
-_TELLING_ROWS = 5
+_MOST_PLACES = 8
+_LEAST_ROW = 0.05  # of the gap, in an exact ledger. The others mark their noise themselves.
 
 
 class Clues(NamedTuple):
@@ -28,18 +31,34 @@ def clues_in(on: Measure, comparison: Comparison, ledger: Ledger | None) -> Clue
     if not ledger:
         blamed = [site.removesuffix(":<module>") for site in comparison.ask(on).blamed()]
         return Clues(places=blamed[:1], callers=blamed[1:], texts=texts)
-    places = [str(row.site) for row in ledger.suspects() if row.site.path][:_TELLING_ROWS]
+    least = _LEAST_ROW * abs(ledger.gap) if ledger.is_exact else 0
+    held = _holder_rows(ledger, least)
+    # Where the peak has moved, the code that was under way there is among the rows that fell.
+    grew, fell = (
+        [row.site for row in ledger.suspects(sign) if abs(row.growth) >= least] for sign in (1, -1)
+    )
+    turns = zip_longest(grew, [row.site for row in held], fell if ledger.is_exact else [])
+    places = [str(s) for s in dict.fromkeys(chain(*turns)) if s and s.path][:_MOST_PLACES]
     paths = (caller.path for site in places for caller in ledger.callers.get(site, [])[:1])
-    callers = [site for path in paths for site in path[-2::-1] if not site.startswith("torch/")]
-    return Clues(_holders(ledger), places, list(dict.fromkeys(callers)), texts)
+    steps = chain(*zip_longest(*(path[-2::-1] for path in paths)))  # the nearest callers first
+    callers = [site for site in dict.fromkeys(steps) if site and not site.startswith("torch/")]
+    return Clues(_names_on_paths(held), places, callers, texts)
 
 
-def _holders(ledger: Ledger) -> list[str]:
-    """Return the last name on each path that holds more, and then the names before those."""
+def _holder_rows(ledger: Ledger, least: float) -> list[HolderRow]:
+    """Return the paths that hold more. Those that only took over from another come last."""
     rows = (ledger.holders or []) if isinstance(ledger, MemoryLedger) else []
-    grown = [row for row in rows if row.is_path and row.delta_bytes > 0]
-    grown.sort(key=lambda row: -row.new_bytes)  # a path that was only renamed has none
-    paths = [re.findall(r"[A-Za-z_]\w+", row.path)[::-1] for row in grown[:_TELLING_ROWS]]
+    grown = [row for row in rows if row.is_path and row.delta_bytes > least]
+    return sorted(grown, key=lambda row: -row.new_bytes)[:_MOST_PLACES]
+
+
+def _names_on_paths(rows: Sequence[HolderRow]) -> list[str]:
+    """Return the last name on each path, and then the names before those.
+
+    What autograd saves has no name in the source.
+    """
+    own = (row.path for row in rows if not row.path.startswith("autograd."))
+    paths = [re.findall(r"[A-Za-z_]\w+", path)[::-1] for path in own]
     return list(
         dict.fromkeys(name for at in (0, 1) for path in paths for name in path[at : at + 1])
     )

@@ -83,13 +83,12 @@ class Narrowing:
                 self.causes.remove(cause)
 
     def has_a_lead(self, most_trials: int) -> bool:
-        """Return whether about this many trials find a prefix that clearly helps."""
+        """Return whether about this many trials narrow down where the next cause lies."""
         last = len(self.known) + most_trials
-
-        def is_done() -> bool:
-            return self.closing != self._all or len(self.known) >= last
-
-        return self._isolate(frozenset(), self._all, is_done)[1] != self._all
+        _, closing = self._isolate(
+            self.found, self._all, lambda: self.closing != self._all or len(self.known) >= last
+        )
+        return closing != self._all or len(self.known) < last
 
     def left(self, moved: Moved) -> float | None:
         self._try([moved])
