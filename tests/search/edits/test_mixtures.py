@@ -40,6 +40,7 @@ class Sides:
         (tree := self.folder / str(self.made) / "pkg").mkdir(parents=True)
         for path, content in files.items():
             if content is not None:
+                (tree.parent / path).parent.mkdir(exist_ok=True)
                 (tree.parent / path).write_bytes(content)
         return tree.parent
 
@@ -113,6 +114,10 @@ CERTAIN = {
         {"main": "from pkg.lib import sep", "lib": "sep = 1\nprint"},
         {"main": "from pkg.lib import sep", "lib": "print\nfrom os import sep"},
     ),
+    "a module that became a package": (
+        {"main": "from pkg.lib import f", "lib": "def f(): pass"},
+        {"main": "from pkg.lib import g", "lib/__init__": "def g(): pass"},
+    ),
     "a module's attribute": (
         {"main": "from pkg import lib\nlib.a", "lib": "a = 1"},
         {"main": "from pkg import lib\nlib.b", "lib": "b = 1"},
@@ -134,6 +139,14 @@ LIKELY = {
     "the order of fields": (
         "import dataclasses\n@dataclasses.dataclass\nclass C:\n  a: int = 0\n  b: int = 0",
         "import dataclasses\n@dataclasses.dataclass\nclass C:\n  a: int\n  b: int",
+    ),
+    "a field that moved": (
+        "import dataclasses\n@dataclasses.dataclass\nclass C:\n  b: int\n  c: int\n  a: int = 0",
+        "import dataclasses\n@dataclasses.dataclass\nclass C:\n  a: int\n  b: int\n  c: int",
+    ),
+    "a flag that a try sets": (
+        "try:\n  from . import absent\n  has = 1\nexcept ImportError:\n  len\n  has = 0\nhas",
+        "try:\n  from . import absent\nexcept ImportError:\n  len",
     ),
     "a try that is cut short": (
         "try:\n  from .absent import a\n  x = a\nexcept ImportError:\n  pass",
@@ -212,14 +225,13 @@ def test_a_mixture_has_a_fault_exactly_if_it_fails(tmp_path, name):
 
 
 @pytest.mark.parametrize("name", LIKELY)
-def test_a_likely_need_is_met_but_is_no_fault(tmp_path, name):
+def test_a_need_that_is_only_likely_is_met_on_request(tmp_path, name):
     sides = Sides(tmp_path, *LIKELY[name])
-    runs = {mixture: sides.runs(*mixture) for mixture in sides.mixtures}
-    assert not all(runs.values())
-    for onto, moved in runs:
-        assert not sides.reader.faults(onto, moved)
-        assert sides.reader.closed(onto, moved, likely=False) == moved
-        assert runs[onto, sides.reader.closed(onto, moved)]
+    reader, runs = sides.reader, {mixture: sides.runs(*mixture) for mixture in sides.mixtures}
+    assert not all(runs[onto, reader.closed(onto, moved, likely=False)] for onto, moved in runs)
+    for (onto, moved), works in runs.items():
+        assert not (works and reader.faults(onto, moved))
+        assert runs[onto, reader.closed(onto, moved)]
 
 
 @pytest.mark.parametrize("name", MISLEADING)

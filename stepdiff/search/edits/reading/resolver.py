@@ -3,6 +3,7 @@
 import ast
 import builtins
 from collections.abc import Callable, Iterable, Sequence
+from itertools import takewhile
 
 from stepdiff.search.edits.applying import Place, place_of
 from stepdiff.search.edits.model import A, B
@@ -136,8 +137,9 @@ class Resolver:
         return use.edit is not None and self._symbols.imports.closes_a_cycle(use, self._has)
 
     def _members(self, module: str, name: str) -> list[Mention]:
-        sources = self._symbols.sources_of(module)
-        return self._present(one for source in sources for one in source.find("bind", (), name))
+        """A package hides a file of the same name, so only the first source counts."""
+        source = next(filter(self._exists, self._symbols.sources_of(module)), None)
+        return self._present(source.find("bind", (), name) if source else ())
 
     def _lacks_member(self, module: str, name: str, use: Mention) -> bool:
         symbols = self._symbols
@@ -216,11 +218,15 @@ class Resolver:
         return found
 
     def _follows_a_default(self, use: Mention) -> bool:
-        fields = self._symbols.source(use.path).find("field", use.context.scope, "")
-        with_defaults = (one for one in fields if one.node.value and self._has(one))
-        return not use.node.value and any(
-            self._place(one) < self._place(use) for one in with_defaults
-        )
+        """A field that is declared twice has the place of the first, and the last one's default."""
+        if use.node.value:
+            return False
+        fields = self._present(self._symbols.source(use.path).find("field", use.context.scope, ""))
+        defaults = {
+            last_name(one.node.target): one.node.value for one in sorted(fields, key=self._place)
+        }
+        own = last_name(use.node.target)
+        return not defaults[own] and any(map(defaults.get, takewhile(own.__ne__, defaults)))
 
     def _refuses_call(self, use: Mention) -> bool:
         call: ast.Call = use.node

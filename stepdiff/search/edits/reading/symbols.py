@@ -205,7 +205,8 @@ class Symbols:
             would_run = at.scope in entered[1 - side] and (
                 (mention.edit, side) in takes_over
                 or not (at.scope in entered[side] or at.in_branch)
-                or (at.is_caught and not at.scope)  # the line that raised before it may be gone
+                # The import that cut this `try` short may be gone in a mixture.
+                or (at.is_caught and not at.scope and mention.kind in _USES)
             )
             is_declaration = mention.kind in ("global", "nonlocal")  # these have no line that runs
             may_run = ran_here or ran_there or would_run or is_declaration
