@@ -4,6 +4,9 @@ the asking costs. Prints Markdown, and exits with 1 if an answer is wrong or a t
     python benchmarks/accuracy.py
 
 It needs the `cpu` environment, PyPI and Megatron-LM's repository.
+
+The phase to expect of each fault was written down before it ran. A cost is the median of three
+rounds against a plain run, without start-up and step 1.
 """
 
 import argparse

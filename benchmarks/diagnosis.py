@@ -8,6 +8,11 @@ The planted ones also run on a GPU. These are the lists that are scored there:
 
     WORLD=solo    gradients-kept logits-kept nothing-memory debug-string finite-check nothing-time
     WORLD=shared  gradients-unscaled nothing-accuracy
+
+The plants are in diagnosis_case/plants/, and the fixes from Megatron's history are in
+history_case/regressions.toml. Every harmless edit is of a function that runs. An answer is right if
+the regression edits every place that it names. The aim is nine in ten, and no confirmed answer that
+is wrong, within five minutes, or ten for time. docs/evidence.md says which entries were tuned on.
 """
 
 import ast

@@ -1,9 +1,17 @@
 """Times `stepdiff` and its peers as whole processes, on the same files, and prints Markdown.
 
-    python benchmarks/speed.py
+    python benchmarks/speed.py [--work DIR]
 
 It needs the `cpu` environment, PyPI, 12 GB of disk and 4 GiB of memory. It exits with 1 if a
 target is missed.
+
+Start-up counts. The commands run in turn for three rounds, and the median is reported. CPU seconds
+are user and system time, children included. Peak memory is the resident size summed over a
+command's processes, so pages that forked readers share count more than once.
+
+The peer is HolisticTraceAnalysis's `TraceDiff.compare_traces`, with its defaults and in its own
+environment. It sums time by name, where stepdiff builds a call tree. The floor is msgspec, which
+only decodes each file's events. speed_inputs.py describes the inputs.
 """
 
 import argparse

@@ -1,4 +1,11 @@
-"""Makes the files that speed.py times: two real traces, and larger inputs grown from them."""
+"""Makes the files that speed.py times: two real traces, and larger inputs grown from them.
+
+`whole` is three steps of the latency case's arms v1 and v2 in the `cpu` world, with Python stacks
+and no GPU events. `one-step` is the first step of each, and `tenfold` all three ten times over.
+`4-ranks` and `8-ranks` are copies of `one-step`. `small-logs` are the two runs' logs, and
+`large-logs` renumber one iteration line of each to fill 1 GB. `snapshot.pickle` is synthetic, with
+a million events of 30 frames each. Nothing is compressed.
+"""
 
 import gzip
 import json

@@ -3,6 +3,12 @@
     python benchmarks/step_time.py [NAME ...]
 
 It needs the `cpu` environment and PyPI, keeps one core busy, and takes about 100 minutes.
+
+Each plant in slowdowns/ adds 4.5% to 8.5% to a step of a two-layer GPT, as sized beforehand within
+one process. It does its work in the function that it edits, or in a library that this calls. A
+plant is reported if that function is the first that the summary names, as dearer, within three
+minutes. A false alarm is a verdict of slower or faster for equal sides, or any function named. The
+targets are nine plants, and at most four alarms.
 """
 
 import multiprocessing

@@ -1,4 +1,10 @@
-"""Where HolisticTraceAnalysis's TraceDiff ranks a function. docs/diagnosis.md has the rules."""
+"""Finds where HolisticTraceAnalysis's TraceDiff, which gives no verdict, ranks a function.
+
+It gets the same two traces as stepdiff, over all their steps. A rank is the function's place among
+the rows that grew, and it wins its ties. There are three orders. "As printed" sorts all rows,
+operators included, by `diff_duration`, which includes callees. "By added time" sorts Megatron's
+functions alone in the same way, and "by ratio" sorts those by B's duration over A's.
+"""
 
 import json
 import re

@@ -23,7 +23,8 @@ from stepdiff.report.text import anchor
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
 NOTEBOOKS = [ROOT / "run_all.ipynb", *sorted(ROOT.glob("notebooks/*.ipynb"))]
-PAGES = [ROOT / "README.md", ROOT / "report.md", *sorted(DOCS.glob("*.md")), *NOTEBOOKS]
+TOP_PAGES = [ROOT / name for name in ("README.md", "CHANGELOG.md", "report.md")]
+PAGES = [*TOP_PAGES, *sorted(DOCS.glob("*.md")), *NOTEBOOKS]
 
 
 def tokens(page):
@@ -60,9 +61,20 @@ def names_under(page, heading):
     return set(re.findall(r"[\w-]+", " ".join(re.findall("`([^`]+)`", section))))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_relative_links_resolve(page):
     assert [link for link in relative_links(page) if not resolves(link, page)] == []
+
+
+def test_the_readme_links_to_every_page():
+    linked = {link.partition("#")[0] for link in relative_links(ROOT / "README.md")}
+    assert {f"docs/{page.name}" for page in DOCS.glob("*.md")} <= linked
+
+
+def test_the_code_names_only_pages_that_exist():
+    files = [*ROOT.glob("stepdiff/**/*.py"), *ROOT.glob("benchmarks/*.py")]
+    named = {name for file in files for name in re.findall(r"docs/[\w-]+\.md", file.read_text())}
+    assert named and [name for name in named if not (ROOT / name).exists()] == []
 
 
 @pytest.mark.parametrize(
@@ -98,7 +110,7 @@ def test_the_public_names_are_described():
 
 def test_the_frames_are_described():
     public = {name for name in vars(Exploration) if not name.startswith("_")}
-    assert public <= names_under("notebooks.md", "## Two arms as frames")
+    assert public <= names_under("report.md", "## Two arms as frames")
 
 
 @pytest.mark.parametrize(

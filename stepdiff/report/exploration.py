@@ -1,4 +1,4 @@
-"""Two arms of a case as pandas frames and figures, for a notebook. See docs/notebooks.md."""
+"""Two arms of a case as pandas frames and figures, for a notebook. See docs/report.md."""
 
 from collections.abc import Callable, Iterable
 from itertools import zip_longest

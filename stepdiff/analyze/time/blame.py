@@ -1,4 +1,8 @@
-"""Puts the time ledger's suspects into sentences, and says if the step times disagree."""
+"""Puts the time ledger's suspects into sentences, and says if the step times disagree.
+
+The summary names the first suspect if B is slower, and what got faster if B is faster. Unless B is
+slower, it also names a function whose cost is over 2% of the step.
+"""
 
 from collections.abc import Iterator
 

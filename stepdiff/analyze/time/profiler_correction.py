@@ -1,7 +1,15 @@
 """Estimates what each node of two profiles adds to a step that is not being profiled.
 
-docs/time-ledger.md explains the method. Both sides are corrected by one rule: a side that the host
-paces and one that the GPU paces could otherwise differ in every row.
+The profiler's cost per call is taken off first, for Python calls, builtins, operators and CUDA
+calls. stepdiff's own runs measure those four costs, and other traces get the usual ones.
+
+The faster side's pace then decides how both are weighed, since a side that the host paces and one
+that the GPU paces could otherwise differ in every row. Where the host paces, rows are host time
+without waits, scaled to the unprofiled step, and collectives count only while they block the host.
+Otherwise rows are kernel time, which the profiler does not stretch. The rest of the gap goes to
+sites whose other kind of time changed, and then to sites that synchronise more often. So an
+`.item()` that was always there is never blamed for slower kernels, but a new one is blamed for the
+overlap that it ends.
 """
 
 from dataclasses import dataclass

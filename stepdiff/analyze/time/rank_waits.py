@@ -1,6 +1,10 @@
 """Tells a collective's own time from waiting for other ranks, which its kernel includes.
 
 The rank that comes last waits for nobody, so the shortest time over the ranks is the collective's.
+
+Groups that use one call path, such as two tensor-parallel groups, are taken together, so a slower
+group's excess counts as waiting. A trace that an earlier release reduced to sums gives only an
+upper bound of the own time.
 """
 
 import re

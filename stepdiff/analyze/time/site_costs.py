@@ -1,4 +1,11 @@
-"""Tests each site's time against the code that did not change. See docs/time-ledger.md."""
+"""Tests each site's time against the code that did not change.
+
+A site's cost is its change once the machine's drift is divided out. The drift is the median ratio
+of B to A over the sites whose calls agree. The cost's error is relative, and has three parts: how
+far unchanged sites scatter between the processes, how far this site scatters over the profiled
+steps, and the drift itself, which a sleep or a large kernel does not follow. Bonferroni's
+correction makes the intervals hold for all rows at once. A trace of one step gives no interval.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,6 +1,10 @@
 """Counts the calls and bytes of every collective by site, in steps that nobody times.
 
 The profiler cannot: it records sizes only for NCCL, and fake peers never reach it.
+
+A coalescing manager counts as one call of the plain kind, with all the bytes, where it ends.
+`batch_isend_irecv` counts as a `send` or `recv` for each tensor. Object collectives, DTensor and
+torch's DDP count as the collectives that they issue.
 """
 
 import sys

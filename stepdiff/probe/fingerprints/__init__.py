@@ -1,4 +1,4 @@
-"""Records small fingerprints of a training's tensors. See docs/accuracy.md.
+"""Records small fingerprints of a training's tensors. See docs/method.md.
 
 The first steps are recorded module by module. After them only the model's input and output are,
 and the weights, reduced gradients and buffers of the last step.

@@ -2,6 +2,9 @@
 
 All in float64: autocast and TF32 leave that alone, and it shows a change in one number's last bit,
 so the projections' own hash says whether two tensors are identical.
+
+Two sketches give the distance between their tensors to about a fifth, and a wrong factor exactly.
+Taking one adds no collective, and does not move the script's random generators.
 """
 
 import hashlib

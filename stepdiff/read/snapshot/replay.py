@@ -2,6 +2,9 @@
 
 Time is counted in ticks: tick N is the state after the Nth allocation or free, tick 0 the state
 in which the history found the allocator.
+
+The history is undone from the snapshot's final state to find what it began with, and then played
+forward. As in torch, a block stops counting when its free is requested.
 """
 
 import sys

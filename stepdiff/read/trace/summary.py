@@ -1,4 +1,7 @@
-"""Turns a trace's events into its record: finds the steps, and sums each node over them."""
+"""Turns a trace's events into its record: finds the steps, and sums each node over them.
+
+Without step markers, steps are counted from the optimizer, and without one the trace is one step.
+"""
 
 import numpy as np
 

@@ -1,4 +1,7 @@
-"""A comparison as the object that `compare --json` and `check --json` print. See docs/json.md."""
+"""A comparison as the object that `compare --json` and `check --json` print.
+
+docs/reference.md describes its keys.
+"""
 
 from typing import Any
 
