@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -11,8 +10,6 @@ from pathlib import Path
 import pytest
 from ranks import ROOT, on_ranks
 from releases import patched
-
-from stepdiff.case.recipe import patch_diff
 
 FOLDER = Path(__file__).parents[2] / "cases/latency/patches"
 PATCHES = sorted(FOLDER.glob("*.patch"))
@@ -149,13 +146,3 @@ def test_a_capacity_factor_that_cannot_hold_the_padded_experts_is_named_once(tmp
     assert "2.00 holds the mean load, and 3.00 holds any routing" in warning
     assert len(said["1.9"]) == 1
     assert said["2.0"] == said["None"] == []
-
-
-def test_the_explanation_counts_each_patchs_lines():
-    explanation = (FOLDER.parent / "explanation.md").read_text()
-    stated = re.findall(r"(?m)^\| (\d\d) .*\| \+(\d+) \u2212(\d+) \|", explanation)
-    counted = []
-    for patch in sorted(FOLDER.glob("*.patch")):
-        signs = re.findall(r"(?m)^([+-])(?!\1\1 )", patch_diff(patch).decode())
-        counted.append((patch.name[:2], str(signs.count("+")), str(signs.count("-"))))
-    assert sorted(stated) == counted

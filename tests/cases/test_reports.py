@@ -104,3 +104,14 @@ def test_the_gpus_arms_stand_beside_the_sweeps_if_they_are_the_same_release_and_
     }
     points = {(p.sweep, p.release): p.change for p in sweep_points(runs) if p.status == "ok"}
     assert points == {point: runs.peak_change(arm, "old") for point, arm in arms.items()}
+
+
+def test_the_report_counts_each_patchs_lines_as_git_does():
+    report = (PROJECT.root / "report.md").read_text(encoding="utf-8")
+    rows = re.findall(r"\]\((cases/\S+\.patch)\) \| (\d+) \| (\d+) \|", report)
+    assert len(rows) == 10
+    for patch, *stated in rows:
+        command = ["git", "apply", "--numstat", patch]
+        files = subprocess.check_output(command, cwd=PROJECT.root, text=True).splitlines()
+        counted = [sum(int(file.split()[column]) for file in files) for column in (0, 1)]
+        assert list(map(int, stated)) == counted, patch

@@ -10,7 +10,7 @@ from stepdiff.analyze.case_results.findings import Findings
 from stepdiff.analyze.comparison import Comparison
 from stepdiff.analyze.evidence import Evidence, attempt
 from stepdiff.analyze.interventions import Effect, added_patches, effects, fixes, interventions
-from stepdiff.case.recipe import drop_flags
+from stepdiff.case.recipe import drop_flags, patch_diff
 from stepdiff.records.run import Run
 from stepdiff.records.secrets import redact
 from stepdiff.report.blocks import Blocks, Code, Fold, Paragraph, Table, small
@@ -102,7 +102,7 @@ def _table_of_patches(runs: Evidence, files: list[Path], names: list[Text]) -> T
     }
     rows = []
     for file, name in zip(files, names, strict=True):
-        text = file.read_text("utf-8", "replace")
+        text = _changes(file)
         added, removed = (len(re.findall(rf"(?m)^{s}(?!{s}{s} )", text)) for s in (r"\+", "-"))
         rows.append([name, added, removed, alone.get(file, "not measured")])
     return Table(
@@ -112,12 +112,17 @@ def _table_of_patches(runs: Evidence, files: list[Path], names: list[Text]) -> T
     )
 
 
+def _changes(patch: Path) -> str:
+    """Return a patch's diff, without the message before it and git's signature after it."""
+    return patch_diff(patch).decode("utf-8", "replace").partition("\n-- \n")[0]
+
+
 def _diff(patch: Path, unpatched: Run) -> Blocks:
     """Show a short patch, with a link to the first line that it changes in a released Megatron."""
-    text = patch.read_text("utf-8", "replace")
+    text = _changes(patch)
     first = re.search(r"(?m)^--- a/(\S+).*\n\+\+\+ .*\n@@ -(\d+)", text)
     if first and text.count("\n", first.start()) <= MOST_DIFF_LINES:
-        yield Code(text[first.start() :].partition("\n-- \n")[0], "diff")
+        yield Code(text[first.start() :], "diff")
         if (source := unpatched.megatron).release and source.commit:
             url = f"{_MEGATRON_FILES}/{source.commit}/{first[1]}#L{first[2]}"
             yield small(link(f"These lines in {source.release}", url))
