@@ -124,8 +124,8 @@ def test_the_frames_are_described():
         (r"it is (\S+%) slower than v1", r"its step takes (\S+%) more time"),
         (r"than v1 here (\(.*?\))", r"- \*\*\S+ (\(95%.*?\))\*\* with"),
         (r"costs (\S+%) in step time", r"price in step time\*\* is \+(\S+%)"),
-        (r"on an (\w+), 0.16 peaks", r"%\*\* with rank 0 of 8 on 1 x NVIDIA (\w+)"),
-        (r"on an (\w+), \[ten patches", r"\)\*\* with rank 0 of 8 on 1 x NVIDIA (\w+)"),
+        (r"on an (\w+), 0.16 peaks", r"%\*\* with one rank on one (\w+)"),
+        (r"on an (\w+), \[ten patches", r"\)\*\* with one rank on one (\w+)"),
     ],
 )
 def test_the_readmes_figures_are_the_reports(in_readme, in_report):
