@@ -98,7 +98,6 @@ def score(entry: Entry, work: Path) -> Score:
         )
         arms = {a.name: a, b.name: b}
     inquiry, started = Inquiry(on=entry.on, minutes=MINUTES), time.monotonic()
-    cpu_before = cpu_seconds()
     explained = explain_case(PROJECT, replace(case, arms=arms), inquiry, REQUEST, work / "runs")
     seconds, found = time.monotonic() - started, explained.answer
     if explained.patch and not entry.sites:
@@ -118,14 +117,8 @@ def score(entry: Entry, work: Path) -> Score:
         "closes": found.undone and found.undone.share,
         "added": found.added and found.added.outcome,
         "seconds": round(seconds),
-        "cpu_seconds": round(cpu_seconds() - cpu_before),
         "hardware": found.hardware.name,
     }
-
-
-def cpu_seconds() -> float:
-    """Return the CPU time of this process and of all that it has waited for."""
-    return sum(os.times()[:4])
 
 
 def make_history(entry: Entry, case: Case, repository: Path, data: Path) -> set[str]:
