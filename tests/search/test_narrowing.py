@@ -20,6 +20,9 @@ class Mixtures:
     def completed(self, moved, within):
         return moved.union(*(self.needs.get(change, set()) & within for change in moved))
 
+    def stripped(self, moved, keeping):
+        return keeping.union(one for one in moved if self.needs.get(one, set()) <= moved)
+
     def left(self, mixtures):
         self.rounds.append(mixtures)
         return list(map(self.measure, mixtures))
@@ -72,3 +75,11 @@ def test_a_crash_teaches_what_an_edit_needs(width):
 
     mixtures = Mixtures(width, measure, crash=lambda _: Crash(frozenset([0]), frozenset([1500])))
     assert mixtures.narrowed(2000) == {0, 1500} and len(mixtures.rounds) <= 5
+
+
+def test_a_cause_that_runs_only_with_changes_which_no_error_names(width):
+    def measure(moved):
+        return None if 1 in moved and not {0, 4} <= moved else float(1 not in moved)
+
+    mixtures = Mixtures(width, measure)
+    assert mixtures.narrowed(2000) == {0, 1, 4} and sum(map(len, mixtures.rounds)) <= 16

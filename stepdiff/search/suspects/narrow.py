@@ -38,6 +38,9 @@ class Mixtures(Protocol):
     def completed(self, moved: Moved, within: Moved) -> Moved:
         """Return `moved` with those changes of `within` that reading shows it to need."""
 
+    def stripped(self, moved: Moved, keeping: Moved) -> Moved:
+        """Return `moved` without those changes that need others, but with all of `keeping`."""
+
     def left(self, mixtures: Sequence[Moved]) -> list[float | None]:
         """Return the share of the gap that each leaves, or None for one that cannot tell."""
 
@@ -76,6 +79,9 @@ class Narrowing:
             if self.level(base) - self.level(closing) < SMALLEST_CAUSE:
                 break
             self.causes.append(self._made_to_run(found | (closing - base), closing) - found)
+            if self.left(self.found) is None:  # what it needs may be among those put last
+                self._cleared.clear()
+                self._crashes.clear()
             yield self.found
         for cause in self.causes[bool(start) : -1]:  # a later cause may do its work too
             whole, rest = self.level(self.found), self.left(self.found - cause)
@@ -121,11 +127,25 @@ class Narrowing:
             if is_done() or not (trials := list(islice(fresh, self._mixtures.width))):
                 return base, closing
             self._try(trials)
-            crashed = [trial for trial in trials if self.known[trial] is None]
-            for trial in crashed if self.known[base] is not None else ():
+            is_curing = self.known[base] is None
+            crashed = [trial for trial in trials if self.known[trial] is None and not is_curing]
+            for trial in crashed:
                 if not any(smaller < trial for smaller in crashed):
                     self._learn(trial, base, closing)
+                    self._try_all_but(trial - base, base, closing)
             prefix = max(prefix // 2, 1) if crashed else prefix * 2 ** len(trials)
+
+    def _try_all_but(self, changes: Moved, base: Moved, closing: Moved) -> None:
+        """Try `closing` without those of the changes that keep crashing.
+
+        If the gap is then there, the cause is among them, and the rest need not be cleared first.
+        """
+        stuck = frozenset(filter(self._keeps_crashing, changes))
+        trial = self._mixtures.stripped(closing - stuck, base)
+        if stuck and base < trial < closing and trial not in self.known:
+            (left,) = self._mixtures.left([trial])
+            if left is not None and left > (self.level(base) + self.level(closing)) / 2:
+                self.known[trial] = left
 
     def _tightened(self, base: Moved, closing: Moved) -> tuple[Moved, Moved]:
         """Move the two bounds inwards by the trials that have been made between them."""
@@ -164,7 +184,7 @@ class Narrowing:
                 if base < trial < closing:
                     yield trial
         for unit in singles:  # the last resort, for changes that run only with most of the others
-            if base < (trial := self._with_needs(closing - unit, closing)) < closing:
+            if base < (trial := self._mixtures.stripped(closing - unit, base)) < closing:
                 yield trial
 
     def _prefix(self, units: list[Moved], size: int, base: Moved, closing: Moved) -> Moved:

@@ -58,6 +58,11 @@ class MixtureTrials:
     def completed(self, moved: Moved, within: Moved) -> Moved:
         return self.changes.reader.closed(self.onto, moved, within | moved)
 
+    def stripped(self, moved: Moved, keeping: Moved) -> Moved:
+        # Moving some changes onto one side gives the same code as moving the rest onto the other.
+        every = self.changes.differences.all
+        return every - self.changes.reader.closed(1 - self.onto, every - moved, every - keeping)
+
     def left(self, mixtures: Sequence[Moved]) -> list[float | None]:
         self.run(mixtures)
         shares = map(self.shares.get, mixtures)
