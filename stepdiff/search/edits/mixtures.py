@@ -159,7 +159,7 @@ class MixtureReader:
             need = partial(_Need, use.path, use.context.first, use.edit)
             check = partial(Resolver.problem_with, use=use)
             yield need(_Evidence.GUESS, check)
-            if use.kind not in ("keyword", "field") and not use.context.is_caught:
+            if use.kind not in ("keyword", "unpack", "field") and not use.context.is_caught:
                 is_optional = use.path in optional_files and runs_on_import(use.context.scope)
                 is_sure = use.surely_runs and not is_optional
                 yield need(_Evidence.SURE if is_sure else _Evidence.IF_RUN, check)

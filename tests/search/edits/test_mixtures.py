@@ -59,7 +59,7 @@ class Sides:
         sys.settrace(trace)
         try:
             importlib.import_module("pkg.main")
-        except (NameError, ImportError, AttributeError, TypeError, SyntaxError):
+        except (NameError, ImportError, AttributeError, TypeError, ValueError, SyntaxError):
             return None
         finally:
             sys.settrace(earlier)
@@ -165,6 +165,10 @@ LIKELY = {
     "a method's parameter": (
         "class C:\n  def f(self):\n    pass\nC().f()",
         "class C:\n  def f(self, a, b):\n    pass\nC().f(1, 2)",
+    ),
+    "the number of results": (
+        "def f():\n  return 1, 2\na, b = f()",
+        "def f():\n  return 1, 2, 3\na, b, c = f()",
     ),
     "a flag": (
         "import argparse\np = argparse.ArgumentParser()\na = p.parse_args([])",

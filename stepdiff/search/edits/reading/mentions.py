@@ -17,11 +17,13 @@ Kind = Literal[
     "nonlocal",
     "store",  # defines an attribute
     "probe",  # asks whether an attribute exists
+    "return",
     "name",  # this and the rest are uses
     "import",
     "attribute",
     "call",
     "keyword",
+    "unpack",  # assigns a call's result to several names
     "field",  # an annotated name in a class, whose place matters in a dataclass
 ]
 ANY_NAME = "*"  # bound by a star import, and by code that may define names as it runs
@@ -91,6 +93,13 @@ def last_name(node: ast.AST) -> str:
     return getattr(node, "attr", "") or getattr(node, "id", "")
 
 
+def tuple_length(node: ast.AST | None) -> int | None:
+    """Return the length of a tuple that is written out, and None for anything else."""
+    if isinstance(node, ast.Tuple) and not any(isinstance(one, ast.Starred) for one in node.elts):
+        return len(node.elts)
+    return None
+
+
 def mentions_in(tree: ast.Module, path: str) -> list[Mention]:
     lister = _Lister(path)
     lister.block(tree.body, Context())
@@ -128,6 +137,11 @@ class _Lister:
                     )
             case ast.Assign():
                 self._visit([node.value, *node.targets], at)
+                if isinstance(node.value, ast.Call) and tuple_length(node.targets[0]):
+                    self._add("unpack", last_name(node.value.func), node, at)
+            case ast.Return():
+                self._visit([node.value], at)
+                self._add("return", at.scope[-1].removesuffix("()") if at.scope else "", node, at)
             case ast.AugAssign():
                 self._use(node.target, at)
                 self._visit([node.value], at)

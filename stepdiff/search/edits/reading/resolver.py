@@ -15,6 +15,8 @@ from stepdiff.search.edits.reading.mentions import (
     is_function,
     last_name,
     runs_on_import,
+    scope_of,
+    tuple_length,
 )
 from stepdiff.search.edits.reading.symbols import Source, Symbols
 from stepdiff.search.edits.statements import Function, parameters
@@ -60,6 +62,8 @@ class Resolver:
                 return f"there is no attribute {use.name!r}"
             case "call" if self._refuses_call(use):
                 return f"{use.name}() does not take these arguments"
+            case "unpack" if self._guesses and self._unpacks_wrongly(use):
+                return f"{use.name}() returns another number of values"
             case "keyword" if self._lacks_by_name(use, self._symbols.keywords.get(use.name, ())):
                 return f"no function takes the keyword {use.name!r}"
         return ""
@@ -228,12 +232,27 @@ class Resolver:
         own = last_name(use.node.target)
         return not defaults[own] and any(map(defaults.get, takewhile(own.__ne__, defaults)))
 
-    def _refuses_call(self, use: Mention) -> bool:
-        call: ast.Call = use.node
-        callees: Sequence[_Meaning] | None = self._meanings(call.func, use)
+    def _callees(self, call: ast.Call, use: Mention) -> Sequence[_Meaning]:
+        callees = self._meanings(call.func, use)
         if callees is None and self._guesses and isinstance(call.func, ast.Attribute):
-            callees = self._present(self._namesakes(call.func, use))
-        return bool(callees) and all(self._refuses(callee, call) for callee in callees or ())
+            return self._present(self._namesakes(call.func, use))
+        return callees or ()
+
+    def _unpacks_wrongly(self, use: Mention) -> bool:
+        lengths = {
+            tuple_length(one.node.value)
+            for callee in self._callees(use.node.value, use)
+            if isinstance(callee, Mention) and isinstance(callee.node, Function)
+            for scope in [scope_of(callee.node, callee.context.scope)]
+            for one in self._present(
+                self._symbols.source(callee.path).find("return", scope, callee.name)
+            )
+        }
+        return bool(lengths) and lengths.isdisjoint({None, tuple_length(use.node.targets[0])})
+
+    def _refuses_call(self, use: Mention) -> bool:
+        callees = self._callees(use.node, use)
+        return bool(callees) and all(self._refuses(callee, use.node) for callee in callees)
 
     def _refuses(self, callee: _Meaning, call: ast.Call) -> bool:
         if isinstance(callee, str):

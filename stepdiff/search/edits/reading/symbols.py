@@ -23,7 +23,7 @@ from stepdiff.search.edits.reading.mentions import (
 from stepdiff.search.edits.statements import Definition
 
 LinesRun = Mapping[str, Collection[int]]  # by path, counted from 1; empty if they are not known
-_USES = ("name", "import", "attribute", "call", "keyword", "field")
+_USES = ("name", "import", "attribute", "call", "keyword", "unpack", "field")
 _BUILT_IN_ATTRIBUTES = {name for kind in (type, str, list, dict, set) for name in dir(kind)}
 
 
@@ -35,7 +35,7 @@ class Source:
     whole_file_edit: int | None
     is_readable: bool = True
     mentions: list[Mention] = field(default_factory=list)
-    # Definitions, declarations, probes and fields, by their kind, scope and name.
+    # Definitions, declarations, probes, returns and fields, by their kind, scope and name.
     declared: dict[tuple[str, Scope, str], list[Mention]] = field(default_factory=dict)
     namesakes: set[Scope] = field(default_factory=set)  # scopes of which a side has several
 
@@ -251,7 +251,7 @@ def _declare(source: Source) -> None:
     globals_ = {(m.context.scope, m.name) for m in source.mentions if m.kind == "global"}
     for mention in source.mentions:
         scope, name = mention.context.scope, mention.name
-        if mention.kind in ("bind", "global", "nonlocal", "probe", "field"):
+        if mention.kind in ("bind", "global", "nonlocal", "probe", "return", "field"):
             source.declared.setdefault((mention.kind, scope, name), []).append(mention)
         if mention.kind == "bind" and scope and (scope, name) in globals_:
             source.declared.setdefault(("bind", (), name), []).append(mention)
