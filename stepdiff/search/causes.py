@@ -137,6 +137,10 @@ class CauseSearch:
                     narrowing.causes.pop()
                     break
                 had_a_cause, left = self.has_a_cause, narrowing.known[found]
+                if left is None:  # what it needs most likely shares its words
+                    narrowing.order = self._order(
+                        Clues(texts=self._changes.suspects.text_of(found))
+                    )
                 if left is None or left <= self._judge.enough:
                     continue
                 narrowing.order = self._order(self._clues_of(self._differences.arm(B, found)))

@@ -237,3 +237,15 @@ def test_between_releases_the_tags_are_bisected_if_the_clues_lead_nowhere(played
     found = played.explain("--baseline", "0.1", "--candidate", "0.2")
     assert (found["confirmed"], found["commit"]) == (True, culprit) and found["trials"] <= 13
     assert json.loads(Path(found["record"]).read_text())["boundary"]["walk"] == "commits"
+
+
+def test_what_a_cause_needs_to_run_is_no_cause_of_its_own(played):
+    """The cause's undoing crashes with an error that points at nothing."""
+    source = "def cost():\n    return {}\n\ndef limit():\n    return {}\n\n"
+    source += "def check(size):\n    assert size >= limit()\n\ndef other():\n    return {}\n\n"
+    source += "def extra():\n    size = cost()\n    check(size)\n    return size\n"
+    played.commit(source.format(1, 1, 0))
+    played.commit(source.format(50, 50, 1))
+    found = played.explain()
+    assert found["confirmed"] and functions(found) == ["cost", "limit"]
+    assert json.loads(Path(found["record"]).read_text())["causes"] == 1

@@ -78,7 +78,9 @@ class Narrowing:
             base, closing = self._isolate(found, closing)
             if self.level(base) - self.level(closing) < SMALLEST_CAUSE:
                 break
-            self.causes.append(self._made_to_run(found | (closing - base), closing) - found)
+            new = self._made_to_run(found | (closing - base), closing) - found
+            # What cures a cause's crash is a part of that cause, and no further one.
+            self.causes.append(new | self.causes.pop() if self.known[found] is None else new)
             if self.left(self.found) is None:  # what it needs may be among those put last
                 self._cleared.clear()
                 self._crashes.clear()
