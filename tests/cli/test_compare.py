@@ -36,7 +36,7 @@ def test_the_whole_text(stepdiff, a, b):
         "  allocated between steps    500.0 MiB    750.0 MiB  +50.0%\n"
         "  reserved                 1,100.0 MiB  1,600.0 MiB  +45.5%\n"
         "  loss                                               equal\n"
-        "  grad norm                                          equal\n"
+        "  grad norm, as logged                               equal\n"
         "  Every log stops after iteration 12 of 1000. Time is from 3 run(s) of A and 3 of B."
         " Memory is the\n  fullest rank's after iteration 2.\n"
         "\n"

@@ -72,7 +72,7 @@ def test_stopping_papermill_ends_every_kernel_and_rank(root, tmp_path, monkeypat
     )
     hung = hung_pids(project)
     started = [child.pid for child in psutil.Process(papermill.pid).children(recursive=True)]
-    finished = contents(*project.local.glob("toy/[!.]*"))
+    finished = contents(*project.local.glob("toy/[!.]*"), project.local / ".inputs")
     os.killpg(papermill.pid, stop)  # as a terminal does
     assert papermill.wait(300)
     wait_until(lambda: all(map(is_gone, started + hung)))
