@@ -83,3 +83,13 @@ def test_a_cause_that_runs_only_with_changes_which_no_error_names(width):
 
     mixtures = Mixtures(width, measure)
     assert mixtures.narrowed(2000) == {0, 1, 4} and sum(map(len, mixtures.rounds)) <= 16
+
+
+def test_what_many_suspects_need_is_blamed_for_their_common_crash(width):
+    needs = {suspect: {1900, 1901} for suspect in range(200)}
+
+    def measure(moved):
+        return None if 1900 in moved else float(200 not in moved)
+
+    mixtures = Mixtures(width, measure, needs, lambda _: Crash(error="one and the same"))
+    assert mixtures.narrowed(2000) == {200} and sum(map(len, mixtures.rounds)) <= 16
