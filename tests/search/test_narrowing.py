@@ -85,11 +85,14 @@ def test_a_cause_that_runs_only_with_changes_which_no_error_names(width):
     assert mixtures.narrowed(2000) == {0, 1, 4} and sum(map(len, mixtures.rounds)) <= 16
 
 
-def test_what_many_suspects_need_is_blamed_for_their_common_crash(width):
-    needs = {suspect: {1900, 1901} for suspect in range(200)}
+def test_a_change_that_has_run_loses_the_needs_that_a_crash_gave_it(width):
+    """They were guessed wrongly, and would otherwise crash every later trial."""
 
     def measure(moved):
-        return None if 1900 in moved else float(200 not in moved)
+        return None if 1 in moved or 1900 in moved else float(200 not in moved)
 
-    mixtures = Mixtures(width, measure, needs, lambda _: Crash(error="one and the same"))
-    assert mixtures.narrowed(2000) == {200} and sum(map(len, mixtures.rounds)) <= 16
+    def crash(moved):
+        return Crash(moved & {1900} or moved & {0, 1}, frozenset([1900]) - moved)
+
+    mixtures = Mixtures(width, measure, crash=crash)
+    assert mixtures.narrowed(2000) == {200} and sum(map(len, mixtures.rounds)) <= 40

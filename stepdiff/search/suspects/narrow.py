@@ -26,7 +26,6 @@ class Crash(NamedTuple):
 
     offenders: Moved = frozenset()  # among the moved changes
     partners: Moved = frozenset()  # among the others, which the offenders may need
-    error: str = ""
 
 
 class Mixtures(Protocol):
@@ -126,6 +125,9 @@ class Narrowing:
         while True:
             base, closing = self._tightened(base, closing)
             self.suspects, self.closing = closing - base, closing
+            if self.known[base] is not None:  # it runs, whatever a crash said that it needs
+                for change in base & self._needs.keys():
+                    del self._needs[change]
             fresh = _new(self._splits(base, closing, prefix), self.known)
             if is_done() or not (trials := list(islice(fresh, self._mixtures.width))):
                 return base, closing
@@ -226,14 +228,13 @@ class Narrowing:
 
     def _learn(self, trial: Moved, base: Moved, closing: Moved) -> None:
         """Give a crash's offenders the partners that it points at, or else put them last."""
-        offenders, partners, error = self._mixtures.crash(trial)
-        offenders = offenders - base or self._common_to_like_crashes(trial, error) - base
-        for change in offenders:
+        offenders, partners = self._mixtures.crash(trial)
+        for change in offenders - base:
             is_repaired = (partners & closing) - self._needs[change]
             self._needs[change] |= partners
             self._crashes[change] += 1 if is_repaired else _MOST_REPAIRS + 1
         head = self._units(trial - base)[0]
-        if offenders or self._with_needs(base | head, closing) != trial:
+        if offenders - base or self._with_needs(base | head, closing) != trial:
             return
         # The error points at nothing, but the trial had only this one unit in it.
         if len(head) == 1:
@@ -243,16 +244,6 @@ class Narrowing:
             for unit in self.order
             for part in ([frozenset([one]) for one in sorted(unit)] if unit & head else [unit])
         ]
-
-    def _common_to_like_crashes(self, trial: Moved, error: str) -> Moved:
-        """Return what a trial shares with those that tried other suspects, and ended alike.
-
-        Many suspects can need the same few changes. If those crash, each would crash in its turn.
-        """
-        crashed = (other for other, left in self.known.items() if left is None)
-        others = (other for other in crashed if not (other <= trial or trial <= other))
-        alike = [other for other in others if error and self._mixtures.crash(other).error == error]
-        return trial.intersection(*alike) if alike else frozenset()
 
     def _made_to_run(self, moved: Moved, within: Moved) -> Moved:
         """Return `moved` with what reading and a few crashes show it to need."""

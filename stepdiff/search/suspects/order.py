@@ -83,7 +83,6 @@ class Suspects:
         return Crash(
             next((moved & ats for ats in offenders if moved & ats), frozenset()),
             next((frozenset(ats - moved) for ats in partners if ats - moved), frozenset()),
-            error,
         )
 
     def _holding(self, name: str) -> Iterator[set[int]]:
