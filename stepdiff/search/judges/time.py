@@ -115,6 +115,9 @@ class ClockJudge(Judge):
 
     def ledger_of(self, arm: Arm | None = None) -> tuple[Comparison, TimeLedger | None]:
         stored = self.runner.once([arm], "profile", self.by_mean)[0] if arm else self.ends[B]
+        return self._ledger_of_profile(stored)
+
+    def _ledger_of_profile(self, stored: StoredRun) -> tuple[Comparison, TimeLedger | None]:
         a, b = self.sides.a, side_of_runs(self.sides.b.name, [stored])
         has_traces = a.trace_files and b.trace_files
         ledger = time_ledger(a.traces, b.traces, by_mean=self.by_mean) if has_traces else None
@@ -172,8 +175,8 @@ class ProfileJudge(ClockJudge):
 
     def outcomes(self, arms: Sequence[Arm], is_fresh: bool = False) -> list[Outcome]:
         found = []
-        for arm, stored in zip(arms, self.runner.once(arms, "profile", self.by_mean), strict=True):
-            comparison, ledger = self.ledger_of(arm)
+        for stored in self.runner.once(arms, "profile", self.by_mean):
+            comparison, ledger = self._ledger_of_profile(stored)
             share = None
             if ledger and status_in_search(stored.run) == Status.OK:
                 share = max(self.cost_in(ledger) / self.cost_in(self.whole), 0)
