@@ -10,6 +10,7 @@ from stepdiff.analyze.case_results.findings import Findings
 from stepdiff.analyze.comparison import Comparison
 from stepdiff.analyze.evidence import Evidence, attempt
 from stepdiff.analyze.interventions import Effect, added_patches, effects, fixes, interventions
+from stepdiff.analyze.question import Question
 from stepdiff.case.recipe import drop_flags, patch_diff
 from stepdiff.records.run import Run
 from stepdiff.records.secrets import redact
@@ -54,8 +55,7 @@ def advice(findings: Findings, comparison: Comparison) -> Text:
             return words("Apply the fix. {}{}.", effect_in_words(lead, fix), _price(lead, fix))
         own = (e for e in effects(lead) if e.direction == "down" and e.against == lead.candidate)
         for best in sorted(own, key=lambda effect: effect.delta)[:1]:
-            asked = lead.ask(best.arm)
-            what = f"{asked.quantity.lower()} by {asked.change_in_words}"
+            what = _what_changes(lead.ask(best.arm))
             return words("Do as the arm {} does: it changes {}.", code(best.arm), what)
     proved = {one.culprit.on for one in findings.culprits if one.culprit.confirmed}
     for name in sorted(wrong, key=lambda name: (name in proved, name != case.question)):
@@ -75,11 +75,15 @@ def advice(findings: Findings, comparison: Comparison) -> Text:
     return words("Nothing needs mending, as far as these runs tested.")
 
 
+def _what_changes(asked: Question) -> str:
+    return f"{asked.quantity.lower()} by {asked.change_in_words}"
+
+
 def _price(runs: Evidence, fix: Effect) -> str:
     """Name the other cost, if the same runs show that the fix raises it."""
     asked = attempt(runs.ask, fix.arm, "", "memory" if runs.case.question == "time" else "time")
     if asked and asked.direction == "up":
-        return f", and {asked.quantity.lower()} by {asked.change_in_words}"
+        return f", and {_what_changes(asked)}"
     return ""
 
 
@@ -138,9 +142,8 @@ def _troubles(run: Run) -> Iterator[str]:
 
 
 def effect_in_words(runs: Evidence, fix: Effect) -> Text:
-    asked, number = runs.ask(fix.arm), len(added_patches(runs, fix.arm))
+    what, number = _what_changes(runs.ask(fix.arm)), len(added_patches(runs, fix.arm))
     these = "this patch changes" if number == 1 else f"these {number} patches together change"
-    what = f"{asked.quantity.lower()} by {asked.change_in_words}"
     own, followed = runs.arm(fix.arm), runs.arm(fix.against)
     dropped = own.without[len(followed.without) :]
     added = own.args[len(drop_flags(followed.args, dropped)) :]
