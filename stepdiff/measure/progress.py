@@ -78,10 +78,6 @@ def say(message: str, stays: bool = False) -> None:
         print(f"stepdiff: {redact(message)}", file=stream, flush=True)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
-
-
 @contextmanager
 def progress_bar(title: str, total: int) -> Iterator[tqdm]:
     """Yield the one bar, or else a bar that draws nothing, whose steps `advance` prints."""

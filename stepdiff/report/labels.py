@@ -8,8 +8,9 @@ from stepdiff.analyze.case_results.run_sets import RunSet
 from stepdiff.analyze.evidence import Evidence, attempt
 from stepdiff.case.model import FULL
 from stepdiff.records.run import Role
+from stepdiff.records.wording import counted
 from stepdiff.records.world import World
-from stepdiff.report.text import Text, count, prose
+from stepdiff.report.text import Text, prose
 
 Kind = Role | Literal["fix", "made worse"]  # an intervention that is neither changed nothing
 
@@ -109,5 +110,5 @@ def world_words(world: World, hardware: str) -> str:
         ranks = f"rank 0 of {world.ranks} on {hardware}, the other ranks simulated"
     else:
         is_shared = world.devices != "each" and world.ranks > 1
-        ranks = f"{count(world.ranks, 'real rank')} {'sharing' if is_shared else 'on'} {hardware}"
+        ranks = f"{counted(world.ranks, 'real rank')} {'sharing' if is_shared else 'on'} {hardware}"
     return f"{ranks}, model scaled down" if world.scale == "reduced" else ranks

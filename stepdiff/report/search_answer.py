@@ -7,6 +7,7 @@ from stepdiff.analyze.status.refusals import refusal_sentences
 from stepdiff.analyze.units import Scale, Share
 from stepdiff.records.answer import Answer, Boundary, Changed, Proof, Row, Trial, Version
 from stepdiff.records.run import Status
+from stepdiff.records.wording import counted
 from stepdiff.report.blocks import Blocks, Bullets, Code, Paragraph, Table, small
 from stepdiff.report.labels import world_words
 from stepdiff.report.sections.refusals import error_and_launch_line
@@ -14,7 +15,6 @@ from stepdiff.report.text import (
     Text,
     capitalized,
     code,
-    count,
     joined,
     link,
     prose,
@@ -57,8 +57,8 @@ def answer_blocks(found: Answer, source_diff: str = "") -> Blocks:
         yield Bullets([*_proofs(found), *found.notes])
         yield from _patch_blocks(found)
         searched = (
-            f"The sides have {count(found.differences, 'difference')} in statements and settings,"
-            f" of which {found.reached:,} ran. The search took {count(found.trials, 'trial')}. "
+            f"The sides have {counted(found.differences, 'difference')} in statements and settings,"
+            f" of which {found.reached:,} ran. The search took {counted(found.trials, 'trial')}. "
             if found.differences
             else ""
         )
@@ -159,7 +159,7 @@ def _cause_sentence(found: Answer) -> Text:
         lead = f"The {found.causes} causes are" if found.causes > 1 else "The cause is"
         lead = "The gain comes from" if found.is_gain else lead
         return words("{} {}. {}", lead, what, strong("Confirmed."))
-    lead = f"Of {count(found.suspects, 'suspect')}, the likeliest:"
+    lead = f"Of {counted(found.suspects, 'suspect')}, the likeliest:"
     lead = lead if found.suspects > 1 else "The suspect is"
     lead = "The gain may come from" if found.is_gain else lead
     return words("{} {} {}.", strong("Not confirmed."), lead, what)

@@ -84,9 +84,3 @@ def capitalized(text: str) -> str:
 def anchor(heading: object) -> str:
     """Return the anchor that GitHub gives this heading."""
     return re.sub(r"[^\w\- ]", "", redact(str(heading)).strip().lower()).replace(" ", "-")
-
-
-def count(number: float, noun: str) -> str:
-    return (
-        f"{number:,.0f} {noun}{'' if number == 1 else 'es' if noun.endswith(('s', 'ch')) else 's'}"
-    )

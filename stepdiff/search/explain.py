@@ -129,13 +129,10 @@ def _checked(runner: TrialRunner, arms: tuple[Arm, Arm], inquiry: Inquiry, anew:
 
 
 def _new_in_the_pull_request(judge: Judge) -> list[Refusal]:
-    runner, (a, b), failed = judge.runner, judge.arms, judge.ends[A]
+    (a, b), failed = judge.arms, judge.ends[A]
     if failed.run.ok or not is_merge_base(a, b):
         return []
-    reader = RefusalReader(
-        runner.case, runner.job.setting.name, runner.project.cache, runner.offline
-    )
-    found = (one.refusal for one in reader.refused(failed, a, b))
+    found = (one.refusal for one in RefusalReader.of(judge.runner).refused(failed, a, b))
     return [one for one in found if one.kind == "new" and one.flag not in a.without]
 
 

@@ -55,7 +55,7 @@ def _fetching(project: Project, offline: bool) -> PresetOf:
 
 def _in_words(case: Case, request: Request) -> Iterator[str]:
     from stepdiff.measure.host.machine import this_machine
-    from stepdiff.measure.progress import counted
+    from stepdiff.records.wording import counted
 
     full, small = case.settings[FULL], case.settings.get("cpu")
     whose = "each side's own " if full.script_tree else ""

@@ -8,8 +8,8 @@ from stepdiff.measure.checks.problem import Problem
 from stepdiff.measure.host.disturbance import cores_needed, gpu_use, lack_of_cores
 from stepdiff.measure.host.machine import Machine
 from stepdiff.measure.jobs import Job
-from stepdiff.measure.progress import counted
 from stepdiff.measure.worlds import Stage
+from stepdiff.records.wording import counted
 
 SHARED_MEMORY = Path("/dev/shm")
 _GIB = 2**30

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from stepdiff.measure.host.machine import ask_nvidia_smi
 from stepdiff.measure.jobs import Job
-from stepdiff.measure.progress import counted, say
+from stepdiff.measure.progress import say
 from stepdiff.records.run import Run, StoredRun, save_run
+from stepdiff.records.wording import counted
 
 SETTLING_S = 3.0  # nvidia-smi goes on showing a process's load and memory for a moment after it
 _IDLE_BYTES = 2**30

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from stepdiff.measure.progress import counted
 from stepdiff.records.run import Run
+from stepdiff.records.wording import counted
 
 
 def with_true_devices(run: Run, earlier: Run | None = None) -> Run:

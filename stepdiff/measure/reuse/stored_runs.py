@@ -6,10 +6,10 @@ from pathlib import Path
 
 from stepdiff.case.model import Case
 from stepdiff.measure.jobs import Job
-from stepdiff.measure.progress import counted
 from stepdiff.measure.reuse.inputs import InputStore
 from stepdiff.probe.outputs.scratch import STOPPED
 from stepdiff.records.run import Run, Status, StoredRun, load_runs
+from stepdiff.records.wording import counted
 
 SUPERSEDED = ".superseded"  # in the data folder
 # What the machine did to a run, or lacked, and may not the next time.

@@ -14,11 +14,12 @@ from stepdiff.analyze.question import Question
 from stepdiff.case.recipe import drop_flags, patch_diff
 from stepdiff.records.run import Run
 from stepdiff.records.secrets import redact
+from stepdiff.records.wording import counted
 from stepdiff.report.blocks import Blocks, Code, Fold, Paragraph, Table, small
 from stepdiff.report.commands import apply_command, explain_command, in_project, report_command
 from stepdiff.report.labels import title, where
 from stepdiff.report.outline.subject import Length
-from stepdiff.report.text import Text, code, count, joined, link, words
+from stepdiff.report.text import Text, code, joined, link, words
 
 MOST_NAMED, MOST_DIFF_LINES = 3, 40
 _MEGATRON_FILES = "https://github.com/NVIDIA/Megatron-LM/blob"
@@ -158,7 +159,7 @@ def _troubles(run: Run) -> Iterator[str]:
     states = Counter(patch.state for patch in run.patches)
     for state, number in sorted(states.items()):
         if state != "applied":
-            yield f"{number} of its {count(states.total(), 'patch')} left out ({state})"
+            yield f"{number} of its {counted(states.total(), 'patch')} left out ({state})"
     if states["applied"] and not run.ok:
         yield f"its patches applied, but the run failed ({run.status})"
 

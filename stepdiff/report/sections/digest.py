@@ -3,13 +3,13 @@
 from stepdiff.analyze.units import Share
 from stepdiff.records.recordings.timeline import Jump, Timeline
 from stepdiff.records.run import Status
+from stepdiff.records.wording import counted
 from stepdiff.report.blocks import Blocks, Bullets, Code, Paragraph, small
 from stepdiff.report.labels import world_words
 from stepdiff.report.text import (
     Text,
     capitalized,
     code,
-    count,
     joined,
     link,
     shorten,
@@ -40,8 +40,10 @@ def digest(timeline: Timeline) -> Blocks:
 
 
 def _count(jumps: list[Jump]) -> str:
+    if not jumps:
+        return "No jump"
     rises = sum(next(iter(jump.changes.values())) > 0 for jump in jumps)
-    return f"{count(rises, 'rise')} and {count(len(jumps) - rises, 'fall')}" if jumps else "No jump"
+    return f"{counted(rises, 'rise')} and {counted(len(jumps) - rises, 'fall')}"
 
 
 def _headline(jump: Jump) -> Text:
@@ -66,7 +68,7 @@ def _details(timeline: Timeline, jump: Jump) -> list[object]:
         found.append(f"By the last version, it is back down in {', '.join(jump.undone)}.")
     if jump.between:
         found.append(
-            f"It may lie in any of {count(len(jump.between), 'version')} that did not run."
+            f"It may lie in any of {counted(len(jump.between), 'version')} that did not run."
         )
     old, new = (
         {change for point in timeline.points if point.version == side for change in point.adapted}
@@ -93,21 +95,20 @@ def _from_end_to_end(timeline: Timeline) -> list[str]:
 
 def _coverage(timeline: Timeline) -> list[str]:
     points, noun = timeline.points, "commit" if timeline.points[0].version.commit else "release"
-    found = [f"Measured {len(points)} of {count(timeline.versions, noun)}."]
+    found = [f"Measured {len(points)} of {counted(timeline.versions, noun)}."]
     if skipped := timeline.versions - 1 - timeline.relevant:
-        found[0] += f" No file that ran is changed by {count(skipped, noun)}."
+        found[0] += f" No file that ran is changed by {counted(skipped, noun)}."
     if timeline.spacing > 1:
         found.append(
-            f"The widest gap holds {count(timeline.spacing, noun)} that change what ran,"
+            f"The widest gap holds {counted(timeline.spacing, noun)} that change what ran,"
             " so a jump that is undone within fewer may be missed."
         )
     if least := sorted({f"{one:.0%}" for one in timeline.least_effects.values() if one >= 0.01}):
         found.append(f"A change of up to {' or '.join(least)}, by the metric, is no jump.")
     if failed := [point for point in points if point.status != Status.OK]:
         example = shorten(failed[-1].error or failed[-1].status, MOST_ERROR_CHARS)
-        found.append(
-            f"{count(len(failed), noun)} did not run, such as {failed[-1].version.name}: {example}"
-        )
+        such_as = f"such as {failed[-1].version.name}: {example}"
+        found.append(f"{counted(len(failed), noun)} did not run, {such_as}")
     for change in dict.fromkeys(change for point in points for change in point.adapted):
         own = [point.version.name for point in points if change in point.adapted]
         found.append(f"Those from {own[0]} to {own[-1]} ran with {change}.")

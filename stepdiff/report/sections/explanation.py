@@ -10,10 +10,11 @@ from stepdiff.analyze.case_results.claims import Check, Claim, Passage
 from stepdiff.analyze.case_results.findings import Findings
 from stepdiff.analyze.evidence import Evidence, NotTested
 from stepdiff.records.errors import InputError
+from stepdiff.records.wording import counted
 from stepdiff.report.blocks import Blocks, Bullets, Fold, Markdown, Table, small
 from stepdiff.report.formats.markdown import inline
 from stepdiff.report.labels import place
-from stepdiff.report.text import Text, code, count, joined, prose, site, strong, words
+from stepdiff.report.text import Text, code, joined, prose, site, strong, words
 
 # Inside backticks, Markdown's own escapes would show.
 _VALUE_IN_BACKTICKS = re.compile(r"`\{\{([^`{}]+)\}\}`")
@@ -128,7 +129,7 @@ def claims(findings: Findings) -> Blocks:
         tally = ", ".join(f"{state}: {number}" for state, number in sorted(states.items()))
         header = ["Claim", "Result", "Decided with", "The opposite with"]
         table = Table(header, list(map(_claim_row, found)))
-        yield Fold(f"{count(len(found), 'claim')}, checked on these runs ({tally})", [table])
+        yield Fold(f"{counted(len(found), 'claim')}, checked on these runs ({tally})", [table])
 
 
 def _claim_row(claim: Claim) -> list[object]:

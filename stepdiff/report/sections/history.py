@@ -11,12 +11,13 @@ from stepdiff.analyze.evidence import Evidence
 from stepdiff.analyze.metric import relative_change
 from stepdiff.analyze.units import Share
 from stepdiff.records.recordings.timeline import Point, Timeline
+from stepdiff.records.wording import counted
 from stepdiff.report.blocks import Blocks, Figure, Fold, Table
 from stepdiff.report.charts.canvas import DASHES
 from stepdiff.report.charts.curves import Curve, history_chart
 from stepdiff.report.labels import COLOURS, where, world_words
 from stepdiff.report.sections.digest import digest
-from stepdiff.report.text import capitalized, count
+from stepdiff.report.text import capitalized
 
 NOTABLE_STEP = 0.05  # between two releases
 MOST_DATES = 6  # on a chart's axis
@@ -89,7 +90,7 @@ def charts(timeline: Timeline) -> dict[str, Figure]:
             ticks,
             "Date of the commit" if points[0].version.date else "Release",
             "Against the first version",
-            f"{capitalized(name)} has {count(len(jumps), 'jump')}, and ends at {last}",
+            f"{capitalized(name)} has {counted(len(jumps), 'jump')}, and ends at {last}",
             world_words(timeline.world, timeline.hardware.name),
         )
         found[name] = replace(figure, name=f"history-{name.replace(' ', '-').lower()}")

@@ -9,10 +9,11 @@ from stepdiff.analyze.case_results.run_sets import RunSet
 from stepdiff.analyze.settings.difference import imported_versions
 from stepdiff.case import Case
 from stepdiff.records.run import Run, Source
+from stepdiff.records.wording import counted
 from stepdiff.report.blocks import Blocks, Bullets, Code, Fold, Paragraph, Table
 from stepdiff.report.commands import run_command
 from stepdiff.report.labels import in_full, place
-from stepdiff.report.text import Text, code, count, joined, prose, words
+from stepdiff.report.text import Text, code, joined, prose, words
 
 _PACKAGES = {"torch": "torch", "transformer-engine": "Transformer Engine"}
 
@@ -56,10 +57,12 @@ def provenance(findings: Findings) -> Blocks:
     )
     yield Bullets(list(_not_run(findings)), "Not run")
     if findings.other_runs:
-        others = count(findings.other_runs, "stored run")
+        others = counted(findings.other_runs, "stored run")
         yield Paragraph(f"Left out, being of other versions, arguments or patches: {others}.")
     for runs in findings.sets:
-        yield Fold(f"{count(len(runs.runs), 'run')} with {place(runs)}", list(_set(findings, runs)))
+        yield Fold(
+            f"{counted(len(runs.runs), 'run')} with {place(runs)}", list(_set(findings, runs))
+        )
 
 
 def _not_run(findings: Findings) -> Iterator[Text]:

@@ -18,7 +18,7 @@ from stepdiff.case.trees import as_written
 from stepdiff.case.versions import is_release
 from stepdiff.measure.cluster.membership import refuse_several_nodes
 from stepdiff.measure.launching.fork_server import ForkServer
-from stepdiff.measure.progress import counted, say
+from stepdiff.measure.progress import say
 from stepdiff.measure.sources.history import Revision
 from stepdiff.records.answer import Measure
 from stepdiff.records.digest import digest
@@ -34,6 +34,7 @@ from stepdiff.records.recordings.timeline import (
 from stepdiff.records.secrets import learn
 from stepdiff.records.stored import save_record, written_whole
 from stepdiff.records.tree import Tree
+from stepdiff.records.wording import counted
 from stepdiff.search.commits.bisection import Bisection, arm_at
 from stepdiff.search.edits.settings import settings_between
 from stepdiff.search.history.measurements import Measurements, Moved

@@ -48,7 +48,7 @@ class Measurements:
     def __init__(self, runner: TrialRunner, arm: Arm, questions: Sequence[str]) -> None:
         self.runner, self._arm, self._questions = runner, arm, questions
         self._purposes = list(dict.fromkeys(needs_of(name).ledger for name in questions))
-        self._reader = RefusalReader(runner.case, runner.job.setting.name, runner.project.cache)
+        self._reader = RefusalReader.of(runner)
         self._refused: dict[str, Refused] = {}  # by flag, from any version
         self.arms: dict[Revision, Arm] = {}
         self.points: dict[Revision, Point] = {}

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Self
 
 from msgspec.structs import replace
 
@@ -20,6 +21,7 @@ from stepdiff.records.launch import split_arguments
 from stepdiff.records.run import StoredRun
 from stepdiff.search.commits.bisection import Bisection, arm_at
 from stepdiff.search.commits.boundary import boundary_in
+from stepdiff.search.trial_runner import TrialRunner
 from stepdiff.search.upgrade.flags import Program
 from stepdiff.search.upgrade.refusals import Refused, may_be_refused, refusals_in
 
@@ -32,6 +34,10 @@ class RefusalReader:
     def __init__(self, case: Case, setting: str, cache: Path, offline: bool = False) -> None:
         self._case, self._setting = case, case.settings[setting]
         self._sources = Sources(cache, offline)
+
+    @classmethod
+    def of(cls, runner: TrialRunner) -> Self:
+        return cls(runner.case, runner.job.setting.name, runner.project.cache, runner.offline)
 
     def refused(self, failed: StoredRun, arm: Arm, taking: Arm) -> list[Refused]:
         """Return the flags that ended the arm's run, and that the version of `taking` takes."""

@@ -19,9 +19,7 @@ def refusal_answer(judge: Judge) -> tuple[Answer, list[StoredRun]] | None:
     It is confirmed if fresh runs of the candidate work with only those flags changed or left out.
     """
     runner, (baseline, candidate) = judge.runner, judge.arms
-    reader = RefusalReader(
-        runner.case, runner.job.setting.name, runner.project.cache, runner.offline
-    )
+    reader = RefusalReader.of(runner)
     refusals: list[Refusal] = []
     arm, last, notes = candidate, judge.ends[B], ["No fresh runs have shown that this is all."]
     runs, tested = list(judge.runs), None
