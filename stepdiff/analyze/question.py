@@ -18,6 +18,7 @@ class Caveat(NamedTuple):
     text: str
     public: str = ""  # replaces `text` in a public comment, if that quotes a run's own words
     routine: bool = False  # it is to be expected, and changes no decision
+    names_modules: bool = False  # its code spans are the model's modules, which look like hosts
 
 
 class Reading(NamedTuple):

@@ -1,1 +1,4 @@
-"""Turns findings into text and figures."""
+"""Turns findings into text and figures.
+
+outline/, sections/ and charts/ make blocks, and formats/ lays them out. Start at outline/layout.py.
+"""

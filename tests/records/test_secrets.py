@@ -83,6 +83,13 @@ def test_a_versions_name_keeps_its_ref_and_loses_the_rest():
     assert public_name("https://me:p@example.org/x") == "https://(redacted)@example.org/x@HEAD"
 
 
+def test_a_public_caveat_keeps_modules_but_no_host():
+    text = "Only node7.lab.example runs `decoder.layers.5.mlp`"
+    said = public_caveat(Caveat(text, names_modules=True))
+    assert said == "Only (left out) runs `decoder.layers.5.mlp`"
+    assert public_caveat(Caveat("no `node7.lab.example`")) == "no `(left out)`"
+
+
 def test_a_public_caveat_keeps_a_pull_request():
     said = public_caveat(Caveat("In main+pull/5102/head: no /home/pull/1/head"))
     assert said == "In main+pull/5102/head: no (left out)"

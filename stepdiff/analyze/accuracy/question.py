@@ -130,10 +130,10 @@ class AccuracyQuestion(Question):
     def caveats(self) -> Iterator[Caveat]:
         if not self.numbers:
             return
-        yield from map(Caveat, words.caveats(self.numbers, self.a.name, self.b.name))
-        yield from (
-            Caveat(text, routine=True) for text in words.allowances(self.numbers, self.a.name)
-        )
+        for text in words.caveats(self.numbers, self.a.name, self.b.name):
+            yield Caveat(text, names_modules=True)
+        for text in words.allowances(self.numbers, self.a.name):
+            yield Caveat(text, routine=True, names_modules=True)
         if fingerprinted(self.a).has_fake_peers and not self.numbers.doubt:
             yield Caveat(
                 "The numbers were compared with simulated ranks that mirror rank 0. A fault that"

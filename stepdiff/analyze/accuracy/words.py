@@ -167,8 +167,8 @@ def caveats(numbers: Numbers, a: str, b: str) -> Iterator[str]:
         return
     if modules := numbers.other_layout:
         yield (
-            "These hold other numbers on the two sides, which leaves no trace in the results and so"
-            f" is taken for another layout: {listed(modules)}."
+            "These modules hold other numbers on the two sides, with no trace in the results, so"
+            f" that is taken for another layout: {listed(modules)}."
         )
     for kind in numbers.left_out:
         yield f"The fingerprints leave out {kind}. A fault there shows only further on."

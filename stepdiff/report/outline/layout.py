@@ -14,7 +14,7 @@ from stepdiff.report.sections import communication, numbers
 from stepdiff.report.sections.ledgers.holders import holders
 from stepdiff.report.sections.ledgers.table import changed_calls, gains_and_losses, ledger_table
 from stepdiff.report.sections.refusals import error_and_launch_line
-from stepdiff.report.text import joined, prose, strong, words
+from stepdiff.report.text import Text, joined, prose, strong, words
 
 LEDGER_ROWS: dict[Length, int] = {"summary": 8, "comment": 8, "report": 5}
 
@@ -121,8 +121,9 @@ def _what_to_do(subject: Subject) -> Blocks:
 
 
 def tested(subject: Subject) -> Blocks:
-    def shown(caveat: Caveat) -> str:
-        return public_caveat(caveat) if subject.is_public else caveat.text
+    def shown(caveat: Caveat) -> Text | str:
+        text = public_caveat(caveat) if subject.is_public else caveat.text
+        return prose(text) if caveat.names_modules else text
 
     comparison = subject.comparison
     asked = [one for one in comparison.quantities if one is not comparison.work or one.difference]

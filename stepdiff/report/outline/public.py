@@ -62,6 +62,8 @@ def _is_common(word: str) -> bool:
 
 def public_caveat(caveat: Caveat) -> str:
     def shown(place: re.Match[str]) -> str:
+        if caveat.names_modules and place.string.count("`", 0, place.start()) % 2:
+            return place[0]
         return HIDDEN if _PLACE_IN_PROSE.search(_PULL_REQUEST.sub("", place[0])) else place[0]
 
     return _PLACE_IN_PROSE.sub(shown, redact(caveat.public or caveat.text)[:LONGEST_PROSE])
