@@ -1,10 +1,11 @@
 """The whole search: finds the edit or the setting behind a loss or a gain, and proves it."""
 
 import dataclasses
+import gc
 import math
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,6 +42,7 @@ from stepdiff.search.upgrade.answer import refusal_answer
 
 _SHARE_OF_MINUTES_TO_CHECK = 1 / 3
 _MOST_NEW_OPTIONS = 5  # between releases there are dozens, and naming them helps nobody
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 _RESUME = "Run it again, or with more minutes, and it goes on from here."
 
 
@@ -63,7 +65,19 @@ class _Attempt(NamedTuple):
     is_out_of_time: bool
 
 
+@contextmanager
+def _collecting_rarely() -> Iterator[None]:
+    """The syntax trees have millions of nodes. Searching them for garbage doubles the reading."""
+    usual = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
 @ForkServer.kept()
+@_collecting_rarely()
 def explain_case(
     project: Project, case: Case, inquiry: Inquiry, request: Request, data: Path
 ) -> Result:
