@@ -3,7 +3,8 @@ the asking costs. Prints Markdown, and exits with 1 if an answer is wrong or a t
 
     python benchmarks/accuracy.py
 
-It needs the `cpu` environment, PyPI and Megatron-LM's repository.
+It needs the `cpu` environment, PyPI and Megatron-LM's repository. To see one fault's report, run
+`stepdiff check wrong-buffer --world cpu` in accuracy_project/.
 
 The phase to expect of each fault was written down before it ran. A cost is the median of three
 rounds against a plain run, without start-up and step 1.

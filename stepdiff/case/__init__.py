@@ -1,4 +1,7 @@
-"""A case: one question, its workload and its arms."""
+"""A case: one question, its workload and its arms.
+
+It turns case.toml and the user's parameters into arms and settings. Start at load.py.
+"""
 
 # ruff: noqa: F401
 from stepdiff.case.load import load_case

@@ -30,6 +30,7 @@ _EXTRAS = {
     "run": ("packaging", "portalocker", "psutil", "tqdm"),
     "report": ("jinja2", "markdown_it", "markupsafe", "matplotlib", "pandas", "PIL", "seaborn"),
 }
+WORLD_HELP = "auto (the default), node, shared, solo, dry or cpu"
 VERSION_HELP = "PATH[@REF], URL[@REF], NAME==RELEASE, or a release or ref of Megatron"
 CRASHED = 70  # EX_SOFTWARE. Python's own status for a traceback, 1, is the gate's for "fails".
 

@@ -7,7 +7,7 @@ from typing import get_args
 
 from stepdiff.case import Case, Project, Request, Selection, find_project, parse_request
 from stepdiff.case.request import TIMING_MINUTES
-from stepdiff.cli import VERSION_HELP
+from stepdiff.cli import VERSION_HELP, WORLD_HELP
 from stepdiff.cli.output import print_note
 from stepdiff.records.errors import InputError
 from stepdiff.records.questions import FLOOR
@@ -28,7 +28,7 @@ def add_request_arguments(parser: argparse.ArgumentParser) -> None:
     add("--candidate", action="append", metavar="VERSION", help="likewise")
     add("--version", action="append", help="likewise, for every arm")
     add("--bridge-version", metavar="VERSION", help="default: the installed Megatron-Bridge")
-    add("--world", help="auto (the default), node, shared, solo or cpu")
+    add("--world", help=WORLD_HELP)
     add("--depth", help="quick (the default), or full for every arm and sweep")
     add("--setting", action="append", default=[], help="only this setting; may be repeated")
     add("--arm", action="append", default=[], help="only this arm; may be repeated")

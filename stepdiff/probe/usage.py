@@ -1,7 +1,7 @@
 """Lists the files, modules and environment variables that a training process uses.
 
 Each is written once, at its first use, so a run that is killed has told what it used until then,
-and a data loader's workers need no ending of their own. measure/inputs.py reads the list.
+and a data loader's workers need no ending of their own. measure/reuse/inputs.py reads the list.
 
 Python's file functions are wrapped. An audit hook would see a little more, but each `id()` would
 call it, and some versions of Megatron make ten thousand of those in a step.

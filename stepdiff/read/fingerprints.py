@@ -35,17 +35,19 @@ class _Place(Struct, array_like=True):
 
 
 class _File(Struct):
+    """What fingerprints.rankR.json.gz holds. JSON has its bytes in base64."""
+
     format: int
-    places: list[_Place]
-    sources: dict[str, tuple[str, str, int]]
-    left_out: list[str]
+    places: list[_Place]  # each names the row of its tensor
+    sources: dict[str, tuple[str, str, int]]  # each module's class, site and line
+    left_out: list[str]  # this and `unread` say what was not recorded
     width: Annotated[int, Meta(ge=2, le=1024)]
-    numbers: bytes
-    hashes: bytes
+    numbers: bytes  # `width` float32s a row, the norm first
+    hashes: bytes  # four a row
     sizes: list[Count]
     last_bits: list[float]
     unread: list[str] = []
-    final_step: Count = 0
+    final_step: Count = 0  # that of the last weights
 
 
 def read_fingerprints(path: Path) -> Fingerprints:

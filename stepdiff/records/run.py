@@ -91,7 +91,10 @@ class Rank(Struct, omit_defaults=True):
     allocated_by_step: list[int] = []  # as each step ends, from step 1
     peak_by_step: list[int] = []
     reserved_by_step: list[int] = []
-    counts: dict[str, int] = {}  # of events inside Megatron, up to the last step
+    # Events up to the last step: `reruns` (steps that overflowed the experts' token budget),
+    # `rows_needed` and `rows_budget` (of that budget), `bias_updates`, `graph_replays`, and
+    # `turns_kept` (for a busy data loader).
+    counts: dict[str, int] = {}
 
 
 class Used(Struct, frozen=True, omit_defaults=True):
@@ -109,13 +112,15 @@ class Used(Struct, frozen=True, omit_defaults=True):
 
 
 class Run(Struct, kw_only=True):
+    """The keys down to `status` are required. Users' tools read these, so none is ever renamed."""
+
     format: int
     case: str
     arm: str
     role: Role
     purpose: Purpose
     world: WorldName
-    round: int | str
+    round: int | str  # the runs of one round share it
     status: Status
     error: str = ""  # the line that says why, unless the status is "ok"
     warnings: list[str] = []  # what a reader of its figures must know
@@ -125,7 +130,7 @@ class Run(Struct, kw_only=True):
     devices: Devices
     peers: Peers
     scale: ModelSize
-    ranks: int = 1
+    ranks: int = 1  # over all nodes
     nodes: int = 1
     steps: int = 0
     script: str = ""
@@ -141,8 +146,8 @@ class Run(Struct, kw_only=True):
     pins: list[str] = []
     versions: dict[str, str] = {}  # as imported: python, torch, cuda, nccl, megatron-core, ...
     stand_ins: list[str] = []  # all that the probe replaced or worked around
-    hardware: Hardware = Hardware()
-    date: str = ""  # ISO 8601, UTC
+    hardware: Hardware = Hardware()  # of one node
+    date: str = ""  # its start, in ISO 8601 and UTC
     seconds: float = 0.0
     into_round_s: float = 0.0  # when it ended, from the start of its round
     open_ended: bool = False  # its rounds were to go on until step time was decided

@@ -9,7 +9,7 @@ import msgspec
 
 from stepdiff.case import Selection, named_span
 from stepdiff.case.request import MAX_ROUNDS
-from stepdiff.cli import VERSION_HELP
+from stepdiff.cli import VERSION_HELP, WORLD_HELP
 from stepdiff.cli.options import add_target_arguments, chosen_case
 from stepdiff.cli.output import print_json, print_text
 from stepdiff.records.answer import Measure
@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--commits", action="store_true", help="walk commits even between two releases")
     add("--arm", default="", help="whose arguments and patches to run; default: the candidate's")
-    add("--world", help="auto (the default), node, shared, solo or cpu")
+    add("--world", help=WORLD_HELP)
     add("--setting", default="", help="default: the world's usual one")
     add("--max-rounds", type=int, default=10, metavar="N", help="for one timing; default: 10")
     add("--data", type=Path, metavar="DIR", help="where the runs go; default: data/local")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import get_args
 
 from stepdiff.case import named_span
-from stepdiff.cli import VERSION_HELP
+from stepdiff.cli import VERSION_HELP, WORLD_HELP
 from stepdiff.cli.options import add_target_arguments, chosen_case
 from stepdiff.cli.output import print_json, print_note, print_text
 from stepdiff.cli.verdict import percentage
@@ -30,7 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     repeated("--accept", default=[], metavar="COMMIT", help="never fail on its jump; is remembered")
     add("--fail-over", type=percentage, metavar="5%", help="exit with 1 if a larger rise stands")
     add("--arm", default="", help="whose arguments and patches to run; default: the candidate's")
-    add("--world", help="auto (the default), node, shared, solo, dry or cpu")
+    add("--world", help=WORLD_HELP)
     add("--setting", default="", help="default: the world's usual one")
     add("--remeasure", action="store_true", help="set this machine's finished runs aside first")
     add("--data", type=Path, metavar="DIR", help="where the runs go; default: data/local")

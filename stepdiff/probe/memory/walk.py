@@ -75,7 +75,9 @@ Reached = tuple[Any, Place]
 class Walk:
     """Walks the process's objects in stages, and names each by the first stage that reaches it.
 
-    Long-lived objects come first, so that a path does not depend on which function is running.
+    Long-lived objects come first, so that a path does not depend on which function is running:
+    modules, optimizers, globals, what is saved for the backward pass, locals, and last a graph that
+    only an attribute keeps.
     """
 
     def __init__(self, address_of: Callable[[torch.Tensor], int | None]) -> None:

@@ -3,6 +3,10 @@
 Its layers allocate, save for the backward pass, communicate and free what those of the release
 `VERSION` do on Hopper, without FP8. They compute nothing. What is not modelled raises CannotRunDry,
 or is named in the run as not predicted.
+
+It covers linear layers, norms, grouped experts, fused and unfused attention under each kind of
+context parallelism, the fused rope, router, permutations and cross-entropy, and `FusedAdam`.
+Megatron's Triton fusions and Apex's gradient accumulation only allocate too.
 """
 
 import contextlib

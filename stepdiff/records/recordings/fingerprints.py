@@ -1,4 +1,4 @@
-"""Small stand-ins for the tensors of one rank's training. docs/reference.md has the format."""
+"""Small stand-ins for the tensors of one rank's training."""
 
 from enum import StrEnum
 from typing import NamedTuple

@@ -1,4 +1,9 @@
-"""Decides from the source of two versions whether a refused flag can be dropped or renamed."""
+"""Decides from the source of two versions whether a refused flag can be dropped or renamed.
+
+It is renamed if one new flag takes the same kind of value, and sets the same option, has the same
+help, is read by the same statements, or is the one that the source says to use. refusals.py adds a
+flag if a new check, which names none of the script's flags, says `requires option=value`.
+"""
 
 import re
 from collections.abc import Sequence
