@@ -22,7 +22,7 @@ ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
 NOTEBOOKS = [ROOT / "run_all.ipynb", *sorted(ROOT.glob("notebooks/*.ipynb"))]
 TOP_PAGES = [ROOT / name for name in ("README.md", "CHANGELOG.md", "report.md")]
-PAGES = [*TOP_PAGES, *sorted(DOCS.glob("*.md")), *NOTEBOOKS]
+PAGES = [*TOP_PAGES, *sorted(DOCS.glob("*.md")), *ROOT.glob("pages/*/report.md"), *NOTEBOOKS]
 
 
 def tokens(page):

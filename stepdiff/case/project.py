@@ -28,6 +28,11 @@ class Project(Struct, frozen=True):
         return self.data / "local"
 
     @property
+    def pages(self) -> Path:
+        """Each folder in it has a further report, to which the project's own links."""
+        return self.root / "pages"
+
+    @property
     def cache(self) -> Path:
         return Path(os.environ.get(CACHE_VARIABLE) or self.root / ".cache").resolve()
 

@@ -10,7 +10,7 @@ from stepdiff.records.errors import InputError
 from stepdiff.report.blocks import Block, Paragraph, under
 from stepdiff.report.document import Document
 from stepdiff.report.outline.report import Notices, section_alone, whole_report
-from stepdiff.report.publish import publish
+from stepdiff.report.publish import MARKDOWN, publish
 from stepdiff.report.text import prose
 from stepdiff.workflows.cases import cases_of, refuse_alike_sides
 
@@ -67,7 +67,9 @@ class Investigation:
                 f"no stored run is of {names} with these versions and arguments, so the report is"
                 f" left as it was.{remedy}"
             )
-        return whole_report(self.findings, self.notices)
+        files = sorted(self.project.pages.glob(f"*/{MARKDOWN}"))
+        pages = {file.relative_to(self.project.root).as_posix(): file for file in files}
+        return whole_report(self.findings, self.notices, pages)
 
 
 def report_folder(project: Project, request: Request) -> Path:

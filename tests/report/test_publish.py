@@ -41,6 +41,14 @@ def lab(tmp_path, monkeypatch):
     return lab
 
 
+def test_the_report_links_to_the_projects_further_pages(lab, tmp_path):
+    assert "See also" not in (tmp_path / "out/report.md").read_text()
+    (page := lab.project.pages / "main/report.md").parent.mkdir(parents=True)
+    page.write_text("# Along main\n\nNo jump.")
+    stepdiff.investigate(tmp_path, world="recorded", output=tmp_path / "out")
+    assert "[Along main](../pages/main/report.md)" in (tmp_path / "out/report.md").read_text()
+
+
 def test_a_failed_rendering_leaves_the_previous_report_whole(lab, tmp_path):
     before = everything_in(tmp_path / "out")
     lab.slow({"old": 0, "new": 1000})

@@ -1,7 +1,8 @@
 """The outline at full length: the answers first, then each case's outline and its evidence."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from stepdiff.analyze.case_results.findings import Findings
@@ -103,8 +104,10 @@ class Notices(NamedTuple):
     others: Sequence[str] = ()
 
 
-def whole_report(cases: Sequence[Findings], notices: Notices | None = None) -> Document:
-    """Return report.md and report.html."""
+def whole_report(
+    cases: Sequence[Findings], notices: Notices | None = None, pages: Mapping[str, Path] = {}
+) -> Document:
+    """Return report.md and report.html. `pages` are further reports, by their URL."""
     notices = notices or Notices()
     titles = [prose(findings.case.title) for findings in cases]
     links = [link(title, f"#{anchor(title)}") for title in titles]
@@ -125,6 +128,7 @@ def whole_report(cases: Sequence[Findings], notices: Notices | None = None) -> D
         names = dict.fromkeys([*_ABOUT[findings.case.question], "interventions", *SECTIONS])
         short += own
         full += [*own, *(block for name in names for block in section(findings, name))]
+    front.append(Bullets([link(_title(file), url) for url, file in pages.items()], "See also"))
     front.append(Bullets(notices.others, "Notes from this machine"))
     commands = under(2, "Run it yourself", _commands(cases))
     rest = words(
@@ -136,7 +140,12 @@ def whole_report(cases: Sequence[Findings], notices: Notices | None = None) -> D
     arms = ((findings.case, arm) for findings in cases for arm in findings.case.arms.values())
     patches = {in_project(case, file): file for case, arm in arms for file in arm.patches}
     page, markdown = [*front, *full, *commands, *glossary], [*front, *short, *commands, small(rest)]
-    return Document(page, markdown, subjects, patches)
+    return Document(page, markdown, subjects, {**patches, **pages})
+
+
+def _title(page: Path) -> str:
+    first = page.read_text("utf-8-sig", "replace").strip().partition("\n")[0]
+    return first.lstrip("# ") or page.parent.name
 
 
 def comparison_report(comparison: Comparison) -> Document:
