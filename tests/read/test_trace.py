@@ -266,6 +266,14 @@ def test_too_many_events_are_refused_before_the_rest_is_decoded(read, monkeypatc
         read(b"[" + 50_000 * sound + 51_000 * corrupt + b"{}]")
 
 
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_events_that_a_sample_misses_are_refused_all_the_same(read, monkeypatch, pack):
+    monkeypatch.setattr(trace_events, "MAX_EVENTS", 100_000)
+    sparse = b'{"ph": "X"},' + b" " * 2**20
+    with pytest.raises(InputError, match="more than 100,000 events"):
+        read(pack(b"[" + sparse + 101_000 * b'{"ph": "X"}, ' + b"{}]"))
+
+
 def test_refuses_a_reduced_trace_whose_tree_has_a_cycle(read, tmp_path):
     reduce_trace(training().write(tmp_path / "whole"), tmp_path / "reduced")
     reduced = json.loads(gzip.decompress((tmp_path / "reduced").read_bytes()))

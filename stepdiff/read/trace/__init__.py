@@ -1,6 +1,7 @@
 """Reads a PyTorch profiler trace, whole or reduced."""
 
 import codecs
+import functools
 import gzip
 import json
 import os
@@ -8,12 +9,13 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 import numpy as np
 
 from stepdiff.read.files import open_binary, read_head
-from stepdiff.read.trace.events import NotATrace, Readable, decode_events
+from stepdiff.read.trace.events import NotATrace, decode_events
 from stepdiff.read.trace.names import is_communication
 from stepdiff.read.trace.summary import summarise
 from stepdiff.records.errors import InputError
@@ -23,6 +25,7 @@ from stepdiff.records.upgrade import Json, upgraded_trace
 REDUCED_KEY = b'"stepdiff_trace"'
 MAX_REDUCED_BYTES = 64 * 2**20
 MAX_READERS = 4  # each holds one trace's events, so this bounds the memory too
+_COUNTED_BYTES, _ONE_PIECE_IN, _FAR_FEWER = 2**20, 16, 0.8
 _WRONG_SHAPE = (ValueError, LookupError, TypeError, ArithmeticError, RecursionError)
 
 
@@ -32,7 +35,7 @@ def read_trace(path: Path) -> Trace:
             head = stream.read(256).removeprefix(codecs.BOM_UTF8)
             if head.lstrip(b"{ \t\r\n").startswith(REDUCED_KEY):
                 return _decode_reduced(head + stream.read(MAX_REDUCED_BYTES))
-            events = decode_events(stream, head, lambda: _count_events(path))
+            events = decode_events(stream, head, functools.partial(_has_over, path))
         return summarise(events)
     except NotATrace as error:
         raise InputError(f"{path}: {error}") from error
@@ -60,16 +63,28 @@ def reduce_trace(source: Path, target: Path) -> None:
 
 
 @contextmanager
-def _open_utf8(path: Path) -> Iterator[Readable]:
+def _open_utf8(path: Path) -> Iterator[BinaryIO | codecs.StreamRecoder]:
     encoding = json.detect_encoding(read_head(path, 4))
     with open_binary(path) as stream:
         is_utf8 = encoding.startswith("utf-8")
         yield stream if is_utf8 else codecs.EncodedFile(stream, "utf-8", encoding, "replace")
 
 
-def _count_events(path: Path) -> int:
+def _has_over(path: Path, events: int) -> bool:
+    """Count the events, unless a sample shows that they are far fewer. That saves a fifth."""
     with _open_utf8(path) as stream:
-        return sum(piece.count(b'"ph"') for piece in iter(lambda: stream.read(2**20), b""))
+
+        def counts(skipping: int = 0) -> Iterator[int]:
+            while piece := stream.read(_COUNTED_BYTES):
+                yield piece.count(b'"ph"')
+                if skipping:
+                    stream.seek(skipping * _COUNTED_BYTES, os.SEEK_CUR)
+
+        if stream.seekable():
+            if _ONE_PIECE_IN * sum(counts(_ONE_PIECE_IN - 1)) < _FAR_FEWER * events:
+                return False
+            stream.seek(0)
+        return sum(counts()) > events
 
 
 def _decode_reduced(text: bytes) -> Trace:

@@ -163,13 +163,13 @@ class _Columns:
         return np.frombuffer(self._packed.pop(name), dtype)
 
 
-def decode_events(stream: Readable, head: bytes, count_events: Callable[[], int]) -> Events:
+def decode_events(stream: Readable, head: bytes, has_over: Callable[[int], bool]) -> Events:
     """Decode all events. `head` is what has been read from the stream already.
 
-    A long trace's events are counted ahead, which finds the limit far sooner than decoding would.
+    `has_over` counts a long trace's events ahead, which finds the limit far sooner than decoding.
     """
     columns = _Columns()
-    job, costs, preempted_ns, counted = _Distributed(), None, 0, None
+    job, costs, preempted_ns, is_too_long = _Distributed(), None, 0, None
     models: set[str] = set()
     for document in _documents(stream, head):
         job = document.distributed or job
@@ -178,9 +178,9 @@ def decode_events(stream: Readable, head: bytes, count_events: Callable[[], int]
         preempted_ns = document.preempted_ns or preempted_ns
         columns.add(document.events)
         document.events.clear()  # while they are in the cache, which the next ones can then use
-        if counted is None and columns.events > MAX_EVENTS // 10:
-            counted = count_events()
-        if max(columns.events, counted or 0) > MAX_EVENTS:
+        if is_too_long is None and columns.events > MAX_EVENTS // 10:
+            is_too_long = has_over(MAX_EVENTS)
+        if is_too_long or columns.events > MAX_EVENTS:
             raise NotATrace(f"more than {MAX_EVENTS:,} events; profile fewer steps")
         if columns.distinct > MAX_NAMES:
             raise NotATrace(f"more than {MAX_NAMES:,} different names; profile fewer steps")
