@@ -24,9 +24,9 @@ from stepdiff.measure.scheduling.backlog import Backlog
 from stepdiff.measure.scheduling.batches import batches_for
 from stepdiff.measure.scheduling.estimate import duration_words
 from stepdiff.records.errors import InputError
+from stepdiff.records.recordings.run_warnings import warnings_by_kind
 from stepdiff.records.reuse import last_reused, note_reuse
 from stepdiff.records.run import StoredRun
-from stepdiff.records.run_warnings import warnings_by_kind
 from stepdiff.workflows.extra_rounds import ExtraRounds
 from stepdiff.workflows.sparing import sparing
 

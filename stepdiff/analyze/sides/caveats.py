@@ -16,7 +16,7 @@ from stepdiff.megatron_facts.logs.endings import CRASH
 from stepdiff.read.log import why_no_readings
 from stepdiff.records.launch import Value
 from stepdiff.records.questions import FLOOR
-from stepdiff.records.run_warnings import warnings_by_kind
+from stepdiff.records.recordings.run_warnings import warnings_by_kind
 
 FEW_STEPS = 5
 DRIFT_BEYOND = 0.05

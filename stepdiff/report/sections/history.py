@@ -85,12 +85,13 @@ def charts(timeline: Timeline) -> dict[str, Figure]:
         jumps = {at[one.after]: one.changes[name] for one in timeline.jumps if name in one.changes}
         style = {"color": COLOURS["baseline"], "marker": ".", "drawstyle": "steps-post"}
         last = Share(next(change for change in reversed(changes) if change is not None)).signed
+        how_many = counted(len(jumps), "jump") if jumps else "no jump"
         figure = history_chart(
             [Curve("measured", dict(zip(places, changes, strict=True)), style, jumps)],
             ticks,
             "Date of the commit" if points[0].version.date else "Release",
             "Against the first version",
-            f"{capitalized(name)} has {counted(len(jumps), 'jump')}, and ends at {last}",
+            f"{capitalized(name)} has {how_many}, and ends at {last}",
             world_words(timeline.world, timeline.hardware.name),
         )
         found[name] = replace(figure, name=f"history-{name.replace(' ', '-').lower()}")
