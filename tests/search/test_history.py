@@ -86,6 +86,14 @@ def test_equal_code_never_gives_a_jump(played, changed):
     assert found["jumps"] == [] and "same code differ in peak memory" in found["notes"][0]
 
 
+def test_a_lower_peak_does_not_hide_a_rise_between_steps(played):
+    before, after = played.commit(core(peak=20)), played.commit(core(held=10))
+    sides = "--baseline", before, "--candidate", after, "--on", "memory"
+    answer = " ".join(played.say("explain", *sides).split())
+    assert "less memory at its peak" in answer
+    assert "Memory between steps changes by +10.0%" in answer
+
+
 def test_it_gets_past_a_refused_flag_and_tells_from_where_nothing_runs(played):
     case = played.project.cases / "toy"
     toml = (case / "case.toml").read_text().replace("gib = 1", 'gib = 1\nargs = "--legacy"')

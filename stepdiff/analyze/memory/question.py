@@ -223,8 +223,9 @@ class MemoryQuestion(Question):
             yield f"On {whose}, the peak of {b.name} is {Share(pair.change)} higher."
         if later:
             yield f"For {b.name} {later.if_worse}."
-        for held in self.searched[len(self.metrics) :]:
-            if held.direction != "none":
+        for held in self._held:
+            offsets_a_gain = held.is_worse and self.metrics[0].direction == "down"
+            if offsets_a_gain or (held in self.searched and held.direction != "none"):
                 yield f"Memory between steps changes by {Share(held.change).signed}."
         if self.peaks.reserved_jump:
             yield f"{b.name} reserves {Share(self.peaks.reserved_jump)} more memory."
