@@ -76,8 +76,9 @@ def about_each_side(a: Side, b: Side) -> Iterator[Caveat]:
         a.name: [one for one in of_a if one not in of_b],
     }
     for name, found in (*whose.items(), (b.name, [one for one in of_b if one not in of_a])):
-        for text, public, routine, _ in found:
-            yield Caveat(f"{name}: {text}.", public and f"{name}: {public}.", routine)
+        for one in found:
+            public = one.public and f"{name}: {one.public}."
+            yield one._replace(text=f"{name}: {one.text}.", public=public)
 
 
 def _about_side(side: Side) -> Iterator[Caveat | str]:
